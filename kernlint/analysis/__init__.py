@@ -1,0 +1,1 @@
+"""Pure functions of the model: launch configs, registers, occupancy, memory and time."""

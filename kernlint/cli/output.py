@@ -1,0 +1,36 @@
+"""Where results and progress go."""
+
+import os
+import sys
+
+import click
+
+from kernlint.errors import KernlintError
+from kernlint.files import write_atomically
+from kernlint.text import printable
+
+
+def wants_colour(path: str | None = None) -> bool:
+    if path not in (None, "-") or os.environ.get("NO_COLOR"):
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or sys.stdout.isatty()
+
+
+def emit(text: str, path: str | None = None) -> None:
+    """Write a result to `path`, or to standard output."""
+    if path not in (None, "-"):
+        write_atomically(str(path), text)
+        return
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False, color=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush on exit fails too
+        raise KernlintError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def tell(message: str) -> None:
+    """A line of progress, on standard error."""
+    click.echo(printable(message), err=True)

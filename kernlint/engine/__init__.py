@@ -1,0 +1,1 @@
+"""Runs the pipeline: inputs, parsing, analysis, rules."""

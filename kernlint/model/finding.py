@@ -1,0 +1,80 @@
+"""What a rule reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kernlint.model.config import Evidence, LaunchConfig
+from kernlint.model.run import UserLine
+from kernlint.model.source import Location
+
+Severity = Literal["note", "warning", "error"]
+Confidence = Literal["low", "medium", "high"]
+SEVERITIES: tuple[Severity, ...] = ("note", "warning", "error")
+
+
+@dataclass(frozen=True, slots=True)
+class Remedy:
+    kind: Literal["launch_config", "option", "source"]
+    summary: str
+    options: Mapping[str, Any] | None = None  # Inductor settings by dotted name, to be set together
+    config: LaunchConfig | None = None
+    caveat: str | None = None  # what else it may affect
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """What the remedy could save in one call of the graph. None is unknown."""
+
+    time_us: float | None = None
+    memory_bytes: int | None = None  # off the peak
+    evidence: Evidence = "estimated"
+
+
+@dataclass(frozen=True, slots=True)
+class Occurrence:
+    graph: str
+    location: Location
+    kernel: str | None = None
+    buffer: str | None = None
+    user_line: UserLine | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A rule yields one for each place; those with equal `rule` and `cause` are folded into one."""
+
+    rule: str
+    severity: Severity
+    confidence: Confidence
+    evidence: Evidence
+    message: str
+    cause: str  # what repeats share. It must hold no generated name, path or line
+    occurrences: tuple[Occurrence, ...]  # the costliest first
+    cost: Cost = Cost()
+    details: tuple[str, ...] = ()  # the evidence, a line each
+    remedies: tuple[Remedy, ...] = ()  # the most promising first
+    not_remedies: tuple[str, ...] = ()  # what sounds right and would not work here, with the reason
+    data: Mapping[str, Any] = field(default_factory=dict)  # the figures in `details`, for programs
+    fingerprint: str = ""  # set when findings are folded
+
+    @property
+    def graph(self) -> str:
+        return self.occurrences[0].graph
+
+    @property
+    def kernel(self) -> str | None:
+        return self.occurrences[0].kernel
+
+    @property
+    def buffer(self) -> str | None:
+        return self.occurrences[0].buffer
+
+    @property
+    def location(self) -> Location:
+        return self.occurrences[0].location
+
+    def reaches(self, severity: Severity) -> bool:
+        return SEVERITIES.index(self.severity) >= SEVERITIES.index(severity)

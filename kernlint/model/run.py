@@ -1,0 +1,44 @@
+"""What a capture knows about a graph and a dump does not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kernlint.model.config import LaunchConfig
+
+
+@dataclass(frozen=True, slots=True)
+class UserLine:
+    """A line of the user's own program."""
+
+    path: str
+    line: int
+    code: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class ChosenConfig:
+    """The config that a kernel really ran with."""
+
+    config: LaunchConfig
+    registers: int | None = None
+    spill_words: int | None = None
+    shared_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunFacts:
+    torch_version: str | None = None
+    triton_version: str | None = None
+    gpu_name: str | None = None
+    settings: Mapping[str, object] = field(default_factory=dict)  # Inductor's config, by dotted name
+    matmul_precision: str | None = None  # torch.get_float32_matmul_precision()
+    calls_per_step: float | None = None
+    compile_site: UserLine | None = None
+    chosen: Mapping[str, ChosenConfig] = field(default_factory=dict)  # by kernel name
+    user_lines: Mapping[str, tuple[UserLine, ...]] = field(default_factory=dict)  # by kernel, best first
+    assumptions: tuple[str, ...] = ()  # defaults taken where Inductor would have benchmarked

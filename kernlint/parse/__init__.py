@@ -1,0 +1,1 @@
+"""Generated modules to the model. The only place that knows what a torch release emits."""

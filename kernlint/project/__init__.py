@@ -1,0 +1,1 @@
+"""What a repository keeps for kernlint: its configuration and baselines."""

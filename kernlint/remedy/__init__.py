@@ -1,0 +1,1 @@
+"""Which settings exist in which torch release, and how to write them into a program."""

@@ -1,0 +1,1 @@
+"""Renders results for terminals, programs and browsers."""

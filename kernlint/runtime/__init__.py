@@ -1,0 +1,1 @@
+"""Drives the child processes that compile, capture, tune and verify."""

@@ -1,0 +1,1 @@
+"""The built-in rules, one a file. A rule's module docstring is its page."""
