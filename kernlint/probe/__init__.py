@@ -1,1 +1,4 @@
-"""The only code that imports torch or Triton. It needs nothing else in the user's Python."""
+"""The only code that imports torch or Triton. It needs nothing else in the user's Python.
+
+There it is loaded under the name `kernlint_probe`, so its modules import each other relatively.
+"""

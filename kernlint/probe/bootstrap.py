@@ -1,0 +1,91 @@
+"""Starts the probe's plug-ins in a Python that `runtime.child` has injected."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import Any, NoReturn
+
+from .hooks import guarded, report_fault, when_imported
+
+# Names a folder that holds `plugins.json`, and in which processes leave marks for `runtime.child`.
+CONTROL_VARIABLE = "KERNLINT_PROBE"
+
+
+def start() -> None:
+    """Runs at the start of every Python, most of which never import torch, so it does little."""
+    if CONTROL_VARIABLE in os.environ:
+        when_imported("torch", _install_plugins)
+
+
+def _install_plugins(_torch: object) -> None:
+    import json
+
+    try:
+        with open(os.path.join(os.environ[CONTROL_VARIABLE], "plugins.json"), encoding="utf-8") as file:
+            plugins: dict[str, Any] = json.load(file)
+    except (KeyError, FileNotFoundError):
+        return  # this process has outlived the command that kernlint ran
+    mark("probed")
+    for name, settings in plugins.items():
+        try:
+            importlib.import_module(f".{name}", __package__).install(settings)
+        except Exception as error:
+            report_fault(f"plug-in {name}", error)
+
+
+def in_compile_worker() -> bool:
+    """Whether this is one of the processes in which Inductor compiles Triton kernels."""
+    return any("compile_worker" in word for word in sys.orig_argv[1:2])
+
+
+def rank() -> int | None:
+    """This process's rank, or None outside a distributed run."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    stated = os.environ.get("RANK", "")
+    return int(stated) if stated.isdecimal() else None
+
+
+def _ranks_on_this_machine() -> int:
+    if (stated := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():
+        return int(stated)
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return 1 if distributed.get_backend() == "fake" else int(distributed.get_world_size())
+    return 1
+
+
+@guarded
+def mark(state: str) -> None:
+    """Tell `runtime.child` that this process is `probed`, `stepping` or `stopped`."""
+    folder = os.environ.get(CONTROL_VARIABLE, "")
+    if os.path.isdir(folder):
+        ranks = _ranks_on_this_machine() if state == "stopped" else 1
+        open(os.path.join(folder, f"{state}.{os.getpid()}.{ranks}"), "w").close()
+
+
+def stop_program() -> NoReturn:
+    """End the whole command here: no `finally`, atexit or signal handler runs, nor the rest of a script.
+
+    The process stays alive until the other ranks have come this far, since they may still be reading
+    what it sent. `runtime.child` then kills them all at once.
+    """
+    import contextlib
+    import time
+
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+    try:
+        mark("stopped")
+        folder = os.environ.get(CONTROL_VARIABLE, "")
+        with open(os.path.join(folder, "owner"), encoding="ascii") as file:
+            owner = int(file.read())
+        while os.path.isdir(folder):
+            os.kill(owner, 0)  # raises once kernlint is gone
+            time.sleep(0.2)
+    finally:
+        os._exit(0)

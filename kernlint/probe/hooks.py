@@ -1,0 +1,88 @@
+"""Watching a program from the inside without changing what it does."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+faults: list[str] = []  # what went wrong in the probe, for plug-ins to pass on
+_waiting: dict[str, list[Callable[[Any], object]]] = {}
+
+
+def report_fault(what: str, error: BaseException) -> None:
+    """Say once that the probe could not do `what`. KERNLINT_DEBUG=1 adds the traceback."""
+    if any(fault.startswith(f"{what}: ") for fault in faults):
+        return
+    faults.append(f"{what}: {type(error).__name__}: {error}")
+    if sys.stderr is not None:
+        print(f"kernlint: probe fault in {faults[-1]}; the program goes on", file=sys.stderr)
+        if os.environ.get("KERNLINT_DEBUG"):
+            import traceback
+
+            traceback.print_exception(error)
+
+
+def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, but a fault in it is reported and gives None: it never reaches the user's program."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            report_fault(getattr(function, "__qualname__", "a callback"), error)
+            return None
+
+    return call
+
+
+def when_imported(name: str, callback: Callable[[Any], object]) -> None:
+    """Call `callback(module)`, guarded, as soon as the module has been imported: now, if it has."""
+    if name in sys.modules:
+        guarded(callback)(sys.modules[name])
+        return
+    _waiting.setdefault(name, []).append(callback)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._searching: set[str] = set()  # other tools' finders also ask all the rest
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
+        if name not in _waiting or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            for finder in sys.meta_path:
+                spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                if spec is not None:
+                    loader: Any = spec.loader and _Loader(spec.loader)
+                    spec.loader = loader
+                    return spec
+            return None
+        finally:
+            self._searching.discard(name)
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        for callback in _waiting.pop(name, ()):
+            guarded(callback)(sys.modules.get(name, module))
+
+
+_FINDER = _Finder()
