@@ -15,7 +15,7 @@ _PACKAGE = "kernlint_probe"
 
 
 def _start_probe() -> None:
-    if sys.version_info[:2] < (3, 10) or _PACKAGE in sys.modules:  # noqa: UP036
+    if sys.version_info[:2] < (3, 10) or _PACKAGE in sys.modules:
         return  # a script may run any old Python on its way to the one that has torch
     init = os.path.join(os.path.dirname(_HERE), "__init__.py")
     spec = importlib.util.spec_from_file_location(_PACKAGE, init)
