@@ -1,0 +1,134 @@
+"""What `kernlint verify` measured. The JSON result is these records, field for field."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+SCHEMA_VERSION = 1
+
+Verdict = Literal["better", "worse", "no change", "not applied", "inconclusive"]
+Kind = Literal["baseline", "remedy", "setting", "against", "combination"]
+Failure = Literal["crashed", "hung", "out of memory", "ended early", "never settled"]
+# "same code": dropped before timing. "unfinished": the budget or an interrupt came first.
+Status = Literal["measured", "same code", "not applied", "unfinished"] | Failure
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """A value and its confidence interval. One run gives no interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    """One quantity over several runs. Each sample is one run's figure for its worst rank."""
+
+    samples: tuple[float, ...]
+    estimate: Interval
+    ratio: Interval | None = None  # to the baseline runs that it was interleaved with
+    verdict: Verdict | None = None  # by this quantity alone
+
+
+@dataclass(frozen=True, slots=True)
+class KernelRow:
+    """A generated kernel as it really ran."""
+
+    name: str
+    graph: str | None = None  # "backward 0/0"
+    blocks: Mapping[str, int] | None = None
+    num_warps: int | None = None
+    registers: int | None = None
+    spill_words: int | None = None
+    time_us: Interval | None = None  # a step; None where two graphs share the name
+    flagged: bool = False  # a finding points at it
+
+
+@dataclass(frozen=True, slots=True)
+class FindingRow:
+    rule: str
+    severity: str
+    message: str
+    fingerprint: str
+    kernel: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Numerics:
+    """The first step's outputs and gradients, against the baseline's."""
+
+    verdict: Literal["identical", "within tolerance", "different", "not checked"]
+    detail: str
+    error: float | None = None  # relative, of the tensor nearest its limit or furthest over it
+    limit: float | None = None
+    repeatable: bool | None = None  # this variant's own runs agree bit for bit
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What a variant changes: Inductor options, what only `kernlint.apply` can do, or the command."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    fix: Mapping[str, Any] | None = None  # the content of a fix file
+    command: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    id: str  # "baseline", "v1", "combined"
+    kind: Kind
+    title: str
+    change: Change
+    status: Status
+    time_verdict: Verdict | None = None  # None for the baseline
+    memory_verdict: Verdict | None = None
+    detail: str | None = None  # why it failed, was dropped or did not take effect
+    log: str | None = None  # the output of the run that failed
+    runs: int = 0  # timed ones
+    took_effect: bool | None = None
+    code_changed: bool | None = None
+    gpu_time_us: Measure | None = None  # a step: the GPU was busy, collectives aside
+    kernel_time_us: Measure | None = None  # the part of that in generated kernels
+    wall_time_us: Measure | None = None
+    peak_bytes: Measure | None = None
+    compile_seconds: float | None = None  # with empty caches, once
+    kernels: tuple[KernelRow, ...] = ()
+    findings: tuple[FindingRow, ...] | None = None  # None: its code was not analysed
+    findings_gone: tuple[FindingRow, ...] = ()
+    findings_new: tuple[FindingRow, ...] = ()
+    numerics: Numerics | None = None
+    torch_version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    command: tuple[str, ...]
+    variants: tuple[Variant, ...]  # the baseline first
+    best: str | None  # the id of the variant to apply; None if nothing beat the baseline
+    stopped: Literal["budget", "interrupt"] | None  # None: every planned run was made
+    rounds: int
+    confidence: float
+    step: str | None = None  # what was taken for a step
+    skipped_steps: int | None = None
+    timed_steps: int | None = None
+    ranks: int | None = None
+    gpu_name: str | None = None  # None for a CPU program, whose memory is its resident set
+    notes: tuple[str, ...] = ()
+    schema_version: int = SCHEMA_VERSION
+
+    @property
+    def baseline(self) -> Variant:
+        return self.variants[0]
+
+    @property
+    def best_variant(self) -> Variant | None:
+        return next((variant for variant in self.variants if variant.id == self.best), None)
+
+    @property
+    def changed_results(self) -> bool:
+        """Whether any variant computed something else than the baseline."""
+        return any(variant.numerics and variant.numerics.verdict == "different" for variant in self.variants)

@@ -1,0 +1,1 @@
+"""Running a program with and without each remedy, and judging the difference."""
