@@ -177,7 +177,7 @@ KNOBS: Mapping[str, Knob] = {
             "min_num_split",
             0,
             "Every split reduction is cut into at least this many parts.",
-            since=(2, 9),
+            since=(2, 8),
             variable=_variable("MIN_NUM_SPLIT"),
             stronger="higher",
         ),

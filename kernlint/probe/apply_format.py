@@ -1,0 +1,83 @@
+"""The fix file: what it holds, and how it names a kernel. Both kernlint and the probe read it with this."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+FORMAT = "kernlint-fix"
+VERSION = 1
+MAX_READS = "triton.mix_order_reduction_max_reads"
+
+# Inductor leaves out a mask where a size is a multiple of these, so a larger block would overrun it.
+LARGEST = {"XBLOCK": 4096, "YBLOCK": 1024, "ZBLOCK": 1024, "num_warps": 32}
+LARGEST |= {"RBLOCK": 65536, "R0_BLOCK": 65536, "R1_BLOCK": 32768}
+_STAGES = ("NUM_STAGES", "num_stages")
+_MOST_STAGES = 16
+
+_KERNEL = re.compile(r"^@triton\.jit\ndef \w+(\(.*\n(?:(?:[ \t].*)?\n)*)", re.MULTILINE)
+_SETTING = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+
+
+class FixError(Exception):
+    """A fix that is malformed, or that this torch cannot take. The message is for the user."""
+
+
+def kernel_key(source: str) -> str | None:
+    """A kernel's name in a fix: a hash of its parameters and body, whatever its number, path or decorator."""
+    functions = _KERNEL.findall(source + "\n")
+    if not functions:
+        return None
+    # Helpers are renamed, and backslashes doubled, on the way into some wrappers.
+    text = re.sub(r"#.*|\\|(?<=_triton_helper_fn)\w*", "", functions[-1])
+    return hashlib.sha256("".join(text.split()).encode(errors="replace")).hexdigest()[:16]
+
+
+def checked(document: Any) -> dict[str, Any]:
+    """The `options`, `max_reads` and `launch_configs` of a fix file, each valid and present."""
+    if not isinstance(document, Mapping) or document.get("format") != FORMAT:
+        raise FixError("this is not a fix file; `kernlint tune` and `kernlint fix --style json` write them")
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise FixError("the fix has no valid version")
+    if version > VERSION:
+        raise FixError(f"the fix has version {version} and this kernlint reads {VERSION}: upgrade kernlint")
+    max_reads = document.get("max_reads")
+    if max_reads is not None and (type(max_reads) is not int or max_reads < 0):
+        raise FixError(f"max_reads must be a whole number, 0 for no limit, not {max_reads!r}")
+    options, configs = _table(document, "options"), _table(document, "launch_configs")
+    for name in options:
+        if not _SETTING.fullmatch(name):
+            raise FixError(f"{name!r} is not the name of an Inductor setting")
+    for key, config in configs.items():
+        if not re.fullmatch("[0-9a-f]{16}", key):
+            raise FixError(f"{key!r} is not a kernel key; `kernlint fix` prints them")
+        if problem := config_problem(config):
+            raise FixError(f"the launch config for kernel {key} {problem}")
+    return {"options": options, "max_reads": max_reads, "launch_configs": configs}
+
+
+def config_problem(config: Any) -> str | None:
+    """Why no kernel could be launched with `config`, a table such as {"XBLOCK": 2, "num_warps": 8}."""
+    if not isinstance(config, Mapping) or "num_warps" not in config:
+        return "must be a table of block sizes and num_warps"
+    for name, value in config.items():
+        if name not in LARGEST and name not in _STAGES:
+            return f"names {name!r}, which is not one of {', '.join([*LARGEST, *_STAGES])}"
+        largest = LARGEST.get(name, _MOST_STAGES)
+        if type(value) is not int or not 1 <= value <= largest:
+            return f"has {name}={value!r}; it must be a whole number from 1 to {largest}"
+        if name in LARGEST and value & (value - 1):
+            return f"has {name}={value}; it must be a power of two"
+    return None
+
+
+def _table(document: Mapping[str, Any], name: str) -> dict[str, Any]:
+    table = document.get(name)
+    if table is None:
+        return {}
+    if not isinstance(table, Mapping) or not all(isinstance(key, str) for key in table):
+        raise FixError(f"{name} must be a table with strings for keys")
+    return dict(table)

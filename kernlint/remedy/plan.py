@@ -1,0 +1,233 @@
+"""From findings to fixes: the alternatives worth measuring, and the one to recommend unmeasured."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernlint.model.device import Release
+from kernlint.model.finding import Finding, Remedy
+from kernlint.model.graph import Graph
+from kernlint.model.kernel import Kernel
+from kernlint.remedy import knobs
+from kernlint.remedy.fixes import Fix, pin
+
+_OVERFUSION = "mix-order-overfusion"
+_LAUNCH_CAVEAT = "It changes only the kernels named, and stops applying when their code or shapes change."
+# These choose among launch configs, or launch differently; a kernel's body stays as it is.
+_KEEPS_KERNELS = frozenset(
+    {
+        knobs.SPLIT_SIZE,
+        "triton.mix_order_reduction_allow_multi_stages",
+        "coordinate_descent_tuning",
+        "max_autotune_pointwise",
+        "dynamic_scale_rblock",
+        "triton.spill_threshold",
+        "triton.cudagraphs",
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    """One thing to try, and the findings that it should cure."""
+
+    fix: Fix
+    summary: str
+    caveat: str | None
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """What a plan does about one finding."""
+
+    finding: Finding
+    chosen: Alternative | None  # None: no setting cures it, or each one conflicts with another finding's
+    others: tuple[Alternative, ...]
+    conflict: str | None = None  # why a more promising remedy was passed over
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    fix: Fix
+    choices: tuple[Choice, ...]
+    release: Release | None
+
+
+def alternatives(findings: Sequence[Finding], graphs: Sequence[Graph]) -> tuple[Alternative, ...]:
+    """Each distinct fix that is worth a measurement, every finding's first choice before any second.
+
+    Launch configs touch only their own kernels, so those of one rank are tried together.
+    """
+    distinct: list[Alternative] = []
+    for rank in itertools.zip_longest(*(_offers(finding, graphs) for finding in findings)):
+        offers = [offer for offer in rank if offer is not None]
+        launches = [offer for offer in offers if offer.fix.launch_configs]
+        settings = [offer for offer in offers if not offer.fix.launch_configs]
+        for offer in [*([_together(launches)] if launches else []), *settings]:
+            same = next((at for at, seen in enumerate(distinct) if seen.fix == offer.fix), None)
+            if same is None:
+                distinct.append(offer)
+            else:
+                distinct[same] = replace(distinct[same], findings=distinct[same].findings + offer.findings)
+    return tuple(distinct)
+
+
+def recommend(findings: Sequence[Finding], graphs: Sequence[Graph], settings_only: bool = False) -> Plan:
+    """For each finding, the most promising remedy that agrees with those of the findings before it.
+
+    Findings whose remedy regenerates kernels go first, since a launch config holds for one kernel text.
+    """
+    offers = [
+        [offer for offer in _offers(finding, graphs) if not (settings_only and offer.fix.needs_apply)]
+        for finding in findings
+    ]
+    order = sorted(range(len(findings)), key=lambda at: not (offers[at] and _reshapes(offers[at][0].fix)))
+    fix = Fix()
+    taken: list[Alternative] = []
+    choices: dict[int, Choice] = {}
+    for at in order:
+        chosen, conflict = None, None
+        for offer in offers[at]:
+            rival = next((earlier for earlier in taken if _at_odds(earlier, offer)), None)
+            if rival is None and (merged := combine(fix, offer.fix)) is not None:
+                fix, chosen = merged, offer
+                taken.append(offer)
+                break
+            if rival is not None and conflict is None:
+                conflict = f"{offer.fix} conflicts with {rival.fix}, chosen for {rival.findings[0].rule}"
+        others = tuple(offer for offer in offers[at] if offer is not chosen)
+        choices[at] = Choice(findings[at], chosen, others, conflict)
+    return Plan(fix, tuple(choices[at] for at in range(len(findings))), common_release(graphs))
+
+
+def combine(first: Fix, second: Fix) -> Fix | None:
+    """Both as one fix, or None if they contradict each other. Of two limits, the stronger serves both."""
+    if _turns_off_what_is_tuned(first, second) or _turns_off_what_is_tuned(second, first):
+        return None
+    if any(first.launch_configs.get(key, config) != config for key, config in second.launch_configs.items()):
+        return None
+    options = dict(first.options)
+    for name, value in second.options.items():
+        options[name] = _stronger(name, options.get(name, value), value)
+        if options[name] is NotImplemented:
+            return None
+    limits = [limit for limit in (first.max_reads, second.max_reads) if limit is not None]
+    return replace(first | second, options=options, max_reads=min(limits, default=None))
+
+
+def common_release(graphs: Sequence[Graph]) -> Release | None:
+    """The releases that could have written all of the graphs; failing that, any of them."""
+    if not graphs:
+        return None
+    starts, ends = [graph.release.oldest for graph in graphs], [graph.release.newest for graph in graphs]
+    span = (max(starts), min(ends)) if max(starts) <= min(ends) else (min(starts), max(ends))
+    return Release(*span, stated=all(graph.release.stated for graph in graphs))
+
+
+def flagged_kernels(finding: Finding, graphs: Sequence[Graph]) -> Iterator[tuple[Graph, Kernel]]:
+    by_id = {graph.id: graph for graph in graphs}
+    for occurrence in finding.occurrences:
+        graph = by_id[occurrence.graph]
+        if kernel := graph.kernel(occurrence.kernel or ""):
+            yield graph, kernel
+
+
+def _offers(finding: Finding, graphs: Sequence[Graph]) -> list[Alternative]:
+    graph = next(graph for graph in graphs if graph.id == finding.graph)
+    kernels = [kernel for _, kernel in flagged_kernels(finding, graphs)]
+    offers = [_offer(remedy, finding, graph, kernels) for remedy in finding.remedies]
+    if finding.rule == _OVERFUSION and knobs.available(knobs.MIX_ORDER, graph.release):
+        off = Remedy("option", "turn mix-order reduction off", {knobs.MIX_ORDER: False})
+        at = next((at for at, offer in enumerate(offers) if offer.fix.options == off.options), len(offers))
+        offers[at:at] = _emulated_read_limit(finding, graph, kernels)
+        offers.append(_offer(off, finding, graph, kernels))
+    return [
+        o for at, o in enumerate(offers) if o.fix and all(o.fix != earlier.fix for earlier in offers[:at])
+    ]
+
+
+def _offer(remedy: Remedy, finding: Finding, graph: Graph, kernels: list[Kernel]) -> Alternative:
+    """Its fix is empty where there is nothing to set: a source remedy, or a setting in force or absent."""
+    fix, caveat = Fix(), remedy.caveat
+    if remedy.kind == "launch_config" and remedy.config is not None:
+        for kernel in kernels:
+            fix = pin(kernel, remedy.config) | fix
+        caveat = caveat or _LAUNCH_CAVEAT
+    elif remedy.kind == "option" and remedy.options:
+        in_force = graph.run.settings if graph.run else {}
+        absent = any(
+            name in knobs.KNOBS and not knobs.available(name, graph.release) for name in remedy.options
+        )
+        if not absent and not remedy.options.items() <= in_force.items():
+            fix, caveat = Fix(dict(remedy.options)), caveat or knobs.affects(remedy.options)
+    return Alternative(fix, remedy.summary, caveat, (finding,))
+
+
+def _emulated_read_limit(finding: Finding, graph: Graph, kernels: list[Kernel]) -> list[Alternative]:
+    if knobs.available(knobs.MAX_READS, graph.release):
+        return []
+    knob = knobs.KNOBS[knobs.MAX_READS]
+    limit = finding.data.get("max_reads")
+    if limit is None and any((kernel.rsplit_loop_loads or 0) > knob.default for kernel in kernels):
+        limit = knob.default
+    summary = f"limit a mix-order kernel to {limit} reads, as torch 2.13 can"
+    return [] if limit is None else [Alternative(Fix(max_reads=limit), summary, knob.affects, (finding,))]
+
+
+def _together(offers: list[Alternative]) -> Alternative:
+    fix = Fix()
+    for offer in offers:
+        fix = offer.fix | fix
+    summary = offers[0].summary if len(offers) == 1 else "other launch configs for the flagged kernels"
+    return Alternative(fix, summary, offers[0].caveat, tuple(offer.findings[0] for offer in offers))
+
+
+def _stronger(name: str, first: Any, second: Any) -> Any:
+    if first == second:
+        return first
+    knob = knobs.KNOBS.get(name)
+    if knob is None or knob.stronger is None or not all(type(value) is int for value in (first, second)):
+        return NotImplemented
+    usual = knob.unset_means or knob.default
+    if usual is not None and (first - usual) * (second - usual) < 0:
+        return NotImplemented  # one raises it and the other lowers it
+    return max(first, second) if knob.stronger == "higher" else min(first, second)
+
+
+def _turns_off_what_is_tuned(first: Fix, second: Fix) -> bool:
+    tunes = (
+        second.max_reads is not None
+        or any(name.startswith(f"{knobs.MIX_ORDER}_") for name in second.options)
+        or second.options.get(knobs.MIX_ORDER) is True
+    )
+    return first.options.get(knobs.MIX_ORDER) is False and tunes
+
+
+def _reshapes(fix: Fix) -> bool:
+    """Whether it changes what is fused or stored by other means than the mix-order settings."""
+    return any(name not in _KEEPS_KERNELS and not name.startswith(knobs.MIX_ORDER) for name in fix.options)
+
+
+def _at_odds(first: Alternative, second: Alternative) -> bool:
+    return combine(first.fix, second.fix) is None or _undoes(first, second) or _undoes(second, first)
+
+
+def _undoes(setting: Alternative, other: Alternative) -> bool:
+    """Whether `setting` takes away what `other` works on."""
+    ours, theirs = setting.findings[0], other.findings[0]
+    split, wanted = (offer.fix.options.get(knobs.SPLIT_SIZE) for offer in (setting, other))
+    if split is not None and wanted is not None and ours.rule != theirs.rule:
+        return bool(split != wanted)  # one rule shrinks the split for registers, another grows it for memory
+    if not other.fix.launch_configs:
+        return False
+    if setting.fix.options.get(knobs.MIX_ORDER) is False and theirs.rule == _OVERFUSION:
+        return True
+    regenerates = setting.fix.max_reads is not None or not _KEEPS_KERNELS.issuperset(setting.fix.options)
+    places = {(occurrence.graph, occurrence.kernel) for occurrence in ours.occurrences}
+    return regenerates and any(
+        (occurrence.graph, occurrence.kernel) in places for occurrence in theirs.occurrences
+    )
