@@ -33,10 +33,11 @@ def _config(tile: Mapping[str, int], warps: int, stages: int = 1) -> LaunchConfi
     return LaunchConfig({block_name(axis): size for axis, size in tile.items()}, warps, stages)
 
 
-def _within_grid(request: Request, x: int) -> int:
+def _within_grid(request: Request, x: int, warps: int) -> int:
     """XBLOCK, doubled until the grid is one that CUDA can launch."""
     limit = min(request.hints["x"], request.max_block("x"))
-    while request.version >= (2, 5) and -(-request.hints["x"] // x) > _MAX_GRID_X and x < limit:
+    counted = WARP_SIZE * warps if request.version < (2, 11) else 1  # threads, and later only blocks
+    while request.version >= (2, 5) and -(-request.hints["x"] // x) * counted > _MAX_GRID_X and x < limit:
         x *= 2
     return x
 
@@ -61,7 +62,8 @@ def pointwise_tile(
     warps = _warps(elements // per_warp, 1, 8)
     if elements >= 128 and request.version >= (2, 1):
         warps = max(warps, 4)
-    tile["x"] = _within_grid(request, tile["x"] * max(-(-per_thread * WARP_SIZE * warps // elements), 1))
+    tile["x"] *= max(-(-per_thread * WARP_SIZE * warps // elements), 1)
+    tile["x"] = _within_grid(request, tile["x"], warps)
     if request.version >= (2, 6):
         tile["x"] = min(tile["x"], hints["x"])
     return _config(tile, warps)
@@ -101,11 +103,12 @@ def reduction_tile(
     most = 8
     if version >= (2, 5):
         most = (32 if r > 8192 and version >= (2, 10) else 16) // (2 if register_intensive else 1)
-        tile["x"] = _within_grid(request, tile["x"])
-        for axis in request.reduction_axes:
-            while math.prod(tile.values()) > target and tile[axis] > 1:
-                tile[axis] //= 2
-    return _config(tile, _warps(warps, least_warps, most), first_stages if version < (2, 1) else 1)
+    warps = _warps(warps, least_warps, most)
+    tile["x"] = _within_grid(request, tile["x"], warps)
+    for axis in request.reduction_axes:
+        while version >= (2, 5) and math.prod(tile.values()) > target and tile[axis] > 1:
+            tile[axis] //= 2
+    return _config(tile, warps, first_stages if version < (2, 1) else 1)
 
 
 def tiled_reduction_tile(request: Request, kept: Mapping[str, int], r: int) -> LaunchConfig:
