@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 Version = tuple[int, int]
+OLDEST_KNOWN: Version = (2, 0)
+NEWEST_KNOWN: Version = (2, 16)
 
 
 @dataclass(frozen=True, slots=True)

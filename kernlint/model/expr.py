@@ -18,6 +18,7 @@ UNKNOWN = Term("unknown", ())
 
 # Nothing real is larger, and the bound keeps input from making arithmetic run away.
 _LARGEST = 1 << 128
+_MAX_PARTS = 400
 _INFIX = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2}
 
 OPERATIONS: Mapping[str, Callable[..., Any]] = {
@@ -49,9 +50,21 @@ def term(op: str, *args: Expr) -> Expr:
     """Build a term, folded to a number where its arguments are numbers."""
     for arg in args:
         if not isinstance(arg, (int, float)):
-            return Term(op, args)
+            return Term(op, args) if _is_small(args) else UNKNOWN
     value = _apply(op, args)
     return UNKNOWN if value is None else value
+
+
+def _is_small(args: tuple[Expr, ...]) -> bool:
+    """Terms share their parts, so a chain of assignments could otherwise build an exponential tree."""
+    pending = list(args)
+    for _ in range(_MAX_PARTS):
+        if not pending:
+            return True
+        part = pending.pop()
+        if isinstance(part, Term):
+            pending += part.args
+    return False
 
 
 def _apply(op: str, args: Any) -> int | float | None:

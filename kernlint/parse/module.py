@@ -1,0 +1,145 @@
+"""A generated module to a `Graph`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from kernlint.model.device import Device
+from kernlint.model.graph import Graph, Phase
+from kernlint.model.kernel import Kernel
+from kernlint.model.source import Skipped, SourceModule
+from kernlint.parse.kernel import kernel_digest, parse_kernel
+from kernlint.parse.outline import KernelText, Outline, origins, outline
+from kernlint.parse.release import date_release
+from kernlint.parse.syntax import Syntax
+from kernlint.parse.tree import UnreadableError
+from kernlint.parse.wrapper import Replay
+
+_AOT_ID = re.compile(r"^# AOT ID: \['(\d+)_(forward|backward|inference)'", re.M)
+_KERNEL_NAME = re.compile(r"'kernel_name': '(\w+)'")
+_FUNCTION_NAME = re.compile(r"^def (\w+)\(", re.M)
+_CPP_WRAPPER = re.compile(r"cpp_wrapper_src|CppWrapperCodeCache|AOTInductorModel")
+_PHASES: dict[str, Phase] = {"forward": "forward", "backward": "backward", "inference": "inference"}
+_GENERATED_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order", "split_scan", "foreach")
+
+# A kernel with no name or place, or the reason why it cannot be read; by digest.
+KernelMemo = dict[str, Kernel | str]
+
+
+def parse_module(
+    module: SourceModule, graph_id: str = "g1", syntax: Syntax | None = None, memo: KernelMemo | None = None
+) -> Graph:
+    """Never raises on bad text: what cannot be read is in `Graph.skipped`."""
+    syntax, memo = syntax or Syntax(), {} if memo is None else memo
+    parts = outline(module.text)
+    kernels, skipped = _kernels(module, parts, syntax, memo)
+    aot = _AOT_ID.search(module.text)
+    graph = Graph(
+        id=graph_id,
+        location=module.location(0),
+        release=date_release(module.text, module.run and module.run.torch_version),
+        device=None,
+        kernels=tuple(kernels),
+        partitions=len(parts.partitions),
+        compile_id=module.compile_id,
+        aot_id=aot and aot[1],
+        phase=_PHASES[aot[2]] if aot else None,
+        ranks=module.ranks,
+        run=module.run,
+    )
+    if _CPP_WRAPPER.search(module.text):
+        reason = "the wrapper is C++, so only its kernels were read: buffers, launches and memory are unknown"
+        skipped.append(Skipped(graph.location, reason))
+    elif "call" in parts.functions and _is_wrapper(module.text):
+        replay = Replay(parts, {kernel.name: kernel for kernel in kernels}, syntax, module.location)
+        try:
+            graph = replace(graph, has_wrapper=True, **replay.run())
+        except RecursionError:
+            skipped.append(Skipped(graph.location, "the wrapper nests too deeply to be read"))
+        skipped += replay.skipped
+    elif "AsyncCompile()" in module.text:
+        reason = "the wrapper's call() is missing, so buffers, launches and memory are unknown"
+        skipped.append(Skipped(graph.location, reason))
+    return replace(
+        graph,
+        device=_device(graph),
+        phase=graph.phase or _phase(graph),
+        skipped=tuple(dict.fromkeys(skipped)),
+    )
+
+
+def read_kernel(source: str, language: str, syntax: Syntax) -> Kernel | str:
+    try:
+        return parse_kernel(source, language, syntax)
+    except UnreadableError as error:
+        return str(error)
+    except RecursionError:
+        return "it nests too deeply"
+
+
+def _is_wrapper(text: str) -> bool:
+    """A kernel file written with `benchmark_kernel` has a call() of its own."""
+    return "def benchmark_all_configs(" not in text or "async_compile" in text
+
+
+def _kernels(
+    module: SourceModule, parts: Outline, syntax: Syntax, memo: KernelMemo
+) -> tuple[list[Kernel], list[Skipped]]:
+    kernels, skipped = [], []
+    for text in parts.kernels:
+        source, location = text.source, module.location(text.line)
+        name = _name(text, source)
+        key = kernel_digest(source)
+        if text.problem is None and key not in memo:
+            memo[key] = read_kernel(source, text.language, syntax)
+        shared = text.problem or memo[key]
+        if isinstance(shared, str):
+            skipped.append(Skipped(location, f"kernel {name} was not analysed: {shared}"))
+            continue
+        if shared.opaque and shared.kind in _GENERATED_KINDS:
+            reason = f"the registers and traffic of kernel {name} were not estimated: {shared.opaque}"
+            skipped.append(Skipped(location, reason))
+        nodes, ops = origins(text.comments)
+        kernels.append(
+            replace(
+                shared,
+                name=name,
+                location=location,
+                source=source,
+                lines=tuple(module.location(line).line for line in text.module_lines),
+                function=shared.function and _FUNCTION_NAME.findall(source)[-1],
+                options=_renamed(shared, source),
+                source_ops=ops,
+                source_nodes=nodes,
+            )
+        )
+    return kernels, skipped
+
+
+def _name(text: KernelText, source: str) -> str:
+    stated = _KERNEL_NAME.search(source)
+    return text.name or (stated and stated[1]) or (_FUNCTION_NAME.findall(source) or ["(unnamed)"])[-1]
+
+
+def _renamed(shared: Kernel, source: str) -> dict[str, object]:
+    options = dict(shared.options)
+    if shared.inductor_meta and (stated := _KERNEL_NAME.search(source)):
+        options["inductor_meta"] = {**shared.inductor_meta, "kernel_name": stated[1]}
+    return options
+
+
+def _device(graph: Graph) -> Device | None:
+    """The accelerator, if the graph uses one at all."""
+    devices = [kernel.device for kernel in graph.kernels if kernel.device]
+    devices += (Device(kind) for kind, _ in Counter(b.device for b in graph.buffers).most_common() if kind)
+    return next((device for device in devices if device.type != "cpu"), next(iter(devices), None))
+
+
+def _phase(graph: Graph) -> Phase | None:
+    """Before torch 2.4 only the names of the inputs tell."""
+    for prefix, phase in (("tangents_", "backward"), ("primals_", "forward"), ("arg", "inference")):
+        if any(name.startswith(prefix) for name in graph.inputs):
+            return _PHASES[phase]
+    return None

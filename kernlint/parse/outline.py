@@ -1,0 +1,172 @@
+"""Cuts a generated module into its kernels and wrapper functions, so that each is parsed alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_HEURISTICS = "pointwise|reduction|persistent_reduction|split_scan|template|foreach|user_autotune"
+_KERNEL_DECORATOR = re.compile(rf"@(?:triton_heuristics\.\w+|{_HEURISTICS})\(")
+_DEFINITION = re.compile(r"(\w+) = async_compile\.(\w+)\(")
+_EMBEDDED = re.compile(r"^(\w+) = async_compile\.(\w+)\([^\n]*?('''|\"\"\")", re.M)
+_TOP_LEVEL = re.compile(
+    r"^(?:@\w|def |class |import |from \S+ import |if __name__|del |# kernel path|[\w.]+(?:: [\w.]+)? = "
+    r"|# (?:Topologically Sorted )?Source Nodes|async_compile\.|triton_helpers\.|r?\"\"\"$|''')",
+    re.M,
+)
+_FUNCTION = re.compile(r"^def (\w+)\(", re.M)
+_CALL_METHOD = re.compile(r"^    def call\(", re.M)
+_ORIGINS = re.compile(r"^\s*# (?:.*Source Nodes: \[(.*?)\], )?Original ATen: \[?([^\]\n]*)", re.M)
+_TRAILING_COMMENTS = re.compile(r"^(?:#.*)?\Z")
+
+
+class Piece(NamedTuple):
+    text: str
+    first: int  # its first line in the module, from 0
+
+
+@dataclass(frozen=True)
+class KernelText:
+    name: str | None  # None where only the kernel's own metadata says
+    language: str  # the `async_compile` method: triton, cpp_pybinding, cuda
+    line: int
+    pieces: tuple[Piece, ...]  # helpers, then the kernel
+    comments: str
+    problem: str | None = None
+
+    @property
+    def source(self) -> str:
+        return "".join(piece.text for piece in self.pieces)
+
+    @property
+    def module_lines(self) -> Iterator[int]:
+        for text, first in self.pieces:
+            yield from range(first, first + text.count("\n"))
+
+
+@dataclass
+class Outline:
+    kernels: list[KernelText] = field(default_factory=list)
+    functions: dict[str, Piece] = field(default_factory=dict)  # `call`, subgraphs, the example inputs
+    partitions: tuple[str, ...] = ()
+
+
+def origins(comments: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The source nodes and ATen ops that the last provenance comment names."""
+    nodes, ops = (_ORIGINS.findall(comments) or [("", "")])[-1]
+    return tuple(re.findall(r"[^,\s]+", nodes)), tuple(re.findall(r"[^,\s]+", ops))
+
+
+def outline(text: str) -> Outline:
+    found = Outline()
+    position = line = 0
+    match = _EMBEDDED.search(text)
+    while match:
+        before = Piece(text[position : match.start()], line)
+        _read_top_level(before, found)
+        line += before.text.count("\n")
+        following = _EMBEDDED.search(text, match.end())
+        limit = following.start() if following else len(text)
+        end = text.find(match[3], match.end(), limit)
+        found.kernels.append(
+            _embedded_kernel(match, text[match.end() : end] if end >= 0 else None, line, before)
+        )
+        position = end if end >= 0 else _resume_after_cut(text, match.end(), limit)
+        line += text.count("\n", match.start(), position)
+        match = following
+    _read_top_level(Piece(text[position:], line), found)
+    if "AsyncCompile()" in text and "async_compile.wait(" not in text:
+        _mark_last_kernel_cut(found, text)
+    # The block that autotunes at compile time defines every kernel a second time.
+    found.kernels = list({kernel.name or kernel.line: kernel for kernel in found.kernels}.values())
+    return found
+
+
+def _resume_after_cut(text: str, start: int, limit: int) -> int:
+    resumes = (text.find(marker, start, limit) for marker in ("\n# kernel path", "\nasync_compile.wait("))
+    return min((at + 1 for at in resumes if at >= 0), default=limit)
+
+
+def _mark_last_kernel_cut(found: Outline, text: str) -> None:
+    """A top-level kernel has no closing quote, so one that ends a cut-off module may not be whole."""
+    last = found.kernels[-1] if found.kernels else None
+    if last and last.name is None and last.pieces:
+        piece = last.pieces[-1]
+        if piece.first + piece.text.count("\n") >= text.rstrip().count("\n"):
+            found.kernels[-1] = KernelText(None, "triton", last.line, last.pieces, "", "its text is cut off")
+
+
+def _embedded_kernel(match: re.Match[str], source: str | None, line: int, before: Piece) -> KernelText:
+    name, language = match[1], match[2]
+    if source is None:
+        return KernelText(name, language, line, (), "", "its text is cut off")
+    if language != "triton":
+        return KernelText(name, language, line, (Piece(source + "\n", line),), before.text)
+    source = source.replace(r"\'\'\'", "'''").replace(r"\"\"\"", '"""')
+    functions = [piece for piece in _definitions(Piece(source, line)) if piece.text.startswith("@")]
+    if not functions:
+        return KernelText(name, language, line, (), "", "it holds no Triton function")
+    main = next((piece for piece in functions if _KERNEL_DECORATOR.match(piece.text)), functions[0])
+    return KernelText(name, language, line, _with_helpers(main, _by_name(functions)), before.text)
+
+
+def _read_top_level(region: Piece, found: Outline) -> None:
+    pieces = list(_definitions(region))
+    helpers = _by_name([p for p in pieces if p.text.startswith("@") and not _KERNEL_DECORATOR.match(p.text)])
+    comments = ""
+    for piece in pieces:
+        text = piece.text
+        function = _FUNCTION.search(text) if text.startswith(("@", "def ")) else None
+        if _KERNEL_DECORATOR.match(text):
+            line = piece.first + (text.count("\n", 0, function.start()) if function else 0)
+            found.kernels.append(KernelText(None, "triton", line, _with_helpers(piece, helpers), comments))
+            comments = ""
+        elif text.startswith("#"):
+            comments += text
+        elif text.startswith("def ") and function:
+            found.functions[function[1]] = piece
+        elif text.startswith("class ") and (method := _CALL_METHOD.search(text)):
+            first = piece.first + text.count("\n", 0, method.start())
+            found.functions["call"] = Piece(text[method.start() :], first)
+        elif text.startswith("runner = "):
+            found.partitions = tuple(re.findall(r"\w+", text.partition("[")[2].partition("]")[0]))
+        elif definition := _DEFINITION.match(text):
+            found.kernels.append(KernelText(definition[1], definition[2], piece.first, (), comments))
+
+
+def _definitions(region: Piece) -> Iterator[Piece]:
+    """Top-level statements. Decorators stay with their function."""
+    text, line = region
+    starts = [match.start() for match in _TOP_LEVEL.finditer(text)]
+    begin = 0
+    for start in [*starts, len(text)]:
+        chunk = text[begin:start]
+        continues = text.startswith(("@triton.jit", "def "), start)
+        if chunk.startswith("@") and continues and not _FUNCTION.search(chunk):
+            continue
+        if chunk.strip():
+            yield Piece(chunk if chunk[0] == "#" else _trimmed(chunk), line)
+        begin, line = start, line + chunk.count("\n")
+
+
+def _trimmed(chunk: str) -> str:
+    lines = chunk.split("\n")
+    while len(lines) > 1 and _TRAILING_COMMENTS.match(lines[-1].rstrip()):
+        lines.pop()
+    return "\n".join(lines) + "\n"
+
+
+def _by_name(functions: list[Piece]) -> dict[str, Piece]:
+    return {match[1]: piece for piece in functions if (match := _FUNCTION.search(piece.text))}
+
+
+def _with_helpers(main: Piece, functions: dict[str, Piece]) -> tuple[Piece, ...]:
+    used, pending = {main}, [main]
+    while pending and functions:
+        for name in functions.keys() & set(re.findall(r"\w+", pending.pop().text)):
+            if functions[name] not in used:
+                used.add(functions[name])
+                pending.append(functions[name])
+    return (*sorted(used - {main}, key=lambda piece: piece.first), main)
