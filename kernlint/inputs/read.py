@@ -2,61 +2,212 @@
 
 from __future__ import annotations
 
-import lzma
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from kernlint.errors import KernlintError
+from kernlint.inputs import limits
+from kernlint.inputs.diagnose import is_binary, why_empty
+from kernlint.inputs.document import read_document
+from kernlint.inputs.folders import is_worth_reading, walk, with_path_facts
+from kernlint.inputs.found import Found
+from kernlint.inputs.merge import Collection
+from kernlint.inputs.streams import Chunks, DamagedError, as_utf8, decompressed, file_chunks, peek
 from kernlint.model.source import Location, Skipped, SourceModule
+from kernlint.progress import progress
+from kernlint.text import plural
 
 HOW_TO_GET_A_DUMP = (
     "To get a dump, run `TORCH_LOGS=output_code python train.py 2> train.log` and give kernlint train.log."
 )
+STDIN = "<stdin>"
+# A rotated log can start with a long run of NULs, so a file that looks binary gets some patience.
+_BINARY_PATIENCE_BYTES = 64 << 20
+_LOG_SUFFIXES = (".log", ".out", ".err", ".txt")
 
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
     modules: tuple[SourceModule, ...]
-    skipped: tuple[Skipped, ...]  # generated code that was lost
+    skipped: tuple[Skipped, ...]  # generated code that was lost, and files that could not be read
     empty: tuple[Skipped, ...]  # given inputs that hold no generated code
 
 
 def read_inputs(paths: Sequence[str]) -> Inputs:
-    modules: list[SourceModule] = []
-    empty = []
+    """Read files, folders and archives; `-` is standard input. Raises KernlintError if one cannot be read."""
     for path in paths:
+        if path != "-" and not os.path.exists(path):
+            cause = "it is a broken link" if os.path.lexists(path) else "no such file or folder"
+            raise KernlintError(f"cannot read {path}: {cause}. {HOW_TO_GET_A_DUMP}")
+    collection = Collection()
+    unreadable: list[Skipped] = []
+    empty = []
+    for path in dict.fromkeys(paths):
+        reader = _Reader(path, collection)
+        reason = reader.read()
+        if reader.modules:
+            unreadable += reader.unreadable
+        else:
+            empty.append(Skipped(Location(reader.name, 1), reason))
+    modules, losses = collection.result()
+    return Inputs(modules, (*losses, *unreadable), tuple(empty))
+
+
+class _Reader:
+    """Reads one given input. Each `_read` method returns what to say if it turns out to hold nothing."""
+
+    def __init__(self, path: str, collection: Collection) -> None:
+        self._path = path
+        self._collection = collection
+        self._advance: Callable[[int], None] = lambda done: None
+        self._done = 0
+        self._last_loss: str | None = None
+        self.name = STDIN if path == "-" else path
+        self.modules = 0
+        self.unreadable: list[Skipped] = []
+
+    def read(self) -> str:
+        is_folder = self._path != "-" and os.path.isdir(self._path)
+        paths = list(walk(self._path, _is_capture, self._cannot_list)) if is_folder else [self._path]
+        total = sum(os.path.getsize(path) for path in paths if path != "-" and os.path.isfile(path))
+        with progress(f"reading {self.name}", total or None) as self._advance:
+            reason = self._read_folder(paths) if is_folder else self._read_given_file()
+        if self.unreadable and not self.modules:
+            first = self.unreadable[0]
+            reason += f" ({first.location.path}: {first.reason})"
+        return self._last_loss or reason
+
+    def _read_given_file(self) -> str:
         try:
-            data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-        except OSError as error:
-            raise KernlintError(f"cannot read {path}: {error.strerror}. {HOW_TO_GET_A_DUMP}") from error
-        name = "<stdin>" if path == "-" else path
-        text = (lzma.decompress(data) if path.endswith(".xz") else data).decode(errors="replace")
-        found = _modules(name, text)
-        modules += found
-        if not found:
-            empty.append(Skipped(Location(name, 1), "it holds no generated code"))
-    return Inputs(tuple(modules), (), tuple(empty))
+            return self._read_file(self._path, self.name)
+        except DamagedError as error:
+            if not self.modules:
+                raise
+            self._note(self.name, f"{error.problem}, so any later graphs are lost")
+            return ""
+
+    def _read_folder(self, paths: list[str]) -> str:
+        for path in paths:
+            if os.path.isdir(path):
+                self._read_capture(path)
+                continue
+            try:
+                self._read_file(path, path)
+            except KernlintError as error:
+                self._give_up_on(path, error)
+        if paths == [self._path]:
+            return "it is a capture in which the program compiled nothing"
+        return _why_no_files("folder", len(paths))
+
+    def _read_capture(self, path: str) -> None:
+        from kernlint.inputs.capture_folder import read_capture_folder
+
+        for module in read_capture_folder(path):
+            self._add(Found(module))
+
+    def _read_file(self, path: str, name: str) -> str:
+        expansion = limits.Expansion(name)
+        chunks = self._reported(file_chunks(path, expansion))
+        return self._read_stream(name, chunks, expansion, 0, path != "-" and os.path.isfile(path))
+
+    def _read_stream(
+        self, name: str, chunks: Chunks, expansion: limits.Expansion, depth: int, is_file: bool = False
+    ) -> str:
+        chunks, depth = decompressed(name, chunks, expansion, depth)
+        head, chunks = peek(chunks)
+        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            from kernlint.inputs.archives import zip_members
+
+            members = zip_members(name, name if is_file and not depth else chunks, expansion)
+        elif head[257:263] in (b"ustar\0", b"ustar "):
+            from kernlint.inputs.archives import tar_members
+
+            members = tar_members(name, chunks, expansion)
+        else:
+            return self._read_text(name, as_utf8(chunks))
+        return self._read_members(name, members, expansion, depth + 1)
+
+    def _read_members(
+        self, archive: str, members: Iterator[tuple[str, Chunks]], expansion: limits.Expansion, depth: int
+    ) -> str:
+        count = 0
+        for member, chunks in members:
+            count += 1
+            if is_worth_reading(member):
+                try:
+                    self._read_stream(f"{archive}!{member}", self._reported(chunks, 0), expansion, depth)
+                except KernlintError as error:
+                    self._give_up_on(f"{archive}!{member}", error)
+        return _why_no_files("archive", count)
+
+    def _read_text(self, name: str, chunks: Chunks) -> str:
+        head, chunks = peek(chunks)
+        binary = is_binary(head)
+        if binary and name != self.name and not name.endswith(_LOG_SUFFIXES):
+            return ""
+        tail = head
+        damage: DamagedError | None = None
+
+        def watched() -> Chunks:
+            nonlocal tail, damage, binary
+            size = 0
+            try:
+                for chunk in chunks:
+                    tail, size = chunk or tail, size + len(chunk)
+                    yield chunk
+                    binary = binary and is_binary(chunk)
+                    if binary and size > _BINARY_PATIENCE_BYTES:
+                        return
+            except DamagedError as error:
+                damage = error  # the readers must first hand over what came before it
+
+        for found in read_document(name, watched()):
+            relative = name[len(self.name) :].replace("!", "/")
+            self._add(replace(found, module=with_path_facts(found.module, relative)))
+        if damage:
+            raise damage
+        return why_empty(name, head, tail) if name == self.name and not self.modules else ""
+
+    def _add(self, found: Found) -> None:
+        self._collection.add(found)
+        if found.module.text:
+            self.modules += 1
+        elif found.losses:
+            self._last_loss = f"it holds no whole kernel: {found.losses[0].reason}"
+
+    def _reported(self, chunks: Chunks, weight: int = 1) -> Chunks:
+        for chunk in chunks:
+            self._done += weight * len(chunk)
+            self._advance(self._done)
+            yield chunk
+
+    def _give_up_on(self, name: str, error: KernlintError) -> None:
+        """One bad file costs nothing else in its folder or archive."""
+        if isinstance(error, limits.LimitError):
+            raise error
+        problem = error.problem if isinstance(error, DamagedError) else str(error).partition(f"{name}: ")[2]
+        self._note(name, f"this file was not read in full: {problem or error}")
+
+    def _cannot_list(self, error: OSError) -> None:
+        if error.filename == self._path:
+            raise KernlintError(f"cannot read {self._path}: {error.strerror}") from error
+        self._note(error.filename, f"this folder was not read: {error.strerror}")
+
+    def _note(self, name: str, reason: str) -> None:
+        self.unreadable.append(Skipped(Location(name, 1), reason))
 
 
-def _modules(path: str, text: str) -> list[SourceModule]:
-    if "[__output_code]" not in text:
-        generated = "triton_heuristics" in text or "async_compile" in text
-        return [SourceModule(text, path, range(1, text.count("\n") + 2))] if generated else []
-    modules = []
-    body: list[str] = []
-    lines: list[int] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        prefix, marker, message = line.partition("[__output_code] ")
-        if message.startswith("Output code:"):
-            body, lines = [], []
-        elif message.startswith("Output code written to"):
-            if body:
-                compile_id = prefix.rpartition("[")[2].strip("] ")
-                modules.append(SourceModule("\n".join(body).rstrip() + "\n", path, lines, compile_id))
-            body, lines = [], []
-        elif marker:
-            body.append(message)
-            lines.append(number)
-    return modules
+def _is_capture(folder: str) -> bool:
+    try:
+        from kernlint.inputs.capture_folder import is_capture_folder
+    except ImportError:
+        return False
+
+    return is_capture_folder(folder)
+
+
+def _why_no_files(kind: str, count: int) -> str:
+    if count == 0:
+        return f"the {kind} has no files that could hold generated code"
+    return f"there is no generated code in the {kind} ({plural(count, 'file')} read)"

@@ -1,0 +1,156 @@
+"""Finds what a module has lost, and takes out the parts that would give wrong numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from kernlint.inputs.sniff import DECORATOR
+
+_KERNEL_START = re.compile(rf"(?:\w+ = async_compile\.\w+\(|{DECORATOR})")
+_RESUME = re.compile(
+    rf"# kernel path: |{_KERNEL_START.pattern}|async_compile\.wait\(|class Runner|def \w+\(args\)|    def call\("
+)
+_KERNEL_END = re.compile(r"# kernel path: |async_compile\.wait\(|class Runner|def \w+\(args\)")
+_CALL = re.compile(r"( *)def call\((?:self, )?args\)")
+_KERNEL_NAME = re.compile(r"(\w+) = async_compile|'kernel_name': '(\w+)'|def (triton_\w+)\(")
+_VALUE = re.compile(r"tmp\d+\b")
+_BUFFER = re.compile(r"\bbuf\d+\b")
+
+
+class Draft:
+    """A module's lines with the user's number for each, and what was found missing."""
+
+    def __init__(self, text: str, numbers: Sequence[int]) -> None:
+        self.lines = text.split("\n")
+        self.numbers = list(numbers)
+        self.losses: list[tuple[int, str]] = []
+
+    def remove(self, start: int, end: int | None = None) -> None:
+        del self.lines[start:end], self.numbers[start:end]
+
+    def lose(self, index: int, what: str) -> None:
+        self.losses.append((self.numbers[min(index, len(self.numbers) - 1)], what))
+
+
+def has_head(text: str) -> bool:
+    return "async_compile = AsyncCompile()" in text or text.lstrip().startswith(("# AOT ID", "from ctypes"))
+
+
+def has_tail(text: str) -> bool:
+    return "compiled_module_main(" in text[-1000:] or "print_performance(lambda: call(" in text[-100_000:]
+
+
+def mark_lost_head(draft: Draft) -> None:
+    draft.lose(0, "the start of this graph is cut off: any kernels before this line are lost")
+    draft.remove(0, next((i for i, line in enumerate(draft.lines) if _RESUME.match(line)), None))
+
+
+def mark_lost_tail(draft: Draft) -> None:
+    """Say what an early end has cost. An end after call() costs only example values, which show as unknown."""
+    last = len(draft.lines) - 1
+    kernels = list(_kernels(draft.lines))
+    call = _call_start(draft.lines, kernels[-1][1] if kernels else 0)
+    if call is not None:
+        if not _returns(draft.lines, call):
+            draft.lose(last, "this graph is cut off inside call(): its later launches and buffers are lost")
+    elif kernels and kernels[-1][1] > last and not draft.lines[last].startswith("'''"):
+        name = _name(draft.lines[kernels[-1][0] :])
+        draft.lose(
+            last, f"this graph is cut off inside kernel {name}: it, any later kernels and call() are lost"
+        )
+        draft.remove(kernels[-1][0])
+    else:
+        draft.lose(last, "this graph is cut off before call(): any later kernels and call() are lost")
+
+
+def mark_gaps(draft: Draft, head_is_whole: bool) -> None:
+    """Lines lost in the middle show as names that are used but never defined."""
+    kernels = list(_kernels(draft.lines))
+    names = {_name(draft.lines[start:end]) for start, end in kernels}
+    wrapper = kernels[-1][1] if kernels else 0
+    if head_is_whole and _call_start(draft.lines, wrapper) is not None:
+        _mark_wrapper_gaps(draft, wrapper, names)
+    for start, end in reversed(kernels):
+        if sign := _kernel_gap(draft.lines[start:end]):
+            name = _name(draft.lines[start:end])
+            draft.lose(start, f"kernel {name} was not analysed: lines of it are missing ({sign})")
+            draft.remove(start, end)
+
+
+def _mark_wrapper_gaps(draft: Draft, start: int, kernels: set[str]) -> None:
+    code = _code(draft.lines[start:])
+    launched = set(re.findall(r"\b(triton_\w+)\.run\(", code))
+    if missing := _undefined(_BUFFER, code):
+        consequence = "so buffers, launches and memory were not analysed"
+        draft.lose(start, f"lines of this graph are missing ({missing} is never defined), {consequence}")
+        draft.remove(start + 1)
+    elif lost := sorted(launched - kernels):
+        draft.lose(start, f"lines of this graph are missing: kernel {lost[0]} is launched but never defined")
+    elif "multi_kernel" not in code and has_tail(code):
+        idle = sorted(name for name in kernels - launched if name.startswith("triton_") and name not in code)
+        if idle:
+            draft.lose(start, f"lines of this graph are missing: kernel {idle[0]} is never launched")
+
+
+def _kernel_gap(lines: list[str]) -> str | None:
+    code = _code(lines)
+    if "async_compile" in lines[0] and ".triton(" not in lines[0]:
+        return None
+    signature = re.search(r"\ndef triton_\w*\((.*)\):\n", code)
+    if signature is None:
+        return None  # a user's kernel follows no pattern, and the parser reports one without a function
+    if missing := _undefined(_VALUE, code):
+        return f"{missing} is never defined"
+    body = code[signature.end() :]
+    if "triton_heuristics.template" not in code:
+        for pointer in re.findall(r"\bout_ptr\d+", signature[1]):
+            if not re.search(rf"{pointer}\b", body):
+                return f"{pointer} is never written"
+    return None
+
+
+def _code(lines: list[str]) -> str:
+    return "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+
+
+def _undefined(pattern: re.Pattern[str], code: str) -> str | None:
+    targets = "\n".join(
+        line.rpartition(" = ")[0] if "def " not in line and "for " not in line else line
+        for line in re.split(r"[\n;]", code)
+    )
+    defined = set(pattern.findall(targets))
+    return next((name for name in pattern.findall(code) if name not in defined), None)
+
+
+def _kernels(lines: list[str]) -> Iterator[tuple[int, int]]:
+    """The first line of each kernel, and the line after its last."""
+    start: int | None = None
+    quoted = False
+    for index, line in enumerate(lines):
+        if line[:1] in " ":
+            continue
+        begins = _KERNEL_START.match(line) is not None and not (quoted and line[0] == "@")
+        if start is not None and (begins or _KERNEL_END.match(line) and not (quoted and line[0] == "d")):
+            yield start, index
+            start, quoted = None, False
+        if begins:
+            start, quoted = index, line[0] != "@"
+        elif start is not None and quoted and line.startswith("'''"):
+            yield start, index + 1
+            start, quoted = None, False
+    if start is not None:
+        yield start, len(lines)
+
+
+def _call_start(lines: list[str], after: int) -> int | None:
+    return next((i for i in range(after, len(lines)) if _CALL.match(lines[i])), None)
+
+
+def _returns(lines: list[str], call: int) -> bool:
+    return any(line.lstrip().startswith("return ") for line in lines[call:])
+
+
+def _name(lines: list[str]) -> str:
+    match = _KERNEL_NAME.search("\n".join(lines[:40]))
+    return (match[1] or match[2] or match[3]) if match else "(unnamed)"

@@ -1,0 +1,105 @@
+"""One file that is no archive: works out its form from its content, and reads it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from kernlint.inputs import limits
+from kernlint.inputs.found import Found, found_in, is_wrapper
+from kernlint.inputs.message import Message
+from kernlint.inputs.scan import scan_log, without_terminal_codes
+from kernlint.inputs.sniff import is_saved_log
+from kernlint.inputs.streams import CHUNK_BYTES, Chunks, line_blocks, peek, whole
+
+_SOURCE_NAME = r"\.(?:pyi?|cpp)(?:\.(?:gz|xz|zst|bz2))*$"
+_SOURCE_START = (
+    rb'\s*(?:# AOT ID|# kernel path|from (?:ctypes|torch)|import (?:triton|torch)|r?"""|#include|@\w)'
+)
+_LARGEST_UNNAMED_SOURCE = 16 << 20  # beyond this it may be a log that starts with code, and is streamed
+
+
+def read_document(name: str, chunks: Chunks) -> Iterator[Found]:
+    """`chunks` are UTF-8."""
+    incidental: list[Found] = []
+    has_wrapper = False
+    for message in _messages(name, chunks):
+        found = found_in(name, message)
+        if found and found.incidental:
+            incidental.append(found)
+        elif found:
+            has_wrapper = has_wrapper or (message.announced and is_wrapper(found.module.text))
+            yield found
+    if not has_wrapper:
+        yield from incidental
+
+
+def is_notebook(head: bytes) -> bool:
+    return re.match(rb'\s*\{\s*"(?:cells|nbformat)"|\s*\{\s*"metadata"(?s:.*)"cells":', head) is not None
+
+
+def is_page(head: bytes) -> bool:
+    return re.match(rb"(?i)\s*<(?:!doctype html|html|pre)\b", head) is not None
+
+
+def _messages(name: str, chunks: Chunks) -> Iterator[Message]:
+    head, chunks = peek(chunks)
+    if is_notebook(head):
+        return _notebook_messages(name, chunks)
+    if is_page(head):
+        from kernlint.inputs.envelopes import page_text
+
+        return _text_messages(name, iter([page_text(whole(name, "an HTML page", chunks))]))
+    if head.startswith(b'{"log":'):
+        from kernlint.inputs.envelopes import container_log
+
+        return scan_log(name, container_log(line_blocks(name, chunks)))
+    if b"\n" not in head and head.count(b"\r") > 10 and b"import t" in head:
+        chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)  # lines that end in a bare CR
+    return _text_messages(name, chunks)
+
+
+def _notebook_messages(name: str, chunks: Chunks) -> Iterator[Message]:
+    from kernlint.inputs.envelopes import notebook_text
+
+    text, numbers = notebook_text(whole(name, "a notebook", chunks))
+    pieces = (text[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
+    for message in scan_log(name, pieces):
+        message.start = numbers[message.start - 1]
+        message.gap = message.gap and numbers[message.gap - 1]
+        message.numbers = [numbers[number - 1] for number in message.numbers]
+        yield message
+
+
+def _text_messages(name: str, chunks: Chunks) -> Iterator[Message]:
+    head, chunks = peek(chunks)
+    named = re.search(_SOURCE_NAME, name) is not None
+    if not named and not re.match(_SOURCE_START, without_terminal_codes(head[:4096])):
+        return scan_log(name, chunks)
+    pieces, size = [], 0
+    for chunk in chunks:
+        pieces.append(chunk)
+        size += len(chunk)
+        if size > (limits.MODULE_BYTES if named else _LARGEST_UNNAMED_SOURCE):
+            return scan_log(name, chain(pieces, chunks))
+    data = without_terminal_codes(b"".join(pieces))
+    if is_saved_log(data.decode(errors="ignore")) or (not named and b"\n```" in data):
+        return scan_log(name, iter(pieces))
+    return _source_messages(data)
+
+
+def _source_messages(data: bytes) -> Iterator[Message]:
+    """A source file is taken as it stands. It may be several wrappers, one after another."""
+    ends = [match.end() for match in re.finditer(rb"\n    compiled_module_main\(.*\n", data)]
+    number = 1
+    for start, end in zip([0, *ends], [*ends, len(data)], strict=True):
+        lines = data[start:end].split(b"\n")
+        yield Message(
+            number,
+            logged=False,
+            broken_off=lines[-1] != b"",
+            lines=lines,
+            numbers=list(range(number, number + len(lines))),
+        )
+        number += len(lines) - 1

@@ -1,0 +1,92 @@
+"""From collected lines to a module, with what it has lost."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernlint.inputs.message import Message
+from kernlint.inputs.sniff import is_generated_cpp, is_generated_python
+from kernlint.model.source import Location, Skipped, SourceModule
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    module: SourceModule  # its text is empty if all of it was lost
+    losses: tuple[Skipped, ...] = ()
+    incidental: bool = False  # kernels that a log printed for another reason, as in a traceback
+
+
+def is_wrapper(text: str) -> bool:
+    return "async_compile" in text or "AOTInductorModel" in text or "# AOT ID" in text[:100]
+
+
+def found_in(path: str, message: Message) -> Found | None:
+    """None if these lines are not generated code after all."""
+    text, numbers = message.text(), message.numbers
+    losses: list[tuple[int, str]] = []
+    if "#include" in text and _is_cpp_wrapper(text):
+        from kernlint.inputs.cpp import uncomment_kernels
+
+        if not (is_generated_cpp(text) or is_generated_python(text)):
+            return None  # the file of CPU kernels that goes with an AOTInductor wrapper
+        text = uncomment_kernels(text)
+    elif text.lstrip().startswith("//") or not (message.announced or is_generated_python(text)):
+        return None
+    elif not text.strip():
+        losses.append((message.start, "the log announces a graph here, but its code is missing"))
+    elif not message.matches_checksum(text):
+        text, numbers, losses = _without_damage(text, message)
+    text, lines = _trimmed(text, numbers)
+    ranks = () if message.rank is None else (message.rank,)
+    return Found(
+        SourceModule(text, path, lines or (message.start,), message.compile_id, ranks),
+        tuple(Skipped(Location(path, line), reason) for line, reason in sorted(losses)),
+        incidental=message.logged and not message.announced and not is_wrapper(text),
+    )
+
+
+def _is_cpp_wrapper(text: str) -> bool:
+    """A Python wrapper has C++ too, in the strings of its CPU kernels."""
+    if "CppWrapperCodeCache" in text or "AOTInductorModel" in text:
+        return True
+    return re.match(r"\s*(?:#include|//|/\*)", text) is not None
+
+
+def _without_damage(text: str, message: Message) -> tuple[str, list[int], list[tuple[int, str]]]:
+    from kernlint.inputs import damage
+
+    head, tail = damage.has_head(text), damage.has_tail(text)
+    if not message.logged and (tail or not head):
+        return text, message.numbers, []  # a file that someone trimmed or edited on purpose
+    if not (message.announced or is_wrapper(text)):
+        return text, message.numbers, []
+    draft = damage.Draft(text, message.numbers)
+    if message.broken_off and not tail and len(draft.lines) > 1 and not text.rstrip().endswith(")"):
+        draft.remove(-1)
+    if not head and message.announced:
+        damage.mark_lost_head(draft)
+    if not tail and draft.lines and (head or message.announced):
+        damage.mark_lost_tail(draft)
+    if message.logged:
+        damage.mark_gaps(draft, head)
+    if message.gap is not None and not draft.losses:
+        draft.losses.append(
+            (message.gap, "the log dropped lines of this graph here, so it may be incomplete")
+        )
+    return "\n".join(draft.lines), draft.numbers, draft.losses
+
+
+def _trimmed(text: str, numbers: Sequence[int]) -> tuple[str, Sequence[int]]:
+    """Forms differ in the blank lines at either end."""
+    body = text.rstrip()
+    if not body:
+        return "", ()
+    body = body[body.rfind("\n", 0, len(body) - len(body.lstrip())) + 1 :]
+    first = text.count("\n", 0, len(text) - len(text.lstrip()))
+    lines = numbers[first : first + body.count("\n") + 1]
+    contiguous = range(lines[0], lines[-1] + 1)
+    return body + "\n", contiguous if len(contiguous) == len(lines) and list(contiguous) == lines else tuple(
+        lines
+    )

@@ -1,0 +1,160 @@
+"""One module for each distinct graph, however many ranks and forms it came in."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from kernlint.inputs.found import Found, is_wrapper
+from kernlint.inputs.sniff import DECORATOR
+from kernlint.model.source import Skipped, SourceModule
+
+_AOT_ID = re.compile(r"# AOT ID: \['(\d+)_(\w+)'")
+# What differs between ranks and cache folders. Each starts with a literal, which keeps the search fast.
+_INCIDENTAL = (
+    r"\n    filename=.*",
+    r"', index=\d+",
+    r"'rank': \d+, ",
+    r"'device': \d+",
+    r"'backend_hash': '\w+'",
+    r"_DeviceGuard\(\d+",
+    r"set_device\(\d+",
+    r"_stream\(\d+",
+    r"stream\d+",
+    r"cuda:\d+",
+    r"xpu:\d+",
+)
+_CPP_INCIDENTAL = (r"loadKernel\(\"[^\"]*", r"device_guard\(\d+", r"stream\(\d+", r"_type_cuda, \d+")
+
+
+@dataclass(slots=True, eq=False)
+class _Graph:
+    module: SourceModule
+    losses: tuple[Skipped, ...]
+    aot_id: tuple[str, str] | None
+    order: tuple[int, int]  # the file, then the line
+
+
+class Collection:
+    """Copies are dropped as they arrive, so that memory does not grow with the number of ranks."""
+
+    def __init__(self) -> None:
+        self._by_code: dict[bytes, list[_Graph]] = {}
+        self._files: dict[str, int] = {}
+
+    def add(self, found: Found) -> None:
+        module = found.module
+        aot = _AOT_ID.search(module.text)
+        order = (self._files.setdefault(module.path, len(self._files)), module.lines[0])
+        graph = _Graph(module, found.losses, (aot[1], aot[2]) if aot else None, order)
+        key = hashlib.sha256(_essence(module.text).encode(errors="replace")).digest()
+        copies = self._by_code.setdefault(key, [])
+        same = next((other for other in copies if _same_compile(other, graph)), None)
+        same = same or next((other for other in copies if _other_ranks(other, graph)), None)
+        if same is None:
+            copies.append(graph)
+            return
+        if _preference(graph) < _preference(same):
+            same.module, graph.module = graph.module, same.module
+            same.losses, same.order = graph.losses, graph.order
+        _absorb(same, graph)
+
+    def result(self) -> tuple[tuple[SourceModule, ...], tuple[Skipped, ...]]:
+        graphs = sorted((g for copies in self._by_code.values() for g in copies), key=lambda g: g.order)
+        whole = [graph for graph in graphs if not graph.losses]
+        graphs = [graph for graph in graphs if not (graph.losses and _absorbed_by_whole(graph, whole))]
+        losses = tuple(loss for graph in graphs for loss in graph.losses)
+        graphs = _forward_first(_without_known_kernels([graph for graph in graphs if graph.module.text]))
+        return tuple(graph.module for graph in graphs), losses
+
+
+def _essence(text: str) -> str:
+    """The code without comments, blank lines, the benchmark tail, and the device it ran on."""
+    call = max(text.rfind("def call("), text.rfind("\ncall = "))
+    tails = (text.find(tail, call) for tail in ("\ndef get_args(", "\ndef benchmark_compiled_module("))
+    text = text[: min((at for at in tails if at >= 0), default=None)]
+    text = "\n".join([line for line in map(str.rstrip, text.split("\n")) if line.lstrip()[:1] not in "#"])
+    for pattern in _INCIDENTAL + (_CPP_INCIDENTAL if "loadKernel(" in text else ()):
+        text = re.sub(pattern, "", text)
+    return text
+
+
+def _same_compile(first: _Graph, second: _Graph) -> bool:
+    """Equal code is not enough: a recompile can generate the same text again, and is a graph of its own."""
+    ids = {first.module.compile_id, second.module.compile_id} - {None}
+    return len(ids) <= 1 and (first.aot_id == second.aot_id or None in (first.aot_id, second.aot_id))
+
+
+def _other_ranks(first: _Graph, second: _Graph) -> bool:
+    """One rank may have compiled something extra, which shifts its numbering."""
+    ours, theirs = set(first.module.ranks), set(second.module.ranks)
+    phases = {graph.aot_id[1] for graph in (first, second) if graph.aot_id}
+    return bool(ours and theirs) and not ours & theirs and len(phases) <= 1
+
+
+def _preference(graph: _Graph) -> tuple[object, ...]:
+    """Which copy to point at. Ranks finish in any order, so the order of arrival must not decide."""
+    return bool(graph.losses), graph.module.run is None, graph.order
+
+
+def _absorb(kept: _Graph, copy: _Graph) -> None:
+    kept.module = replace(
+        kept.module,
+        compile_id=kept.module.compile_id or copy.module.compile_id,
+        ranks=tuple(sorted({*kept.module.ranks, *copy.module.ranks})),
+    )
+
+
+def _absorbed_by_whole(damaged: _Graph, whole: list[_Graph]) -> bool:
+    """Nothing is lost if another rank, or another file, has all of the same graph."""
+    module = damaged.module
+    lines = _essence(module.text).split("\n")
+    for graph in whole if module.text else ():
+        elsewhere = graph.module.path != module.path or not set(module.ranks) <= set(graph.module.ranks)
+        if elsewhere and _same_compile(graph, damaged):
+            remaining = iter(_essence(graph.module.text).split("\n"))
+            if all(line in remaining for line in lines):
+                _absorb(graph, damaged)
+                return True
+    return False
+
+
+def _without_known_kernels(graphs: list[_Graph]) -> list[_Graph]:
+    """A cache folder has a file for each kernel of each wrapper, and one for each candidate it timed."""
+    wrappers = {graph for graph in graphs if is_wrapper(graph.module.text)}
+    if len(wrappers) in (0, len(graphs)):
+        return graphs
+    known = {kernel for graph in wrappers for kernel in _kernels(graph.module.text)}
+
+    def is_new(text: str) -> bool:
+        kernels = set(_kernels(text))
+        return not (kernels and kernels <= known) and "'kernel_name': 'Placeholder." not in text
+
+    return [graph for graph in graphs if graph in wrappers or is_new(graph.module.text)]
+
+
+def _kernels(text: str) -> Iterator[str]:
+    """Each kernel from its decorator to the end of its function. A wrapper's strings add backslashes."""
+    code = _essence(text).replace("\\", "") + "\n"
+    for piece in re.split(rf"\n(?={DECORATOR})", "\n" + code)[1:]:
+        if function := re.search(r"\ndef .*\n(?:[ )].*\n)*", piece):
+            yield piece[: function.end()]
+
+
+def _forward_first(graphs: list[_Graph]) -> list[_Graph]:
+    """Files come in the order of their names. A backward graph that precedes its forward moves behind it."""
+    forwards = {graph.aot_id[0] for graph in graphs if graph.aot_id and graph.aot_id[1] == "forward"}
+    waiting: dict[str, list[_Graph]] = {}
+    ordered = []
+    for graph in graphs:
+        number, phase = graph.aot_id or ("", "")
+        if phase == "backward" and number in forwards:
+            waiting.setdefault(number, []).append(graph)
+            continue
+        ordered.append(graph)
+        if phase == "forward":
+            forwards.discard(number)
+            ordered += waiting.pop(number, [])
+    return ordered
