@@ -20,10 +20,19 @@ def warm_up() -> None:
     import triton.compiler
 
     exec(IMPORTS, {})
+    use_inductors_ptxas()
     # Hashing Triton's own files takes longer than compiling a small kernel. The function has moved.
     for module in (triton.runtime.cache, triton.compiler.compiler):
         with contextlib.suppress(AttributeError):
             module.triton_key()
+
+
+def use_inductors_ptxas() -> None:
+    """Some torch wheels ship a ptxas that Inductor prefers to Triton's, and it spills differently."""
+    with contextlib.suppress(ImportError):
+        from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
+
+        _set_triton_ptxas_path()
 
 
 def compile_kernel(job: Mapping[str, Any], cc: int, folder: str | Path) -> Any:

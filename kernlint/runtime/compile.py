@@ -17,7 +17,7 @@ from kernlint.runtime.compile_job import describe_job, why_not_compilable
 from kernlint.runtime.compile_toolchain import Toolchain, find_toolchain
 
 TIME_LIMIT_SECONDS = 120.0
-_CACHE_FORMAT = "1"
+_CACHE_FORMAT = "2"
 _MOST_WORKERS = 16
 _AFFECTS_CODE = ("TRITON_", "PTXAS_", "DISABLE_LLVM_OPT", "DISABLE_PTXAS_OPT")
 _ONLY_NAMES_A_FOLDER = ("TRITON_CACHE_DIR", "TRITON_HOME")
