@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from kernlint.analysis.cards import WARP_SIZE, Card
@@ -11,10 +12,9 @@ from kernlint.analysis.heuristics.decorators import derive
 from kernlint.analysis.heuristics.filters import with_blocks
 from kernlint.analysis.heuristics.request import Request, is_reduction_block, items, positive, sizes, table
 from kernlint.model.config import LaunchConfig
-from kernlint.model.device import Release, Version
+from kernlint.model.device import NEWEST_KNOWN, Release, Version
 from kernlint.model.kernel import Kernel
 
-_NEWEST_KNOWN = 16  # later releases are taken to do as this one does
 _MOST_WARPS = 32
 _LAUNCH_OPTIONS = (
     "num_warps",
@@ -70,6 +70,24 @@ def halved_config(
     return with_blocks(config, **{longest: half}) if half >= (positive(meta.get("min_rblock")) or 1) else None
 
 
+def unpipelined_config(kernel: Kernel, release: Release, config: LaunchConfig) -> LaunchConfig | None:
+    """What Inductor falls back to from torch 2.13, when `config` was the last candidate and none fitted."""
+    if not kernel.inductor_meta.get("dynamic_disable_pipelining", True) or release.newest < (2, 13):
+        return None
+    plain = with_blocks(config, NUM_STAGES=1) if "NUM_STAGES" in config.blocks else config
+    plain = replace(plain, num_stages=1)
+    return None if plain == config else plain
+
+
+def tile_shape(kernel: Kernel, config: LaunchConfig) -> dict[str, int]:
+    """The block size along each axis, whether the config or the body sets it."""
+    blocks = {**config.blocks, **kernel.constants}
+    shape = {name: size for name, size in blocks.items() if name.endswith("BLOCK")}
+    if "R0_BLOCK" in shape:
+        shape.pop("RBLOCK", None)  # from torch 2.7, only the product of the others
+    return shape
+
+
 def describe(config: LaunchConfig) -> str:
     """`config` as people write it: "XBLOCK=2, 8 warps"."""
     shown = {name: size for name, size in config.blocks.items() if name != "RSPLIT_SIZE"}
@@ -81,10 +99,8 @@ def describe(config: LaunchConfig) -> str:
 
 
 def _versions(release: Release) -> list[Version]:
-    oldest, newest = (
-        0 if major < 2 else min(minor, _NEWEST_KNOWN) if major == 2 else _NEWEST_KNOWN
-        for major, minor in (release.oldest, release.newest)
-    )
+    """A release newer than any known is taken to do as the newest does."""
+    oldest, newest = (min(max(end, (2, 0)), NEWEST_KNOWN)[1] for end in (release.oldest, release.newest))
     return [(2, minor) for minor in range(oldest, newest + 1)]
 
 

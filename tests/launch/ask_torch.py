@@ -1,4 +1,4 @@
-"""Run in an environment with torch: print the candidates that Inductor gives for each case on standard input."""
+"""Run where torch is: print the candidates that Inductor gives for each case on standard input."""
 
 import json
 import sys

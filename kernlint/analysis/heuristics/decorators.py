@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from kernlint.analysis.heuristics.filters import (
@@ -49,7 +50,7 @@ def _cooperative(request: Request) -> list[LaunchConfig]:
     return [with_blocks(config, RSPLIT=split) for config in configs]
 
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Callable[[Request], list[LaunchConfig]]] = {
     "reduction": looped,
     "persistent_reduction": persistent,
     "cooperative_reduction": _cooperative,

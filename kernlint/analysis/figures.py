@@ -1,0 +1,166 @@
+"""What each candidate config asks of the card, from the best evidence at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from kernlint.analysis.cards import WARP_SIZE, Card
+from kernlint.analysis.launch_configs import candidate_configs, halved_config, unpipelined_config
+from kernlint.analysis.occupancy import occupancy, register_budget
+from kernlint.analysis.registers import assigned_registers, estimate_registers, spill_words
+from kernlint.analysis.shared_memory import estimate_shared_bytes
+from kernlint.model.config import SPILL_THRESHOLD_WORDS, ConfigFigures, LaunchConfig, Range, Resources
+from kernlint.model.device import Release
+from kernlint.model.kernel import Kernel
+from kernlint.model.run import ChosenConfig
+
+Known = Mapping[tuple[str, LaunchConfig], Resources]  # by a kernel's digest and a config
+NOTHING_KNOWN: Known = MappingProxyType({})
+
+# Far over its budget, ptxas may give up, keep at most this many registers, and spill the rest.
+_REGISTERS_OF_A_SURRENDER = 64
+_REGISTER_FILE = 65536
+_SHARED_ON_ANY_CARD = 48 * 1024
+
+
+def config_figures(
+    kernel: Kernel,
+    release: Release,
+    card: Card | None,
+    known: Known = NOTHING_KNOWN,
+    chosen: ChosenConfig | None = None,
+) -> tuple[ConfigFigures, ...]:
+    """Every config that `kernel` may run with, in the order in which Inductor tries them."""
+    if chosen is not None and chosen.registers is not None:
+        known = {**known, (kernel.digest, chosen.config): _measured(chosen, kernel, known)}
+    every = {c: figures_for(kernel, c, card, known) for c in candidate_configs(kernel, release, card)}
+    if card is not None:
+        for config in _added_later(kernel, release, card, list(every.values())):
+            every.setdefault(config, replace(figures_for(kernel, config, card, known), conditional=True))
+    if chosen is None:
+        return tuple(every.values())
+    if chosen.config not in every:  # tuning moved it
+        every[chosen.config] = figures_for(kernel, chosen.config, card, known)
+    return tuple(replace(figures, chosen=config == chosen.config) for config, figures in every.items())
+
+
+def figures_for(
+    kernel: Kernel, config: LaunchConfig, card: Card | None, known: Known = NOTHING_KNOWN
+) -> ConfigFigures:
+    """The figures of any one config, candidate or not. Without an NVIDIA card nothing is estimated."""
+    found = known.get((kernel.digest, config))
+    if card is None:
+        lanes = (kernel.device and kernel.device.warp_size) or WARP_SIZE
+        threads, budget, demand = config.num_warps * lanes, None, None
+        found = found or Resources(None, None, None, "estimated")
+    else:
+        threads = config.num_warps * WARP_SIZE
+        budget, demand = register_budget(card, threads), estimate_registers(kernel, config)
+        found = found or _estimated(demand, budget, estimate_shared_bytes(kernel, config, card))
+    return ConfigFigures(
+        config=config,
+        threads=threads,
+        register_budget=budget,
+        register_demand=demand,
+        registers=found.registers,
+        spill_words=found.spill_words,
+        spills=_spills(found, demand, budget),
+        shared_bytes=found.shared_bytes,
+        occupancy=_occupancy(card, threads, found),
+        evidence=found.evidence,
+    )
+
+
+def would_spill(demand: int, budget: int) -> bool:
+    return spill_words(demand, budget) > SPILL_THRESHOLD_WORDS
+
+
+def launchable(figures: ConfigFigures) -> bool:
+    """False for a config that needs more than the card has."""
+    return figures.occupancy != 0
+
+
+def contenders(every: Sequence[ConfigFigures]) -> tuple[ConfigFigures, ...]:
+    """The configs among which the one that really runs is. Empty if none can be launched.
+
+    Inductor discards a candidate that spills while another does not. When all do, the first runs.
+    """
+    if chosen := tuple(figures for figures in every if figures.chosen):
+        return chosen
+    fitting = [figures for figures in every if launchable(figures)]
+    return tuple(figures for figures in fitting if not figures.spills) or tuple(fitting[:1])
+
+
+def spilling(every: Sequence[ConfigFigures]) -> ConfigFigures | None:
+    """The config that runs, if it spills."""
+    running = contenders(every)
+    return running[0] if running and running[0].spills else None
+
+
+def worth_compiling(kernel: Kernel, every: Sequence[ConfigFigures]) -> tuple[LaunchConfig, ...]:
+    """The configs that a rule suspects, or that the estimate leaves in doubt.
+
+    Ask again after compiling these: what they show can bring in a conditional candidate.
+    """
+    return tuple(
+        figures.config
+        for figures in every
+        if figures.register_budget is not None
+        and (figures.evidence == "estimated" or figures.spill_words is None)
+        and (kernel.kind == "mix_order" or _in_doubt(figures, figures.register_budget))
+    )
+
+
+def _in_doubt(figures: ConfigFigures, budget: int) -> bool:
+    if figures.register_demand is None or (figures.shared_bytes or 0) > _SHARED_ON_ANY_CARD:
+        return True
+    most = figures.register_demand.high
+    near_a_cliff = most > 64 and 3 * most * figures.threads > _REGISTER_FILE
+    return most > budget or near_a_cliff
+
+
+def _added_later(
+    kernel: Kernel, release: Release, card: Card, first: list[ConfigFigures]
+) -> list[LaunchConfig]:
+    """What Inductor adds on seeing the first candidates compiled. An estimate rules none out."""
+    added = []
+    for figures in first:
+        registers = figures.register_budget if figures.evidence == "estimated" else figures.registers
+        added.append(halved_config(kernel, release, card, figures.config, registers or 0))
+    if first and not any(map(launchable, first)):
+        added.append(unpipelined_config(kernel, release, first[-1].config))
+    return [config for config in added if config is not None]
+
+
+def _estimated(demand: Range | None, budget: int, shared_bytes: int | None) -> Resources:
+    if demand is None:
+        return Resources(None, None, shared_bytes, "estimated")
+    registers = assigned_registers(demand.value, budget)
+    return Resources(registers, spill_words(demand.value, budget), shared_bytes, "estimated")
+
+
+def _measured(chosen: ChosenConfig, kernel: Kernel, known: Known) -> Resources:
+    """A trace gives registers and no spills; a compile that agrees on the first supplies the second."""
+    compiled = known.get((kernel.digest, chosen.config))
+    if chosen.spill_words is None and compiled is not None and compiled.registers == chosen.registers:
+        return compiled
+    return Resources(chosen.registers, chosen.spill_words, chosen.shared_bytes, "measured")
+
+
+def _spills(found: Resources, demand: Range | None, budget: int | None) -> bool | None:
+    if found.spill_words is not None:
+        return found.spill_words > SPILL_THRESHOLD_WORDS
+    if found.registers is None or budget is None or demand is None:
+        return None
+    if found.registers >= budget:
+        return would_spill(demand.value, budget)
+    return found.registers <= _REGISTERS_OF_A_SURRENDER and would_spill(demand.low, budget)
+
+
+def _occupancy(card: Card | None, threads: int, found: Resources) -> float | None:
+    if card is None:
+        return None
+    share = occupancy(card, threads, found.registers or 0, found.shared_bytes or 0)
+    return None if found.registers is None and share else share
