@@ -1,0 +1,99 @@
+"""The places in a script that compile something, or that set Inductor's config."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import libcst as cst
+
+from kernlint.remedy.script import Script, imported_packages
+from kernlint.remedy.tables import Table
+
+CONFIG = "torch._inductor.config"
+_COMPILE = ("torch.compile", "torch.compiler.compile")
+_COMPILE_KEYWORDS = frozenset({"fullgraph", "dynamic", "backend", "mode", "options", "disable"})
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    node: cst.BaseExpression  # a call, or the name in a bare decorator
+    lines: range  # those by which `--at` may name it
+    certain: bool = True  # False: a `.compile()` that may belong to another library
+
+
+def compile_sites(script: Script) -> list[Site]:
+    """`torch.compile` as a call, decorator or partial, and `Module.compile`, in the order of the file."""
+    sites = [
+        Site(decorator.decorator, _lines(script, decorator.decorator))
+        for decorator in script.nodes(cst.Decorator)
+        if script.meaning(decorator.decorator) in _COMPILE
+    ]
+    uses_torch = any("torch" in imported_packages(statement) for statement in script.imports)
+    for call in script.nodes(cst.Call):
+        meaning = script.meaning(call.func)
+        if meaning == "functools.partial" and call.args:
+            meaning = script.meaning(call.args[0].value)
+        if meaning in _COMPILE:
+            sites.append(Site(call, _lines(script, call)))
+        elif _looks_like_module_compile(script, call):
+            certain = uses_torch or any(argument.keyword for argument in call.args)
+            sites.append(Site(call, _lines(script, call), certain))
+    return sorted(sites, key=lambda site: script.span(site.node))
+
+
+def uses_inductor(script: Script, site: Site) -> bool:
+    """False where the site names another back end, or is disabled."""
+    entries = Table(script, site.node).entries() if isinstance(site.node, cst.Call) else []
+    given = {entry.name: script.value(entry.value) for entry in entries}
+    backend = given.get("backend")
+    return given.get("disable") is not True and (backend == "inductor" or not isinstance(backend, str))
+
+
+def config_assignments(script: Script, name: str) -> list[cst.Assign]:
+    """Statements such as `inductor_config.triton.mix_order_reduction = True`."""
+    return [
+        statement
+        for statement in script.nodes(cst.Assign)
+        if any(
+            isinstance(target.target, cst.Attribute) and script.meaning(target.target) == f"{CONFIG}.{name}"
+            for target in statement.targets
+        )
+    ]
+
+
+def config_patches(script: Script, name: str) -> list[cst.Call]:
+    """Calls of `config.patch` that name the setting."""
+    calls = (call for call in script.nodes(cst.Call) if script.meaning(call.func) == f"{CONFIG}.patch")
+    return [call for call in calls if name in _patched_names(script, call)]
+
+
+def _patched_names(script: Script, call: cst.Call) -> list[object]:
+    names: list[object] = [entry.name for entry in Table(script, call).entries()]
+    if call.args:
+        table = Table.of(script, call.args[0].value)
+        names += [entry.name for entry in table.entries()] if table else [script.value(call.args[0].value)]
+    return names
+
+
+def _looks_like_module_compile(script: Script, call: cst.Call) -> bool:
+    """`Module.compile` takes torch.compile's keywords alone, and returns nothing worth keeping."""
+    if not isinstance(call.func, cst.Attribute) or call.func.attr.value != "compile":
+        return False
+    owner = script.meaning(call.func.value)
+    if owner is not None and "." not in owner:
+        return False  # a function of an imported module, such as re.compile
+    if not all(
+        arg.star == "**" or (arg.keyword and arg.keyword.value in _COMPILE_KEYWORDS) for arg in call.args
+    ):
+        return False
+    parent = script.parent(call)
+    return isinstance(script.parent(parent) if isinstance(parent, cst.ListComp) else parent, cst.Expr)
+
+
+def _lines(script: Script, node: cst.BaseExpression) -> range:
+    """A decorator's reach down to its `def`."""
+    lines, parent = script.lines(node), script.parent(node)
+    decorated = script.parent(parent) if isinstance(parent, cst.Decorator) else None
+    if isinstance(decorated, (cst.FunctionDef, cst.ClassDef)):
+        return range(lines.start, script.lines(decorated.name).stop)
+    return lines
