@@ -8,10 +8,8 @@ from collections.abc import Iterator, Sequence
 from kernlint.inputs.sniff import DECORATOR
 
 _KERNEL_START = re.compile(rf"(?:\w+ = async_compile\.\w+\(|{DECORATOR})")
-_RESUME = re.compile(
-    rf"# kernel path: |{_KERNEL_START.pattern}|async_compile\.wait\(|class Runner|def \w+\(args\)|    def call\("
-)
 _KERNEL_END = re.compile(r"# kernel path: |async_compile\.wait\(|class Runner|def \w+\(args\)")
+_RESUME = re.compile(rf"{_KERNEL_START.pattern}|{_KERNEL_END.pattern}|    def call\(")
 _CALL = re.compile(r"( *)def call\((?:self, )?args\)")
 _KERNEL_NAME = re.compile(r"(\w+) = async_compile|'kernel_name': '(\w+)'|def (triton_\w+)\(")
 _VALUE = re.compile(r"tmp\d+\b")
@@ -47,7 +45,7 @@ def mark_lost_head(draft: Draft) -> None:
 
 
 def mark_lost_tail(draft: Draft) -> None:
-    """Say what an early end has cost. An end after call() costs only example values, which show as unknown."""
+    """Say what an early end cost. After call() it costs only example values, which show as unknown."""
     last = len(draft.lines) - 1
     kernels = list(_kernels(draft.lines))
     call = _call_start(draft.lines, kernels[-1][1] if kernels else 0)
@@ -105,7 +103,7 @@ def _kernel_gap(lines: list[str]) -> str | None:
     body = code[signature.end() :]
     if "triton_heuristics.template" not in code:
         for pointer in re.findall(r"\bout_ptr\d+", signature[1]):
-            if not re.search(rf"{pointer}\b", body):
+            if not re.search(rf"\b{pointer}\b", body):
                 return f"{pointer} is never written"
     return None
 

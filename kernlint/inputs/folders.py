@@ -57,7 +57,7 @@ def is_worth_reading(relative_path: str) -> bool:
 
 
 def walk(root: str, is_unit: Callable[[str], bool], on_error: Callable[[OSError], None]) -> Iterator[str]:
-    """Regular files under `root`, and folders that are read as a unit. Links are followed, each place once."""
+    """Regular files under `root`, and folders that are read as a unit. Links are followed once."""
     seen = {os.path.realpath(root)}
     pending = [root]
     while pending:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernlint.inputs import limits
 from kernlint.inputs.message import Message
 from kernlint.inputs.sniff import is_generated_cpp, is_generated_python
 from kernlint.model.source import Location, Skipped, SourceModule
@@ -13,9 +14,17 @@ from kernlint.model.source import Location, Skipped, SourceModule
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    module: SourceModule  # its text is empty if all of it was lost
+    module: SourceModule
     losses: tuple[Skipped, ...] = ()
     incidental: bool = False  # kernels that a log printed for another reason, as in a traceback
+
+    @property
+    def is_usable(self) -> bool:
+        """False if the losses have left no kernel and no call()."""
+        text = self.module.text
+        return not self.losses or any(
+            sign in text for sign in ("= async_compile.", "@triton.jit", "def call(")
+        )
 
 
 def is_wrapper(text: str) -> bool:
@@ -25,6 +34,7 @@ def is_wrapper(text: str) -> bool:
 def found_in(path: str, message: Message) -> Found | None:
     """None if these lines are not generated code after all."""
     text, numbers = message.text(), message.numbers
+    limits.check_module_size(path, len(text))
     losses: list[tuple[int, str]] = []
     if "#include" in text and _is_cpp_wrapper(text):
         from kernlint.inputs.cpp import uncomment_kernels
@@ -63,7 +73,7 @@ def _without_damage(text: str, message: Message) -> tuple[str, list[int], list[t
     if not (message.announced or is_wrapper(text)):
         return text, message.numbers, []
     draft = damage.Draft(text, message.numbers)
-    if message.broken_off and not tail and len(draft.lines) > 1 and not text.rstrip().endswith(")"):
+    if message.broken_off and not tail and len(draft.lines) > 1 and not _ends_a_part(draft.lines[-1]):
         draft.remove(-1)
     if not head and message.announced:
         damage.mark_lost_head(draft)
@@ -76,6 +86,11 @@ def _without_damage(text: str, message: Message) -> tuple[str, list[int], list[t
             (message.gap, "the log dropped lines of this graph here, so it may be incomplete")
         )
     return "\n".join(draft.lines), draft.numbers, draft.losses
+
+
+def _ends_a_part(line: str) -> bool:
+    """Whether a last line without a newline is plainly whole."""
+    return line.lstrip().startswith(("return (", "''', ")) and line.count("(") == line.count(")") > 0
 
 
 def _trimmed(text: str, numbers: Sequence[int]) -> tuple[str, Sequence[int]]:

@@ -58,7 +58,8 @@ class Collection:
             return
         if _preference(graph) < _preference(same):
             same.module, graph.module = graph.module, same.module
-            same.losses, same.order = graph.losses, graph.order
+            same.losses = graph.losses
+        same.order = min(same.order, graph.order)
         _absorb(same, graph)
 
     def result(self) -> tuple[tuple[SourceModule, ...], tuple[Skipped, ...]]:
@@ -66,8 +67,8 @@ class Collection:
         whole = [graph for graph in graphs if not graph.losses]
         graphs = [graph for graph in graphs if not (graph.losses and _absorbed_by_whole(graph, whole))]
         losses = tuple(loss for graph in graphs for loss in graph.losses)
-        graphs = _forward_first(_without_known_kernels([graph for graph in graphs if graph.module.text]))
-        return tuple(graph.module for graph in graphs), losses
+        graphs = [graph for graph in graphs if Found(graph.module, graph.losses).is_usable]
+        return tuple(graph.module for graph in _forward_first(_without_known_kernels(graphs))), losses
 
 
 def _essence(text: str) -> str:
@@ -95,8 +96,9 @@ def _other_ranks(first: _Graph, second: _Graph) -> bool:
 
 
 def _preference(graph: _Graph) -> tuple[object, ...]:
-    """Which copy to point at. Ranks finish in any order, so the order of arrival must not decide."""
-    return bool(graph.losses), graph.module.run is None, graph.order
+    """Which copy to point at. Ranks finish in any order, so within a file the lowest rank decides."""
+    module = graph.module
+    return bool(graph.losses), module.run is None, graph.order[0], module.ranks[:1], module.lines[0]
 
 
 def _absorb(kept: _Graph, copy: _Graph) -> None:

@@ -10,6 +10,7 @@ OPENING = rb"(?:Output|AOT) (?:wrapper |kernel )?code: *$"
 CLOSING = rb"[A-Z][\w -]{0,40} written to:? (?P<path>.*)"
 FILE_KEY = re.compile(rb"\b(c[a-z2-7]{51})\.py")
 
+_RAY_REPEATS = b"x across cluster]"  # Ray prints one line for many that differ only in their numbers
 _CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
 
 
@@ -36,6 +37,9 @@ class Message:
         data = b"\n".join(self.lines)
         if b"\r" in data:
             data = re.sub(rb"\r.*", b"", data)
+        if _RAY_REPEATS in data:
+            self.gap = self.numbers[data.count(b"\n", 0, data.index(_RAY_REPEATS))]
+            data = re.sub(rb" \[repeated \d+%b.*" % re.escape(_RAY_REPEATS), b"", data)
         return data.translate(None, _CONTROLS).decode(errors="ignore").replace("\ufeff", "")
 
     def matches_checksum(self, text: str) -> bool:

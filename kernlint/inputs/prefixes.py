@@ -11,7 +11,8 @@ TORCH_PREFIX = re.compile(
     rb"(?:[VDIWEC]\d{4} \d\d:\d\d:\d\d\.\d+ +(?P<pid>\d+) |\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}\] )"
 )
 _TIME = re.compile(
-    rb"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[VDIWEC]\d{4} )?\d\d:\d\d:\d\d(?:[.,]\d+)?|\d{10}(?:\.\d+)?|\[ *\d+\.\d+\]"
+    rb"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[VDIWEC]\d{4} )?\d\d:\d\d:\d\d(?:[.,]\d+)?"
+    rb"|\d{10}(?:\.\d+)?|\[ *\d+\.\d+\]"
 )
 _LAUNCHER = re.compile(
     rb"\[[A-Za-z_]+(?P<torchrun>\d{1,9})\]:"

@@ -171,9 +171,9 @@ class _Reader:
 
     def _add(self, found: Found) -> None:
         self._collection.add(found)
-        if found.module.text:
+        if found.is_usable:
             self.modules += 1
-        elif found.losses:
+        else:
             self._last_loss = f"it holds no whole kernel: {found.losses[0].reason}"
 
     def _reported(self, chunks: Chunks, weight: int = 1) -> Chunks:
@@ -199,10 +199,7 @@ class _Reader:
 
 
 def _is_capture(folder: str) -> bool:
-    try:
-        from kernlint.inputs.capture_folder import is_capture_folder
-    except ImportError:
-        return False
+    from kernlint.inputs.capture_folder import is_capture_folder
 
     return is_capture_folder(folder)
 

@@ -101,12 +101,9 @@ class TaggedReader:
     def _read_tagged(self, prefix: bytes, text: bytes, number: int) -> _Open | None:
         stray, self._stray = self._stray, None
         torch = last_torch_prefix(prefix)
-        if torch and torch.start():
-            front = prefix[: torch.start()]
-            if prefix[torch.start() :] in self._by_prefix or TORCH_PREFIX.match(front):
-                self._half_prefixes.append(front)
-            elif any((known + TAG).startswith(front) and known != prefix for known in self._bare_prefixes()):
-                self._half_prefixes.append(front)
+        if torch and torch.start() and self._is_half_prefix(prefix[: torch.start()]):
+            self._half_prefixes.append(prefix[: torch.start()])
+            prefix = prefix[torch.start() :]
         sender = sender_of(prefix)
         entry = self._by_prefix.get(prefix) or self._find(sender)
         if control := _CONTROL.match(text.partition(b"\r")[0]):
@@ -116,7 +113,7 @@ class TaggedReader:
             if number == 1 and torch is None:
                 return None  # the log starts inside this line's prefix
             entry = self._start(sender, number)
-        key = without_leading_time(prefix) if torch and torch.start() else prefix
+        key = prefix if TORCH_PREFIX.match(prefix) else without_leading_time(prefix)
         if key not in self._by_prefix and len(entry.prefixes) < 16:
             self._by_prefix[key] = entry
             entry.prefixes.append(key)
@@ -127,8 +124,9 @@ class TaggedReader:
         entry.message.add(text, number)
         return entry
 
-    def _bare_prefixes(self) -> list[bytes]:
-        return [prefix for prefix in self._by_prefix if TORCH_PREFIX.match(prefix)]
+    def _is_half_prefix(self, front: bytes) -> bool:
+        """Launchers copy whole lines, so only a process that writes straight to the log is interrupted."""
+        return any((known + TAG).startswith(front) and TORCH_PREFIX.match(known) for known in self._by_prefix)
 
     def _read_control(
         self, control: re.Match[bytes], entry: _Open | None, sender: Sender, number: int

@@ -21,7 +21,7 @@ _HINTS = re.compile(rb'import |# |@|async_compile|code|"""|#include')
 _CODE = re.compile(
     rb"$|[ \t]+(?![ \t]|\d+%\|)|[#@)\]}]|r?'''|r?\"\"\"|Compile-time auto-tuning"
     rb"|(?:import|from|def|class|del|if|with|for|else|try|except|assert)\b"
-    rb"|[A-Za-z_][\w.]*(?:\(|(?:, \w+)*(?:: [\w.]+)? = )"
+    rb"|[A-Za-z_][\w.]*(?:\(|(?:, \w+)*(?:: [\w.]+)? = |=.*,$)"
 )
 _NEW_MODULE = re.compile(_MODULE_START)
 _CONTROL = re.compile(rb"(?P<opening>%b)|(?=Output code|Wrapper code|AOT wrapper)%b" % (OPENING, CLOSING))
