@@ -37,8 +37,12 @@ class RunFacts:
     gpu_name: str | None = None
     settings: Mapping[str, object] = field(default_factory=dict)  # Inductor's config, by dotted name
     matmul_precision: str | None = None  # torch.get_float32_matmul_precision()
-    calls_per_step: float | None = None
+    calls_per_step: float | None = None  # 0 for a graph that ran only before or after the steady steps
     compile_site: UserLine | None = None
     chosen: Mapping[str, ChosenConfig] = field(default_factory=dict)  # by kernel name
     user_lines: Mapping[str, tuple[UserLine, ...]] = field(default_factory=dict)  # by kernel, best first
     assumptions: tuple[str, ...] = ()  # defaults taken where Inductor would have benchmarked
+    # For the wrapper's launches and library calls, by the line of their `location`. Best first.
+    statement_lines: Mapping[int, tuple[UserLine, ...]] = field(default_factory=dict)
+    step: str | None = None  # what was taken for a step: "one optimizer step"
+    without_gpu: bool = False  # generated for a card that was not there, so nothing ran

@@ -5,12 +5,14 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .hooks import guarded, report_fault, when_imported
 
 # Names a folder that holds `plugins.json`, and in which processes leave marks for `runtime.child`.
 CONTROL_VARIABLE = "KERNLINT_PROBE"
+before_stop: list[Callable[[], object]] = []  # plug-ins' last words, since atexit does not run
 
 
 def start() -> None:
@@ -49,7 +51,7 @@ def rank() -> int | None:
     return int(stated) if stated.isdecimal() else None
 
 
-def _ranks_on_this_machine() -> int:
+def ranks_on_this_machine() -> int:
     if (stated := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():
         return int(stated)
     distributed = sys.modules.get("torch.distributed")
@@ -63,7 +65,7 @@ def mark(state: str) -> None:
     """Tell `runtime.child` that this process is `probed`, `stepping` or `stopped`."""
     folder = os.environ.get(CONTROL_VARIABLE, "")
     if os.path.isdir(folder):
-        ranks = _ranks_on_this_machine() if state == "stopped" else 1
+        ranks = ranks_on_this_machine() if state == "stopped" else 1
         open(os.path.join(folder, f"{state}.{os.getpid()}.{ranks}"), "w").close()
 
 
@@ -76,6 +78,8 @@ def stop_program() -> NoReturn:
     import contextlib
     import time
 
+    for callback in before_stop:
+        guarded(callback)()
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]

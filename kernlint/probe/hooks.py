@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -18,7 +19,7 @@ def report_fault(what: str, error: BaseException) -> None:
     if any(fault.startswith(f"{what}: ") for fault in faults):
         return
     faults.append(f"{what}: {type(error).__name__}: {error}")
-    if sys.stderr is not None:
+    with contextlib.suppress(OSError, ValueError):
         print(f"kernlint: probe fault in {faults[-1]}; the program goes on", file=sys.stderr)
         if os.environ.get("KERNLINT_DEBUG"):
             import traceback
@@ -37,7 +38,48 @@ def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
             report_fault(getattr(function, "__qualname__", "a callback"), error)
             return None
 
+    hide_from_dynamo(call, callees_too=True)
     return call
+
+
+def wrap(
+    owner: Any,
+    name: str,
+    before: Callable[..., object] | None = None,
+    after: Callable[..., object] | None = None,
+) -> None:
+    """Run `before(*args)` and `after(result, *args)`, guarded, around every call of `owner.name`.
+
+    `after` also runs when the call raises, with None for its result.
+    """
+    original = getattr(owner, name)
+    enter, leave = before and guarded(before), after and guarded(after)
+
+    @functools.wraps(original)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if enter:
+            enter(*args)
+        result = None
+        try:
+            result = original(*args, **kwargs)
+            return result
+        finally:
+            if leave:
+                leave(result, *args)
+
+    hide_from_dynamo(watched, callees_too=False)
+    setattr(owner, name, watched)
+
+
+def hide_from_dynamo(function: Any, callees_too: bool) -> None:
+    """Inside a compiled region Dynamo compiles every frame that it meets, which would include ours."""
+    frames = getattr(
+        getattr(getattr(sys.modules.get("torch"), "_C", None), "_dynamo", None), "eval_frame", None
+    )
+    if frames is not None and hasattr(frames, "_FrameExecStrategy"):
+        action = frames._FrameAction
+        strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees_too else action.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
 
 
 def when_imported(name: str, callback: Callable[[Any], object]) -> None:

@@ -1,0 +1,137 @@
+"""The signs by which `steps` knows that a program has gone once round its loop."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+_LEAVES_WATCHED = 8
+_INPUTS_SEARCHED = 64
+
+
+def stack() -> Iterator[FrameType]:
+    """The calling thread's frames, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+class _Visited:
+    """Marks a frame in its `f_trace`. Keeping the frame instead would keep its tensors alive."""
+
+    def __init__(self, tracer: Any, purpose: str) -> None:
+        self.tracer, self.purpose = tracer, purpose
+
+    def __call__(self, frame: FrameType, event: str, arg: Any) -> Any:
+        if self.tracer is not None:  # a debugger's
+            self.tracer = self.tracer(frame, event, arg) or self.tracer
+        return self
+
+
+def first_visit(frame: FrameType, purpose: str) -> bool:
+    mark: Any = frame.f_trace
+    while isinstance(mark, _Visited):
+        if mark.purpose == purpose:
+            return False
+        mark = mark.tracer
+    frame.f_trace = _Visited(frame.f_trace, purpose)
+    return True
+
+
+class Loop:
+    """Notices that the program has come back to a call that it has made before."""
+
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+
+    def repeats(self, what: Hashable) -> bool:
+        """`what` tells apart calls from one place, such as those of a model's blocks."""
+        frames = list(stack())
+        modules = [i for i, frame in enumerate(frames) if frame.f_code.co_name == "_wrapped_call_impl"]
+        if modules:  # all that one call of the outermost module runs is one call
+            if not first_visit(frames[modules[-1]], f"loop {id(self)}"):
+                return False
+            frames = frames[modules[-1] + 1 :]
+        # Dynamo gives a function new code at each compile, and torch takes other paths on a first call.
+        torch_folder = os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep
+        places = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames]
+        key = what, tuple(place for place in places if not place[0].startswith((torch_folder, "<eval")))
+        repeated = key in self._seen
+        if repeated:
+            self._seen.clear()
+        self._seen.add(key)
+        return repeated
+
+
+def first_parameter(inputs: Sequence[Any]) -> int | None:
+    parameter = sys.modules["torch"].nn.Parameter
+    return next((id(value) for value in inputs[:_INPUTS_SEARCHED] if type(value) is parameter), None)
+
+
+class Weights:
+    """A few of the tensors that the program trains, watched for what an update does to them."""
+
+    def __init__(self) -> None:
+        self._leaves: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._after_backward: dict[int, tuple[int, tuple[int, int] | None]] = {}
+
+    def notice(self, inputs: Sequence[Any]) -> None:
+        for value in inputs[:_INPUTS_SEARCHED]:
+            if len(self._leaves) >= _LEAVES_WATCHED:
+                return
+            if getattr(value, "requires_grad", False) and value.is_leaf:
+                self._leaves[id(value)] = value
+
+    def remember(self) -> None:
+        self._after_backward = self._states()
+
+    def accumulating(self) -> bool:
+        """Whether the last backward pass left gradients for a later one to add to."""
+        return not self._after_backward or any(gradient for _, gradient in self._after_backward.values())
+
+    def change(self) -> str | None:
+        """What has changed since `remember`, told once: "weights", "gradients" or nothing."""
+        if not self._after_backward:
+            return None
+        now = self._states()
+        pairs = [(before, now[key]) for key, before in self._after_backward.items() if key in now]
+        if all(before == after for before, after in pairs):
+            return None
+        self._after_backward = {}
+        return "weights" if any(before[0] != after[0] for before, after in pairs) else "gradients"
+
+    def _states(self) -> dict[int, tuple[int, tuple[int, int] | None]]:
+        return {
+            key: (leaf._version, None if leaf.grad is None else (id(leaf.grad), leaf.grad._version))
+            for key, leaf in self._leaves.items()
+            if leaf.is_leaf and not leaf.is_inference()
+        }
+
+
+class Function:
+    """A function that the user named, as `train_step`, `Trainer.step` or `train.py:train_step`."""
+
+    def __init__(self, text: str) -> None:
+        file, _, self._name = text.rpartition(":")
+        self._file = file and os.path.normpath(file)
+        self._last_name = self._name.rpartition(".")[2]
+
+    def matches(self, code: CodeType) -> bool:
+        if code.co_name != self._last_name:
+            return False
+        in_class = "." + getattr(code, "co_qualname", self._name)  # Python 3.10 knows only the last name
+        in_file = not self._file or (
+            (os.sep + code.co_filename).endswith(os.sep + self._file)
+            or os.path.realpath(code.co_filename) == os.path.realpath(self._file)
+        )
+        return in_file and in_class.endswith("." + self._name)
+
+    def frame(self) -> FrameType | None:
+        """Its outermost frame on the stack."""
+        frames = [frame for frame in stack() if self.matches(frame.f_code)]
+        return frames[-1] if frames else None
