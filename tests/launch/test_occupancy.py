@@ -25,7 +25,8 @@ int main() {
                  &card.reservedSharedMemPerBlock, &threads, &kernel.numRegs, &shared) == 8) {
         card.sharedMemPerBlockOptin = card.sharedMemPerMultiprocessor - card.reservedSharedMemPerBlock;
         kernel.maxDynamicSharedSizeBytes = card.sharedMemPerBlockOptin;
-        if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &card, &kernel, &state, threads, shared)) return 1;
+        if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &card, &kernel, &state, threads, shared))
+            return 1;
         printf("%d\\n", result.activeBlocksPerMultiprocessor);
     }
 }

@@ -1,0 +1,105 @@
+"""A kernel needs more registers than a thread can have, and spills to local memory.
+
+## What it does
+
+It reports a kernel that spills more than 16 words a thread under every config that Inductor can choose.
+Inductor discards a candidate that spills if another does not, so one bad candidate is no finding. Less
+than 16 words is ordinary stack use: every kernel with `sin` or `cos` shows 8. Mix-order kernels have
+their own rule, `mix-order-overfusion`.
+
+## Why it matters
+
+Spilled values are written to memory and read back for every tile, and the kernel keeps few blocks
+resident to hide the wait. The usual case is a persistent reduction over many fused inputs: from torch
+2.10, a row of up to 1024 elements goes to a single warp, whatever the kernel does with it.
+
+## Example
+
+```python
+def gate(weight, *streams):  # four streams, each 147456 x 1024
+    return math.prod(F.rms_norm(stream, (1024,), weight) for stream in streams)
+```
+
+With mix-order reductions off, the backward pass has a kernel in which each thread holds 32 elements of
+every value.
+
+## Remedies
+
+- More warps or a smaller block for this kernel alone. `kernlint fix` writes it.
+- `max_autotune_pointwise`, where it adds a candidate that fits.
+- `triton.persistent_reductions=False`, which turns a whole row into a loop over parts of it.
+- `coordinate_descent_tuning`, which searches the neighbouring configs on the first call.
+
+## When it can be wrong
+
+Near the budget an estimate can fall on either side, and the confidence is lower. `--compile` gives the
+compiler's own figures, and is the only source for templates. A tuned attention or matmul kernel may
+spill a little and still be the fastest, so a spill whose cost is unknown or small is a note.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernlint.analysis.cures import fits
+from kernlint.analysis.figures import spilling
+from kernlint.analysis.launch_configs import describe
+from kernlint.model.kernel import Kernel
+from kernlint.remedy import knobs
+from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
+from kernlint.text import plural
+from kernlint_rules import _spills
+
+_BY_HAND = {
+    "template": "choose smaller tiles: `kernel_options` for flex attention, or another backend for a matmul",
+    "user": "give the kernel a smaller block or more warps",
+}
+
+
+@rule("register-spill")
+def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
+    for kernel in analysis.graph.kernels:
+        figures = spilling(analysis.configs(kernel)) if kernel.kind != "mix_order" else None
+        if figures is None:
+            continue
+        remedies, not_remedies = knobs.sort_offers(
+            *_spills.config_cures(analysis, kernel, figures.config), *_other_remedies(analysis, kernel)
+        )
+        loads = plural(kernel.load_count or 0, "load")
+        details = (
+            f"{kernel.kind.replace('_', ' ')} kernel: {loads}, {_spills.tile_text(kernel, figures)}",
+            *_spills.register_lines(analysis, kernel, figures),
+            _spills.origin_line(analysis, kernel),
+        )
+        yield Finding(
+            rule="register-spill",
+            severity="note" if _spills.still_tuned(kernel, figures) else "warning",
+            confidence=_spills.spill_confidence(kernel, figures),
+            evidence=_spills.spill_evidence(figures),
+            message=_spills.spill_message(analysis, figures),
+            cause=_spills.cause(kernel, figures.config),
+            occurrences=(analysis.at(kernel),),
+            cost=_spills.spill_cost(analysis, kernel, figures),
+            details=tuple(filter(None, details)),
+            remedies=remedies,
+            not_remedies=not_remedies,
+            data=_spills.figure_data(kernel, figures),
+        )
+
+
+def _other_remedies(analysis: GraphAnalysis, kernel: Kernel) -> Iterator[Remedy | str]:
+    release = analysis.release
+    if kernel.kind in _BY_HAND:
+        yield Remedy("source", _BY_HAND[kernel.kind])
+        return
+    wider = _spills.running_with(analysis, kernel, max_autotune_pointwise=True)
+    if wider and fits(wider[0]) and wider[0].config not in (f.config for f in analysis.configs(kernel)):
+        summary = f"a wider search adds {describe(wider[0].config)}, which fits"
+        yield knobs.offer({"max_autotune_pointwise": True}, summary, release)
+    if kernel.kind == "persistent_reduction":
+        if any(op.opcode.startswith("sort") for op in kernel.ops):
+            yield "persistent_reductions=False: a sort needs its whole row at once"
+        else:
+            yield knobs.offer({"triton.persistent_reductions": False}, "loop over each row in parts", release)
+    if kernel.kind in _spills.TILED_KINDS and not kernel.inductor_meta.get("coordinate_descent_tuning"):
+        yield knobs.offer({"coordinate_descent_tuning": True}, "let Inductor search nearby configs", release)
