@@ -1,9 +1,11 @@
 """Figures and input text, as people read them."""
 
 import re
+from collections.abc import Iterable
 
 # Control characters other than tab and newline, and those that reorder or hide text.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_LONGEST_NAME = 72
 
 
 def printable(text: str) -> str:
@@ -35,8 +37,21 @@ def format_shape(shape: tuple[int | None, ...] | None) -> str:
     return " x ".join("?" if size is None else str(size) for size in shape) or "scalar"
 
 
+def short_name(name: str) -> str:
+    """A kernel's name lists its ops and can fill several lines; both ends tell it apart."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 23]}...{name[-20:]}"
+
+
 def plural(count: int, noun: str, many: str | None = None) -> str:
     return f"{count} {noun if count == 1 else many or noun + 's'}"
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """` (did you mean 'x'?)` for the nearest choice, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(choices), n=1)
+    return f" (did you mean {nearest[0]!r}?)" if nearest else ""
 
 
 def _three_digits(value: float) -> str:

@@ -145,6 +145,10 @@ class Graph:
     skipped: tuple[Skipped, ...] = ()
     # False if a statement of the wrapper was not understood, so that `steps` may lack something.
     complete: bool = True
+    _by_name: Mapping[str, Kernel] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_by_name", {kernel.name: kernel for kernel in self.kernels})
 
     @property
     def launches(self) -> tuple[Launch, ...]:
@@ -156,4 +160,4 @@ class Graph:
 
     def kernel(self, name: str) -> Kernel | None:
         """None where a launched kernel's definition was skipped."""
-        return next((kernel for kernel in self.kernels if kernel.name == name), None)
+        return self._by_name.get(name)

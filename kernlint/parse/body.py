@@ -159,15 +159,16 @@ class Body(Emitter):
                 self.accumulators.append(Accumulator(name, phi.op, loop))
 
     def _branches(self, statement: Statement) -> None:
-        outer, before, arms = self.branch, self._names, []
+        outer, before = self.branch, self._names
+        arms: list[dict[str, Any]] = []
         rest: tuple[Statement, ...] = (statement,)
         while rest:
-            body, following = rest, ()
+            body, following = rest, rest[:0]
             decided = None
             if len(rest) == 1 and rest[0].kind == "if":
                 self.line, self._names = rest[0].line, before
                 decided = evaluate(expr_of(self._value(rest[0].value)), self.constants)
-                body, following = rest[0].body, rest[0].orelse  # type: ignore[assignment]
+                body, following = rest[0].body, rest[0].orelse
             if decided and not arms:
                 self.lower(body)
                 return

@@ -39,7 +39,7 @@ def parse_module(
     graph = Graph(
         id=graph_id,
         location=module.location(0),
-        release=date_release(module.text, module.run and module.run.torch_version),
+        release=date_release(module.text, module.run.torch_version if module.run else None),
         device=None,
         kernels=tuple(kernels),
         partitions=len(parts.partitions),

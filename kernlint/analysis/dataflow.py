@@ -1,0 +1,96 @@
+"""Which steps of a graph write and read each buffer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from kernlint.model.graph import Call, Graph, Launch, Reuse, Tensor
+from kernlint.model.kernel import Kernel
+
+
+class Roles(NamedTuple):
+    """The pointer parameters that a kernel reads and writes."""
+
+    read: frozenset[str]
+    written: frozenset[str]
+
+
+def pointer_roles(kernel: Kernel) -> Roles:
+    read = {access.pointer for access in kernel.accesses if access.kind != "store" and access.pointer}
+    written = {access.pointer for access in kernel.stores if access.pointer}
+    if kernel.opaque:
+        # Some accesses are hidden, so go by Inductor's names for the pointers that show none.
+        mutated = kernel.inductor_meta.get("mutated_arg_names")
+        for name in {p.name for p in kernel.parameters if p.kind == "pointer"} - read - written:
+            if "out_ptr" in name or (isinstance(mutated, tuple) and name in mutated):
+                written.add(name)
+            if not name.startswith("out_ptr"):
+                read.add(name)
+    return Roles(frozenset(read), frozenset(written))
+
+
+class Dataflow:
+    """Steps are named by their index in `Graph.steps`, and buffers by their id."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._roles = {kernel.name: pointer_roles(kernel) for kernel in graph.kernels}
+        self._readers: dict[int, list[int]] = defaultdict(list)
+        self._writers: dict[int, list[int]] = defaultdict(list)
+        self._successor: dict[int, int] = {}
+        self.outputs = frozenset(tensor.buffer for tensor in graph.outputs if tensor is not None)
+        for index, step in enumerate(graph.steps):
+            if isinstance(step, Reuse):
+                self._successor[step.previous] = step.buffer
+            for buffer in dict.fromkeys(tensor.buffer for tensor in self.reads(index)):
+                self._readers[buffer].append(index)
+            for buffer in dict.fromkeys(tensor.buffer for tensor in self.writes(index)):
+                self._writers[buffer].append(index)
+        self._predecessor = {after: before for before, after in self._successor.items()}
+
+    def reads(self, index: int) -> tuple[Tensor, ...]:
+        step = self._graph.steps[index]
+        if isinstance(step, Launch):
+            roles = self._roles.get(step.kernel)
+            return tuple(
+                tensor for name, tensor in step.tensors.items() if roles is None or name in roles.read
+            )
+        return step.reads if isinstance(step, Call) and not step.is_view else ()
+
+    def writes(self, index: int) -> tuple[Tensor, ...]:
+        step = self._graph.steps[index]
+        if isinstance(step, Launch):
+            roles = self._roles.get(step.kernel)
+            return tuple(tensor for name, tensor in step.tensors.items() if roles and name in roles.written)
+        return step.writes if isinstance(step, Call) else ()
+
+    def writers(self, buffer: int) -> tuple[int, ...]:
+        return tuple(self._writers.get(buffer, ()))
+
+    def readers(self, buffer: int) -> tuple[int, ...]:
+        """The steps that read it, with the kernel that updates it in place under its next name."""
+        successor = self.updated_into(buffer)
+        return (*self._readers.get(buffer, ()), *(() if successor is None else self._readers[successor][:1]))
+
+    def updated_into(self, buffer: int) -> int | None:
+        """The buffer that this one becomes through an in-place kernel, as against plain recycling."""
+        successor = self._successor.get(buffer)
+        if successor is None or not self._readers.get(successor):
+            return None
+        first = self._readers[successor][0]
+        if any(writer < first for writer in self.writers(successor)):
+            return None
+        return successor if self._reads_old_contents(first, successor) else None
+
+    def updated_from(self, buffer: int) -> int | None:
+        before = self._predecessor.get(buffer)
+        return before if before is not None and self.updated_into(before) == buffer else None
+
+    def _reads_old_contents(self, index: int, buffer: int) -> bool:
+        step = self._graph.steps[index]
+        kernel = self._graph.kernel(step.kernel) if isinstance(step, Launch) else None
+        if kernel is None or kernel.opaque or not isinstance(step, Launch):
+            return True
+        pointers = {name for name, tensor in step.tensors.items() if tensor.buffer == buffer}
+        return next(access for access in kernel.accesses if access.pointer in pointers).kind != "store"

@@ -1,0 +1,188 @@
+"""Everything that can be worked out about one graph, computed when first asked for. Rules start here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from kernlint.analysis.cards import Card
+from kernlint.analysis.dataflow import Dataflow
+from kernlint.analysis.figures import config_figures
+from kernlint.analysis.launch_configs import candidate_configs
+from kernlint.analysis.memory import Saved, Timeline, timeline
+from kernlint.analysis.step_memory import StepMemory
+from kernlint.analysis.timing import Rates, StepTime, call_time
+from kernlint.analysis.trace_join import GraphProfile, fits_shape
+from kernlint.analysis.traffic import Traffic, launch_traffic
+from kernlint.model.config import ConfigFigures, LaunchConfig, Resources
+from kernlint.model.finding import Occurrence
+from kernlint.model.graph import Buffer, Call, Graph, Launch
+from kernlint.model.kernel import Kernel
+from kernlint.model.run import ChosenConfig
+from kernlint.model.source import Location
+from kernlint.model.trace import GpuEvent
+
+KnownResources = Mapping[tuple[str, LaunchConfig], Resources]
+
+
+class GraphAnalysis:
+    """Steps are named by their index in `graph.steps`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        card: Card | None,
+        resources: KnownResources | None = None,
+        profile: GraphProfile | None = None,
+        saved: Mapping[int, Saved] | None = None,
+    ) -> None:
+        self.graph = graph
+        self.release = graph.release
+        self.card = card  # None unless it is an NVIDIA card that the dump or the user names
+        self.rates = Rates.of(card)
+        self.resources = resources or {}  # compiled, by kernel digest and config
+        self.profile = profile
+        self.step_memory: StepMemory | None = None  # the training step that it is part of
+        self._saved = saved
+        self._configs: dict[str, tuple[ConfigFigures, ...]] = {}
+        self._traffic: dict[object, Traffic | None] = {}
+
+    @cached_property
+    def dataflow(self) -> Dataflow:
+        return Dataflow(self.graph)
+
+    @cached_property
+    def memory(self) -> Timeline | None:
+        return timeline(self.graph, self._saved) if self.graph.has_wrapper else None
+
+    @cached_property
+    def _launch_steps(self) -> Mapping[str, list[int]]:
+        steps: dict[str, list[int]] = {}
+        for index, step in enumerate(self.graph.steps):
+            if isinstance(step, Launch):
+                steps.setdefault(step.kernel, []).append(index)
+        return steps
+
+    def launches_of(self, kernel: Kernel) -> Mapping[int, Launch]:
+        steps = ((index, self.graph.steps[index]) for index in self._launch_steps.get(kernel.name, ()))
+        return {index: step for index, step in steps if isinstance(step, Launch)}
+
+    def kernel_at(self, index: int) -> Kernel | None:
+        """The kernel that a step launches."""
+        step = self.graph.steps[index]
+        return self.graph.kernel(step.kernel) if isinstance(step, Launch) else None
+
+    def configs(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
+        """The configs that Inductor will choose among, with the best figures at hand for each."""
+        if kernel.name not in self._configs:
+            figures = config_figures(kernel, self.release, self.card, self.resources, self._chosen(kernel))
+            self._configs[kernel.name] = figures
+        return self._configs[kernel.name]
+
+    def _chosen(self, kernel: Kernel) -> ChosenConfig | None:
+        if self.graph.run and kernel.name in self.graph.run.chosen:
+            return self.graph.run.chosen[kernel.name]
+        event = self.traced(kernel)
+        if event is None:
+            return None
+        launch = next(reversed(list(self.launches_of(kernel).values())), None)
+        candidates = candidate_configs(kernel, self.release, self.card)
+        fitting = [config for config in candidates if fits_shape(event, kernel, launch, config)]
+        return (
+            ChosenConfig(fitting[0], event.registers, None, event.shared_bytes) if len(fitting) == 1 else None
+        )
+
+    def _profile_keys(self, kernel: Kernel) -> list[int]:
+        if self.graph.has_wrapper:
+            return self._launch_steps.get(kernel.name, [])
+        return [~self.graph.kernels.index(kernel)]
+
+    def traced(self, kernel: Kernel) -> GpuEvent | None:
+        """Its last run in the trace, by when autotuning is over."""
+        if self.profile is None:
+            return None
+        events = self.profile.launches.get(next(reversed(self._profile_keys(kernel)), len(self.graph.steps)))
+        return events[-1] if events else None
+
+    def traffic(self, kernel: Kernel, launch: Launch | None) -> Traffic | None:
+        key = launch and (*launch.scalars.values(), *(tensor.bytes for tensor in launch.tensors.values()))
+        if (kernel.name, key) not in self._traffic:
+            self._traffic[kernel.name, key] = launch_traffic(kernel, launch)
+        return self._traffic[kernel.name, key]
+
+    def _launch_time(self, kernel: Kernel | None, launch: Launch | None, key: int) -> StepTime:
+        traffic = self.traffic(kernel, launch) if kernel else None
+        measured = self.profile.time_us(key) if self.profile else None
+        if traffic is None:
+            return StepTime(None, None, measured)
+        return StepTime(traffic.total, self.rates.floor_for_bytes(traffic.total), measured)
+
+    @cached_property
+    def times(self) -> Mapping[int, StepTime]:
+        """For every step that runs on the device."""
+        run, times = self.graph.run, {}
+        for index, step in enumerate(self.graph.steps):
+            if isinstance(step, Launch):
+                times[index] = self._launch_time(self.graph.kernel(step.kernel), step, index)
+            elif isinstance(step, Call) and not step.is_view and step.target not in ("item", "tolist"):
+                measured = self.profile.time_us(index) if self.profile else None
+                times[index] = call_time(
+                    step, self.rates, measured, not run or run.matmul_precision != "highest"
+                )
+        return times
+
+    def kernel_times(self, kernel: Kernel) -> tuple[StepTime, ...]:
+        """One for each launch. A kernel that came without its wrapper counts as launched once."""
+        if self.graph.has_wrapper:
+            return tuple(self.times[index] for index in self._launch_steps.get(kernel.name, ()))
+        return (self._launch_time(kernel, None, self._profile_keys(kernel)[0]),)
+
+    @cached_property
+    def time_us(self) -> float:
+        """The GPU time of one call: measured for the steps that a trace shows, estimated for the rest."""
+        if self.graph.has_wrapper:
+            return sum(time.us for time in self.times.values())
+        return sum(time.us for kernel in self.graph.kernels for time in self.kernel_times(kernel))
+
+    @property
+    def calls(self) -> float | None:
+        """How often it runs: in a step of a capture, or in the whole trace. A dump alone cannot say."""
+        if self.profile and self.profile.calls:
+            return self.profile.calls
+        return self.graph.run.calls_per_step if self.graph.run else None
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """The peak that matters: its training step's where that is known, else its own."""
+        if self.step_memory:
+            return self.step_memory.low
+        return self.memory.peak_bytes if self.memory else None
+
+    def peak_drop(self, sizes: Mapping[int, int]) -> int | None:
+        """How far the peak would fall if these buffers, by id, had these sizes instead."""
+        if self.memory is None or self.memory.peak_bytes is None:
+            return None
+        return self.step_drop(self.memory.peak_bytes - self.memory.peak_with(sizes))
+
+    def step_drop(self, drop: int) -> int:
+        """What is left of a drop in this graph's own peak, given the other graphs of its step."""
+        if self.step_memory is None:
+            return drop
+        peaks = dict(self.step_memory.peaks)
+        peaks[self.graph.id] -= drop
+        return self.step_memory.low - max(peaks.values())
+
+    def at(
+        self, kernel: Kernel | None = None, buffer: Buffer | None = None, location: Location | None = None
+    ) -> Occurrence:
+        """A place in this graph: `location`, else the buffer's allocation, else the kernel's definition."""
+        run = self.graph.run
+        user_lines = run.statement_lines.get(location.line, ()) if run and location else ()
+        user_lines = user_lines or (run.user_lines.get(kernel.name, ()) if run and kernel else ())
+        return Occurrence(
+            graph=self.graph.id,
+            location=location or (buffer or kernel or self.graph).location,
+            kernel=kernel.name if kernel else None,
+            buffer=buffer.name if buffer else None,
+            user_line=user_lines[0] if user_lines else run.compile_site if run else None,
+        )

@@ -1,0 +1,154 @@
+"""Follows saved tensors from forward graphs into their backward graphs, to bound a training step's peak."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernlint.analysis.memory import Saved, Timeline, on_device
+from kernlint.model.graph import Buffer, Graph, Tensor
+
+
+class Pair(NamedTuple):
+    forward: Graph
+    backward: Graph
+    saved: Mapping[int, Saved]  # by the backward graph's buffer
+    results: tuple[Tensor, ...]  # what the forward graph returns to the program
+
+
+@dataclass(frozen=True, slots=True)
+class StepMemory:
+    """Forward graphs in order, then their backward graphs in reverse, each called once."""
+
+    graphs: tuple[str, ...]
+    low: int  # if the program drops each output as soon as it can
+    high: int  # if it keeps them all until the step ends
+    peaks: Mapping[str, int]  # the low figure while each graph runs
+
+
+def find_pairs(graphs: Sequence[Graph]) -> list[Pair]:
+    pairs, taken = [], set()
+    for position, backward in enumerate(graphs):
+        if backward.phase != "backward":
+            continue
+        for forward in (*reversed(graphs[:position]), *graphs[position + 1 :]):
+            same_id = forward.phase == "forward" and forward.aot_id == backward.aot_id
+            if same_id and forward.id not in taken and (pair := _pair(forward, backward)):
+                pairs.append(pair)
+                taken.add(forward.id)
+                break
+    order = {graph.id: position for position, graph in enumerate(graphs)}
+    return sorted(pairs, key=lambda pair: order[pair.forward.id])
+
+
+def _pair(forward: Graph, backward: Graph) -> Pair | None:
+    """A forward graph returns its saved tensors last, in the order in which the backward takes them."""
+    taken = [t for name, t in backward.inputs.items() if t and not name.startswith(("tangents_", "bwd_rng"))]
+    returned = [tensor for tensor in forward.outputs if tensor]
+    split = len(returned) - len(taken)
+    if split < 0 or not (forward.complete and backward.complete and forward.has_wrapper):
+        return None
+    saved = {}
+    for given, received in zip(returned[split:], taken, strict=True):
+        if given.shape is not None and None not in given.shape and given.shape != received.shape:
+            return None
+        storage = _storage(forward, given)
+        size = backward.buffers[received.buffer].bytes if storage.bytes is None else storage.bytes
+        saved[received.buffer] = Saved(storage.id, size, storage.origin in ("input", "constant"))
+    return Pair(forward, backward, saved, tuple(returned[:split]))
+
+
+def _storage(graph: Graph, tensor: Tensor) -> Buffer:
+    return graph.buffers[graph.buffers[tensor.buffer].storage]
+
+
+def _bytes(graph: Graph, buffers: Iterable[Buffer]) -> int:
+    distinct = {buffer.id: buffer for buffer in buffers if on_device(graph, buffer)}
+    return sum(buffer.bytes or 0 for buffer in distinct.values())
+
+
+def step_memories(pairs: Sequence[Pair], timelines: Mapping[str, Timeline]) -> list[StepMemory]:
+    known = [p for p in pairs if timelines[p.forward.id].peak_bytes and timelines[p.backward.id].peak_bytes]
+    return [_step(chain, timelines) for chain in _chains(known)]
+
+
+def _chains(pairs: Sequence[Pair]) -> list[list[Pair]]:
+    """A frame that comes up again was recompiled, or belongs to another program: another step."""
+    chains: list[dict[str | None, Pair]] = []
+    for pair in pairs:
+        compile_id = pair.forward.compile_id
+        frame = compile_id.rpartition("/")[0] if compile_id else pair.forward.aot_id
+        if not chains or frame in chains[-1]:
+            chains.append({})
+        chains[-1][frame] = pair
+    return [list(chain.values()) for chain in chains]
+
+
+class _Held(NamedTuple):
+    """What one pair of graphs keeps alive, in bytes."""
+
+    own_inputs: int  # parameters and data, there for the whole step
+    passed_in: int  # results of earlier graphs
+    saved: int  # activations that it made, until its backward
+    saved_passed_in: int
+    results: int  # that are not saved as well
+    saved_results: int
+    backward_kept: int  # the inputs that its backward's timeline counts from start to end
+    tangents: int
+    gradients: int
+
+
+def _held(pair: Pair, earlier: Counter[object]) -> _Held:
+    forward, backward = pair.forward, pair.backward
+    own, passed = [], []
+    for tensor in filter(None, forward.inputs.values()):
+        key = (tensor.dtype, tensor.shape)
+        (passed if earlier[key] > 0 else own).append(_storage(forward, tensor))
+        earlier[key] -= earlier[key] > 0
+    saved = [forward.buffers[made.storage] for made in pair.saved.values()]
+    made = [buffer for buffer in saved if buffer.origin not in ("input", "constant")]
+    results = [b for b in (_storage(forward, tensor) for tensor in pair.results) if b.origin != "input"]
+    earlier.update((tensor.dtype, tensor.shape) for tensor in pair.results)
+    tangents = [
+        _storage(backward, t) for name, t in backward.inputs.items() if t and name.startswith("tangents_")
+    ]
+    saved_ids = {buffer.id for buffer in saved}
+    return _Held(
+        own_inputs=_bytes(forward, own),
+        passed_in=_bytes(forward, passed),
+        saved=_bytes(forward, made),
+        saved_passed_in=_bytes(forward, (buffer for buffer in passed if buffer.id in saved_ids)),
+        results=_bytes(forward, (buffer for buffer in results if buffer.id not in saved_ids)),
+        saved_results=_bytes(forward, (buffer for buffer in results if buffer.id in saved_ids)),
+        backward_kept=_bytes(forward, (buffer for buffer in own if buffer.id in saved_ids)),
+        tangents=_bytes(backward, tangents),
+        gradients=_bytes(backward, (_storage(backward, tensor) for tensor in backward.outputs if tensor)),
+    )
+
+
+def _step(chain: list[Pair], timelines: Mapping[str, Timeline]) -> StepMemory:
+    earlier: Counter[object] = Counter()
+    held = [_held(pair, earlier) for pair in chain]
+    resident = sum(one.own_inputs for one in held)
+    every_result = sum(one.results for one in held)
+    lows, highs = {}, []
+    for position, (pair, one) in enumerate(zip(chain, held, strict=True)):
+        before, after = held[:position], held[position + 1 :]
+        waiting = sum(other.saved + other.saved_passed_in for other in before)
+        low = resident - one.own_inputs + waiting + timelines[pair.forward.id].at_least
+        lows[pair.forward.id] = low
+        unsaved = sum(other.results - other.saved_passed_in for other in before)
+        # Tangents that the program made ahead of time are there during the forward too.
+        highs.append(low + max(unsaved - one.passed_in, 0) + held[-1].tangents)
+        # The gradients of passed-in tensors go on as tangents; the rest stay.
+        gradients = sum(max(other.gradients - other.passed_in, 0) for other in after)
+        low = resident - one.backward_kept + waiting + gradients + timelines[pair.backward.id].at_least
+        lows[pair.backward.id] = low
+        saved_later = sum(other.saved_passed_in for other in held[: position + 1])
+        highs.append(
+            low + max(every_result - saved_later, 0) + sum(other.saved_results for other in (one, *after))
+        )
+    graphs = (*(pair.forward.id for pair in chain), *(pair.backward.id for pair in reversed(chain)))
+    return StepMemory(graphs, max(lows.values()), max(highs), lows)

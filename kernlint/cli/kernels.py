@@ -1,0 +1,61 @@
+"""`kernlint kernels`"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kernlint.cli import options
+from kernlint.cli.output import emit, wants_colour
+from kernlint.errors import KernlintError
+from kernlint.text import did_you_mean
+
+if TYPE_CHECKING:
+    from kernlint.analysis.graph import GraphAnalysis
+    from kernlint.engine.result import Report
+    from kernlint.model.kernel import Kernel
+
+_MOST_LISTED = 8
+
+
+@click.command("kernels")
+@options.inputs_argument
+@click.option(
+    "--show", metavar="NAME", help="Annotate one kernel: its name, a unique part of it, or its line."
+)
+@click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@options.output_option
+@options.evidence_options
+@options.dump_options
+def command(
+    inputs: tuple[str, ...], show: str | None, format_: str, output: str | None, **flags: Any
+) -> None:
+    """List the kernels of a dump, or show one."""
+    from kernlint.report.json_report import render_json
+    from kernlint.report.kernel_table import render_kernel, render_kernels
+
+    if show and format_ == "json":
+        raise click.UsageError("--show is for text; the JSON holds every kernel")
+    report, colour = options.run_analysis(inputs, **flags), wants_colour(output)
+    if show:
+        emit("\n".join(render_kernel(*found, colour) for found in _find(report, show)), output)
+    else:
+        emit(render_json(report) if format_ == "json" else render_kernels(report, colour), output)
+
+
+def _find(report: Report, wanted: str) -> list[tuple[GraphAnalysis, Kernel]]:
+    """Names repeat across graphs, so one name may give several kernels."""
+    every = [(analysis, kernel) for analysis in report.analyses for kernel in analysis.graph.kernels]
+    exact = [pair for pair in every if wanted in (pair[1].name, str(pair[1].location.line))]
+    head, _, tail = wanted.partition("...")  # as long names are printed
+    partial = [pair for pair in every if head in pair[1].name and pair[1].name.endswith(tail)]
+    names = list(dict.fromkeys(kernel.name for _, kernel in exact or partial))
+    if not names:
+        hint = did_you_mean(wanted, (kernel.name for _, kernel in every))
+        raise KernlintError(f"no kernel is named {wanted!r}{hint}. Leave out --show to list them.")
+    if len(names) > 1 and not exact:
+        raise KernlintError(
+            "\n  ".join([f"{len(names)} kernels match {wanted!r}, among them:", *names[:_MOST_LISTED]])
+        )
+    return exact or partial

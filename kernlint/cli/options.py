@@ -1,0 +1,127 @@
+"""The flags that every command which analyzes a dump shares."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from kernlint.engine.result import Report
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def complete_rules(context: click.Context, parameter: click.Parameter, prefix: str) -> list[str]:
+    from kernlint.engine.registry import all_rules
+
+    return [name for name in all_rules() if name.startswith(prefix)]
+
+
+def complete_cards(context: click.Context, parameter: click.Parameter, prefix: str) -> list[str]:
+    from kernlint.analysis.cards import CARDS
+
+    return [name for name in CARDS if name.startswith(prefix)]
+
+
+def _rule_options(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+    options: dict[str, dict[str, float]] = {}
+    for text in given:
+        key, _, value = text.partition("=")
+        rule, _, name = key.rpartition(".")
+        try:
+            number = int(value) if value.isdecimal() else float(value)
+        except ValueError:
+            rule = ""
+        if not rule:
+            raise click.BadParameter(
+                f"{text!r} is not RULE.OPTION=NUMBER, like mix-order-overfusion.max-loads=10"
+            )
+        options.setdefault(rule, {})[name] = number
+    return options
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+inputs_argument = click.argument(
+    "inputs", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True), metavar="INPUT..."
+)
+output_option = click.option("-o", "--output", type=click.Path(dir_okay=False), help="Write to this file.")
+dump_options = _together(
+    click.option(
+        "--gpu",
+        metavar="NAME",
+        shell_complete=complete_cards,
+        help="The card, such as h100. [default: the dump's]",
+    ),
+    click.option(
+        "--torch", metavar="VERSION", help="The torch release that wrote the dump. [default: dated from it]"
+    ),
+    click.option(
+        "--no-cache", "cache", flag_value=False, default=True, help="Neither read nor write kernlint's cache."
+    ),
+)
+evidence_options = _together(
+    click.option(
+        "--profile",
+        type=click.Path(dir_okay=False),
+        metavar="TRACE",
+        help="A torch profiler trace of the same program, for measured times.",
+    ),
+    click.option(
+        "--compile",
+        is_flag=True,
+        help="Compile suspect kernels with Triton for exact registers; no GPU is needed. This evaluates parts "
+        "of the dump: use it only on dumps that you trust.",
+    ),
+    click.option("--compile-all", is_flag=True, help="Like --compile, for every kernel."),
+    click.option("--python", type=click.Path(), help="The Python that has your torch and Triton."),
+)
+rule_options = _together(
+    click.option(
+        "--select",
+        multiple=True,
+        metavar="RULE,...",
+        shell_complete=complete_rules,
+        help="Run only these rules.",
+    ),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="RULE,...",
+        shell_complete=complete_rules,
+        help="Leave these rules out.",
+    ),
+    click.option(
+        "--option",
+        "options",
+        multiple=True,
+        metavar="RULE.OPTION=N",
+        callback=_rule_options,
+        help="Set a rule's option.",
+    ),
+)
+
+
+def run_analysis(inputs: Sequence[str], **flags: Any) -> Report:
+    """`kernlint.analyze` for a command: `flags` are those declared above."""
+    # The model is acyclic and lives until exit, so collecting would only scan it over and over.
+    gc.disable()
+    from kernlint.engine.pipeline import analyze
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        return analyze(*inputs, workers=cores, **flags)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,0 +1,52 @@
+"""Says what an analysis took for granted, and what it could not give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.program import ProgramAnalysis
+from kernlint.model.device import NEWEST_KNOWN
+
+_PLATFORMS = {"hip": "ROCm", "xpu": "XPU", "cpu": "CPU"}
+_MOST_SIZES_SHOWN = 6
+
+
+def assumptions(program: ProgramAnalysis) -> Iterator[str]:
+    for analysis in program.analyses:
+        yield from _about_card(analysis, program)
+        graph = analysis.graph
+        if graph.release.oldest > NEWEST_KNOWN:
+            yield "torch {} is newer than kernlint knows; it is taken to behave like {}.{}".format(
+                graph.release, *NEWEST_KNOWN
+            )
+        if graph.example_sizes:
+            sizes = [f"{name}={size}" for name, size in sorted(graph.example_sizes.items())]
+            shown = ", ".join(sizes[:_MOST_SIZES_SHOWN] + ["..."] * (len(sizes) > _MOST_SIZES_SHOWN))
+            yield f"sizes are symbolic; figures use the dump's example values ({shown})"
+        if any(getattr(step, "conditional", False) for step in graph.steps):
+            yield "a graph branches or loops on run-time values; each arm is counted once"
+        if graph.kernels and not graph.has_wrapper:
+            yield "kernels without their wrapper have no launches or buffers, so most rules do not apply to them"
+        yield from graph.run.assumptions if graph.run else ()
+    profile = program.profile
+    if profile and not any(graph.launches for graph in profile.graphs.values()):
+        if any(analysis.graph.kernels for analysis in program.analyses):
+            yield f"no kernel of the input is in {profile.trace.path}: is it a trace of the same program?"
+
+
+def _about_card(analysis: GraphAnalysis, program: ProgramAnalysis) -> Iterator[str]:
+    card, device = analysis.card, analysis.graph.device
+    if device and device.type != "cuda":
+        if device.type != "cpu" or not any(other.card for other in program.analyses):
+            platform = _PLATFORMS.get(device.type, device.type)
+            yield f"register figures and estimated times are not available for {platform} code; the other rules ran"
+    elif card is None:
+        if device:
+            yield "the dump does not name its card, so registers and times are unknown; name it with --gpu"
+    elif card.bandwidth is None:
+        yield f"kernlint does not know this card's speed ({card.product}), so times are unknown; try --gpu"
+    elif card.assumed:
+        others = ", ".join(name for name in card.assumed_among if name != card.name)
+        alike = f", which a dump cannot tell from {others}" if others else ""
+        yield f"times are for {card.name}{alike}; name the card with --gpu"

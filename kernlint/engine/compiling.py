@@ -1,0 +1,72 @@
+"""Decides what `--compile` compiles, round by round: each result may call for another config."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kernlint.analysis.cards import Card
+from kernlint.analysis.cures import cures_to_compile
+from kernlint.analysis.figures import config_figures, worth_compiling
+from kernlint.analysis.launch_configs import describe
+from kernlint.model.config import LaunchConfig, Resources
+from kernlint.model.graph import Graph
+from kernlint.model.kernel import Kernel
+from kernlint.model.source import Skipped
+from kernlint.runtime.compile import Key, compile_configs
+
+
+@dataclass
+class Compilation:
+    resources: dict[int, dict[Key, Resources]] = field(default_factory=lambda: defaultdict(dict))  # by cc
+    skipped: list[Skipped] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+
+
+def compile_graphs(
+    graphs: Sequence[Graph],
+    cards: Mapping[str, Card | None],
+    everything: bool,
+    python: str | None,
+    use_cache: bool,
+) -> Compilation:
+    done = Compilation()
+    by_cc: dict[int, list[tuple[Graph, Card]]] = defaultdict(list)
+    for graph in graphs:
+        if card := cards[graph.id]:
+            by_cc[card.cc].append((graph, card))
+    if not by_cc:
+        done.assumptions.append("nothing was compiled: that needs kernels for a known NVIDIA card")
+    for cc, members in by_cc.items():
+        known, tried = done.resources[cc], set[Key]()
+        jobs = _next_jobs(members, known, tried, everything)
+        while True:  # once at least, so that a missing Triton is reported even with nothing to compile
+            compiled = compile_configs(list(jobs.values()), cc, python=python, use_cache=use_cache)
+            known.update(compiled.resources)
+            tried.update(jobs)
+            for key, (kernel, config) in jobs.items():
+                if key in compiled.failures:
+                    reason = (
+                        f"{kernel.name} was not compiled with {describe(config)}: {compiled.failures[key]}"
+                    )
+                    done.skipped.append(Skipped(kernel.location, reason))
+            if not (jobs := _next_jobs(members, known, tried, everything)):
+                break
+        done.assumptions += filter(None, (compiled.toolchain.mismatch(graph.release) for graph, _ in members))
+    return done
+
+
+def _next_jobs(
+    members: list[tuple[Graph, Card]], known: Mapping[Key, Resources], tried: set[Key], everything: bool
+) -> dict[Key, tuple[Kernel, LaunchConfig]]:
+    jobs = {}
+    for graph, card in members:
+        for kernel in graph.kernels:
+            chosen = graph.run.chosen.get(kernel.name) if graph.run else None
+            figures = config_figures(kernel, graph.release, card, known, chosen)
+            wanted = [each.config for each in figures] if everything else worth_compiling(kernel, figures)
+            for config in (*wanted, *cures_to_compile(kernel, figures, card, known)):
+                if (kernel.digest, config) not in tried:
+                    jobs[kernel.digest, config] = kernel, config
+    return jobs

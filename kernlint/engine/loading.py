@@ -1,0 +1,73 @@
+"""Generated modules to graphs: from the cache where possible, and on several cores where that pays."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kernlint._version import __version__
+from kernlint.cache import Cache, digest
+from kernlint.model.graph import Graph
+from kernlint.model.source import SourceModule
+
+_PLAIN_TYPES = {("builtins", "range"), ("builtins", "frozenset"), ("dataclasses", "_dataclass_setstate")}
+
+
+class _ModelUnpickler(pickle.Unpickler):
+    """A cache may come from elsewhere, as in CI, so it can build the model's records and nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) in _PLAIN_TYPES:
+            return super().find_class(module, name)
+        if module.startswith("kernlint.model.") and "." not in name:
+            found = super().find_class(module, name)
+            if isinstance(found, type) and found.__module__ == module:
+                return found
+        raise pickle.UnpicklingError(f"{module}.{name} is not part of the model")
+
+
+def code_stamp(folders: Iterable[Path]) -> str:
+    """Changes whenever the code in these folders does, in an editable install too."""
+    files = sorted(path for folder in folders for path in folder.rglob("*.py"))
+    return digest(
+        __version__, *(f"{path.name} {(s := os.stat(path)).st_mtime_ns} {s.st_size}" for path in files)
+    )
+
+
+def load_graphs(modules: Sequence[SourceModule], use_cache: bool, workers: int) -> list[Graph]:
+    cache, package = Cache("graphs", use_cache), Path(__file__).parent.parent
+    stamp = code_stamp((package / "parse", package / "model"))
+    keys = [_key(module, stamp) for module in modules]
+    graphs = {position: graph for position, key in enumerate(keys) if (graph := _restore(cache.get(key)))}
+    missing = [position for position in range(len(modules)) if position not in graphs]
+    if missing:
+        from kernlint.parse.batch import parse_modules
+
+        for position, graph in zip(
+            missing, parse_modules([modules[p] for p in missing], workers), strict=True
+        ):
+            graphs[position] = graph
+            if use_cache:
+                cache.put(keys[position], pickle.dumps(replace(graph, run=None), pickle.HIGHEST_PROTOCOL))
+    return [
+        replace(graphs[position], id=f"g{position + 1}", compile_id=m.compile_id, ranks=m.ranks, run=m.run)
+        for position, m in enumerate(modules)
+    ]
+
+
+def _key(module: SourceModule, stamp: str) -> str:
+    lines = module.lines if isinstance(module.lines, range) else list(module.lines)
+    return digest(stamp, module.text, module.path, repr(lines), str(module.run and module.run.torch_version))
+
+
+def _restore(entry: bytes | None) -> Graph | None:
+    try:
+        graph = _ModelUnpickler(io.BytesIO(entry)).load() if entry else None
+    except Exception:  # whatever is wrong with an entry, parsing again mends it
+        return None
+    return graph if isinstance(graph, Graph) else None

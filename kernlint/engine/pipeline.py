@@ -1,0 +1,147 @@
+"""`kernlint.analyze`: inputs to a report."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from kernlint.analysis.cards import Card, card_for, find_card
+from kernlint.analysis.program import ProgramAnalysis
+from kernlint.engine.assumptions import assumptions
+from kernlint.engine.findings import run_rules
+from kernlint.engine.loading import load_graphs
+from kernlint.engine.registry import choose_rules
+from kernlint.engine.result import Report
+from kernlint.errors import KernlintError
+from kernlint.inputs.read import HOW_TO_GET_A_DUMP, Inputs, read_inputs
+from kernlint.model.device import OLDEST_KNOWN, Release
+from kernlint.model.graph import Graph
+from kernlint.model.source import Skipped
+from kernlint.model.trace import Trace
+from kernlint.parse.release import parse_version
+from kernlint.rule import Options
+
+PathLike = str | os.PathLike[str]
+
+
+def analyze(
+    *inputs: PathLike,
+    gpu: str | None = None,
+    torch: str | None = None,
+    select: Collection[str] | None = None,
+    ignore: Collection[str] = (),
+    options: Mapping[str, Options] | None = None,
+    profile: PathLike | None = None,
+    compile: bool = False,
+    compile_all: bool = False,
+    python: PathLike | None = None,
+    allow_empty: bool = False,
+    cache: bool = True,
+    workers: int = 1,
+) -> Report:
+    """Analyze dumps: files, folders or archives. The keywords are the flags of `kernlint analyze`.
+
+    `options` sets rules' options, as in `{"mix-order-overfusion": {"max-loads": 10}}`. `workers` is how many
+    processes may parse a large input. Raises `KernlintError` for whatever makes the command exit 2.
+    """
+    if not inputs and not allow_empty:
+        raise KernlintError(f"no input was given. {HOW_TO_GET_A_DUMP}")
+    rules = choose_rules(_names(select or ()), _names(ignore), options or {})
+    named_card = find_card(gpu) if gpu else None
+    release = _stated_release(torch) if torch else None
+    read = read_inputs([os.fspath(path) for path in inputs])
+    graphs = load_graphs(read.modules, cache, workers)
+    skipped = [*read.skipped, *(item for graph in graphs for item in graph.skipped)]
+    graphs = [
+        graph for graph in graphs if graph.kernels or graph.steps or (graph.has_wrapper and graph.complete)
+    ]
+    if not allow_empty:
+        _require_code(read, graphs, skipped)
+    skipped += read.empty
+    notes = list(_contradictions(graphs, release))
+    graphs = [replace(graph, release=release) for graph in graphs] if release else _dated_together(graphs)
+
+    trace = _read_trace(os.fspath(profile)) if profile else None
+    cards = _cards(graphs, named_card, trace)
+    resources = None
+    if compile or compile_all:
+        from kernlint.engine.compiling import compile_graphs
+
+        compilation = compile_graphs(graphs, cards, compile_all, python and os.fspath(python), cache)
+        resources = compilation.resources
+        skipped += compilation.skipped
+        notes += compilation.assumptions
+    program = ProgramAnalysis(graphs, cards, trace, resources)
+    findings, failures = run_rules(program, rules) if graphs else ([], [])
+    return Report(
+        program=program,
+        findings=tuple(findings),
+        skipped=tuple(dict.fromkeys((*skipped, *failures))),
+        assumptions=tuple(dict.fromkeys((*notes, *assumptions(program)))),
+        rules=tuple(rule.name for rule, _ in rules),
+    )
+
+
+def _names(given: Collection[str]) -> list[str]:
+    groups = [given] if isinstance(given, str) else given
+    return [name.strip() for group in groups for name in group.split(",") if name.strip()]
+
+
+def _stated_release(text: str) -> Release:
+    version = parse_version(text)
+    if version is None or version < OLDEST_KNOWN:
+        raise KernlintError(f"{text!r} is not a torch release with torch.compile; write it as 2.11 or 2.11.0")
+    return Release(version, version, stated=True)
+
+
+def _contradictions(graphs: Sequence[Graph], stated: Release | None) -> list[str]:
+    if stated is None:
+        return []
+    others = (g.release for g in graphs if not g.release.oldest <= stated.oldest <= g.release.newest)
+    return [f"torch {stated} was asked for, but the dump looks like {release}" for release in others]
+
+
+def _dated_together(graphs: list[Graph]) -> list[Graph]:
+    """One log comes from one torch, so a graph with few markers takes the date of its neighbours."""
+    spans: dict[str, Release] = {}
+    for graph in graphs:
+        known = spans.get(graph.location.path, graph.release)
+        oldest, newest = max(known.oldest, graph.release.oldest), min(known.newest, graph.release.newest)
+        spans[graph.location.path] = Release(oldest, newest, known.stated)
+    narrowed = ((graph, spans[graph.location.path]) for graph in graphs)
+    return [replace(graph, release=span) if span.oldest <= span.newest else graph for graph, span in narrowed]
+
+
+def _require_code(read: Inputs, graphs: Sequence[Graph], skipped: Sequence[Skipped]) -> None:
+    """One input without code among others, such as the log of a quiet rank, is only listed as skipped."""
+    if graphs:
+        return
+    causes = [f"{item.location.path}: {item.reason}" for item in read.empty]
+    causes += (f"{item.location}: {item.reason}" for item in skipped)
+    shown = "\n  ".join(causes[:5] + [f"and {len(causes) - 5} more"] * (len(causes) > 5))
+    raise KernlintError(
+        f"no generated code could be read\n  {shown or 'it holds no kernel and no wrapper'}\n{HOW_TO_GET_A_DUMP}"
+    )
+
+
+def _read_trace(path: str) -> Trace:
+    from kernlint.inputs.streams import read_text
+    from kernlint.parse.trace import parse_trace
+
+    return parse_trace(read_text(path), path)
+
+
+def _cards(graphs: Sequence[Graph], named: Card | None, trace: Trace | None) -> dict[str, Card | None]:
+    cards = {}
+    for graph in graphs:
+        recorded = (graph.run and graph.run.gpu_name) or (trace and trace.gpu_name) or None
+        cards[graph.id] = card_for(graph.device, recorded)
+    # A graph of library calls alone names no card, and runs on the same one as the others.
+    usual = next(filter(None, cards.values()), None)
+    return {
+        graph.id: named or cards[graph.id] or usual
+        if graph.device is None or graph.device.type == "cuda"
+        else None
+        for graph in graphs
+    }

@@ -1,0 +1,157 @@
+"""`kernlint kernels`: a table of every kernel, or one kernel annotated."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.launch_configs import describe
+from kernlint.analysis.registers import live_registers_by_line
+from kernlint.engine.result import Report
+from kernlint.model.config import ConfigFigures
+from kernlint.model.kernel import Kernel
+from kernlint.report.kernel_facts import kernel_facts
+from kernlint.report.style import Style
+from kernlint.report.summary import graph_label
+from kernlint.text import format_bytes, format_time, plural, short_name
+
+_UNKNOWN = "?"
+_LONGEST_SOURCE_LINE = 160
+
+
+def _shown(value: object) -> str:
+    return _UNKNOWN if value is None or value == "unknown" else str(value)
+
+
+def _percent(share: float | None) -> str:
+    return _UNKNOWN if share is None else f"{share:.0%}"
+
+
+def _spill(figures: ConfigFigures) -> str:
+    if not figures.spills:
+        return _UNKNOWN if figures.spills is None else "no"
+    return "SPILLS" if figures.spill_words is None else f"SPILLS {figures.spill_words}"
+
+
+def render_kernels(report: Report, colour: bool = False) -> str:
+    style, traced = Style(colour), report.program.profile is not None
+    header = ["line", "kind", "launches", "loads", "moves", "floor", *["measured", "of peak"] * traced]
+    header += ["registers", "spill", "evidence", "name"]
+    lines = []
+    for analysis in report.analyses:
+        graph = analysis.graph
+        lines.append(
+            style(
+                f"{graph_label(graph)}  {graph.location}  {plural(len(graph.kernels), 'kernel')}",
+                "blue",
+                True,
+            )
+        )
+        if graph.kernels:
+            rows = [_row(analysis, kernel, traced) for kernel in graph.kernels]
+            lines += style.table(header, rows, left=(1, len(header) - 2, len(header) - 1))
+        lines.append("")
+    legend = (
+        "moves and floor: bytes, and the least time, of one launch (estimated). ? is unknown.",
+        "registers: a thread's, and its budget, under the config likely to run. spill: 4-byte words.",
+    )
+    lines += (
+        style(line, dim=True) for line in (*legend, *(f"assumed: {note}" for note in report.assumptions))
+    )
+    lines += (style(f"skipped: {item.location}: {item.reason}") for item in report.skipped)
+    return "\n".join(lines) + "\n"
+
+
+def _row(analysis: GraphAnalysis, kernel: Kernel, traced: bool) -> list[str]:
+    facts = kernel_facts(analysis, kernel)
+    cells = [kernel.location.line, kernel.kind, facts.launches, kernel.load_count]
+    cells += [format_bytes(facts.bytes_moved), format_time(facts.floor_us)]
+    cells += [format_time(facts.measured_us), _percent(facts.bandwidth_share)] * traced
+    likely = facts.likely
+    if likely and likely.registers is not None:
+        cells += [f"{likely.registers}/{_shown(likely.register_budget)}", _spill(likely), likely.evidence]
+    else:
+        cells += [None, None, ""]
+    return [*map(_shown, cells), short_name(kernel.name)]
+
+
+def render_kernel(analysis: GraphAnalysis, kernel: Kernel, colour: bool = False) -> str:
+    style = Style(colour)
+    parts = (
+        _facts(analysis, kernel, style),
+        _configs(analysis, kernel, style),
+        _source(analysis, kernel, style),
+    )
+    return "\n\n".join(filter(None, ("\n".join(part) for part in parts))) + "\n"
+
+
+def _facts(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> Iterator[str]:
+    facts = kernel_facts(analysis, kernel)
+    yield style(kernel.name, bold=True)
+    yield style(f"  {kernel.kind} kernel of {graph_label(analysis.graph)}, at {kernel.location}")
+    if user_line := analysis.at(kernel).user_line:
+        yield style(f"  from {user_line}")
+    if kernel.source_ops:
+        yield style(f"  ops: {', '.join(kernel.source_ops)}")
+    if launches := analysis.launches_of(kernel).values():
+        lines = ", ".join(dict.fromkeys(str(launch.location.line) for launch in launches))
+        yield f"  {plural(len(launches), 'launch', 'launches')} a call, at line {lines}"
+    if facts.bytes_moved is not None:
+        floor = "" if facts.floor_us is None else f", which takes at least {format_time(facts.floor_us)}"
+        yield f"  a launch moves {format_bytes(facts.bytes_moved)}{floor} (estimated)"
+    if facts.measured_us is not None:
+        yield f"  it took {format_time(facts.measured_us)}: {_percent(facts.bandwidth_share)} of peak bandwidth (measured)"
+    if kernel.rsplit_loop:
+        loads, accumulators = kernel.rsplit_loop_loads or 0, len(kernel.accumulators)
+        yield f"  RSPLIT loop: {plural(loads, 'load')}, {plural(accumulators, 'accumulator')}"
+    if kernel.opaque:
+        yield style(f"  its registers are not estimated: {kernel.opaque}")
+
+
+def _configs(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> list[str]:
+    rows = []
+    for figures in analysis.configs(kernel):
+        demand = figures.register_demand
+        remark = (
+            "chosen" if figures.chosen else "added only if registers run high" if figures.conditional else ""
+        )
+        cells = (
+            *(describe(figures.config), figures.threads, figures.register_budget),
+            demand and f"{demand.value} ({demand.low} to {demand.high})",
+            *(figures.registers, _spill(figures), _percent(figures.occupancy), figures.evidence, remark),
+        )
+        rows.append([_shown(cell) for cell in cells])
+    header = (
+        "config",
+        "threads",
+        "budget",
+        "estimated demand",
+        "registers",
+        "spill",
+        "occupancy",
+        "evidence",
+        "",
+    )
+    return style.table(header, rows, left=(0, 7, 8)) if rows else []
+
+
+def _source(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> Iterator[str]:
+    likely = kernel_facts(analysis, kernel).likely
+    live = (live_registers_by_line(kernel, likely.config) if likely and analysis.card else None) or {}
+    loop = kernel.rsplit_loop
+    loads = Counter(load.line for load in kernel.loads if loop and load.op in loop.ops)
+    budget = likely.register_budget if likely else None
+    if live and likely:
+        marks = "; * marks a load in the RSPLIT loop" if loads else ""
+        yield style(
+            f"line, then live registers a thread with {describe(likely.config)} (estimated){marks}", dim=True
+        )
+    for index, text in enumerate(kernel.source.rstrip("\n").split("\n")):
+        count = live.get(index)
+        margin = style(
+            f"{'' if count is None else count:>5}", "red" if count and budget and count > budget else None
+        )
+        shown = text if len(text) <= _LONGEST_SOURCE_LINE else f"{text[:_LONGEST_SOURCE_LINE]}..."
+        number = style(f"{kernel.location_of(index).line:>6}", dim=True)
+        yield f"{number} {margin} {'*' if loads[index] else ' '} {style(shown)}".rstrip()

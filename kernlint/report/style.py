@@ -1,0 +1,37 @@
+"""Terminal styling. Text is made printable before any escape code of ours goes around it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from kernlint.text import printable
+
+SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+class Style:
+    def __init__(self, colour: bool) -> None:
+        self._colour = colour
+
+    def __call__(self, text: str, fg: str | None = None, bold: bool = False, dim: bool = False) -> str:
+        line = printable(text).replace("\n", "\\n")
+        if not (self._colour and (fg or bold or dim)):
+            return line
+        return click.style(line, fg=fg, bold=bold or None, dim=dim or None)
+
+    def table(
+        self, header: Sequence[str], rows: Sequence[Sequence[str]], left: Sequence[int] = ()
+    ) -> list[str]:
+        """Columns are aligned right, but for those in `left`."""
+        cells = [[self(cell) for cell in row] for row in (header, *rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join(
+                cell.ljust(widths[at]) if at in left else cell.rjust(widths[at])
+                for at, cell in enumerate(row)
+            )
+            for row in cells
+        ]
+        return [self(lines[0].rstrip(), bold=True), *(line.rstrip() for line in lines[1:])]

@@ -1,0 +1,73 @@
+"""How a rule is declared, and the records that it works with. See docs/writing-a-rule.md."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.program import ProgramAnalysis
+from kernlint.model.finding import Cost, Finding, Remedy
+
+__all__ = [
+    "Cost",
+    "Finding",
+    "GraphAnalysis",
+    "Option",
+    "Options",
+    "ProgramAnalysis",
+    "Remedy",
+    "Rule",
+    "rule",
+]
+
+Options = Mapping[str, Any]
+Check = Callable[[Any, Options], Iterable[Finding]]
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """A number that users can set. None as the default means off."""
+
+    default: float | None
+    help: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    page: str  # Markdown; its first line is the summary
+    check: Check
+    options: Mapping[str, Option]
+    scope: Literal["graph", "program"]
+    needs_material_cost: bool
+    yields_to: tuple[str, ...]
+
+    @property
+    def summary(self) -> str:
+        return self.page.partition("\n")[0]
+
+
+def rule(
+    name: str,
+    *,
+    options: Mapping[str, Option] | None = None,
+    scope: Literal["graph", "program"] = "graph",
+    needs_material_cost: bool = True,
+    yields_to: tuple[str, ...] = (),
+) -> Callable[[Check], Rule]:
+    """Make a rule of `check(analysis, options)`. The docstring of its module becomes its page.
+
+    `scope` says whether it takes a `GraphAnalysis` or the whole `ProgramAnalysis`. With
+    `needs_material_cost`, a warning becomes a note unless its repeats together cost a material share of
+    the graph's time or peak memory. Where a rule in `yields_to` reports the same buffer, kernel or line,
+    this rule's finding is dropped.
+    """
+
+    def declare(check: Check) -> Rule:
+        page = (sys.modules[check.__module__].__doc__ or name).strip()
+        return Rule(name, page, check, options or {}, scope, needs_material_cost, yields_to)
+
+    return declare
