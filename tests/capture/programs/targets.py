@@ -1,0 +1,124 @@
+"""Targets for `capture --gpu`. Tests find lines by the comments at their ends."""
+
+import ctypes
+import json
+import os
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+
+
+class Model(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.rates = [rate.item() for rate in torch.linspace(0, 1, 3)]
+        self.embed = nn.Embedding(1001, width)
+        self.norm = nn.RMSNorm(width)
+        self.head = nn.Linear(width, 1001, bias=False)
+        self.head.weight = self.embed.weight
+
+    def forward(self, tokens):
+        hidden = self.norm(self.embed(tokens)) * self.rates[1]  # norm
+        hidden = hidden + torch.tensor(2.0, device=tokens.device) * 3
+        logits = self.head(hidden).float()  # head
+        return F.cross_entropy(logits, tokens)  # loss
+
+
+def train():
+    model = Model(**json.loads(Path("sizes.json").read_text())).cuda()
+    assert model.rates == [0, 0.5, 1]
+    assert model.head.weight is model.embed.weight
+    terabyte = nn.Linear(1 << 19, 1 << 19).cuda()
+    optimizer = torch.optim.AdamW([*model.parameters(), *terabyte.parameters()])
+    scaler = torch.amp.GradScaler()
+    compiled = torch.compile(model, mode="max-autotune")  # site
+    tokens = torch.randint(0, 1000, (4096,)).pin_memory().to("cuda", non_blocking=True)
+
+    def step():
+        for _ in range(2):
+            with torch.autocast("cuda", torch.float16):
+                loss = compiled(tokens)
+            scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        torch.cuda.synchronize()
+
+    return step
+
+
+class Block(nn.Linear):
+    def __init__(self):
+        super().__init__(64, 64)
+
+    def forward(self, x):
+        return F.gelu(super().forward(x))
+
+
+def data_parallel():
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl")
+    model = nn.parallel.DistributedDataParallel(Block().cuda())
+    compiled = torch.compile(model)
+    x = torch.randn(256 // dist.get_world_size(), 64, device="cuda")
+
+    def step():
+        loss = compiled(x).sum()
+        loss.backward()
+        dist.all_reduce(loss.detach(), group=dist.new_group(backend="nccl"))
+        dist.barrier()
+
+    return step
+
+
+def sharded():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh("cuda", (4,))
+    model = nn.Sequential(*(Block() for _ in range(2))).cuda()
+    for block in model:
+        block.compile()
+        fully_shard(block, mesh=mesh)
+    fully_shard(model, mesh=mesh)
+    optimizer = torch.optim.AdamW(model.parameters())
+    x = torch.randn(32, 64, device="cuda", requires_grad=True)
+
+    def step():
+        model(x).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def reads_a_value():
+    double = torch.compile(lambda x: x * 2)
+
+    def step():
+        total = double(torch.ones(8, device="cuda")).sum()
+        return total.item()  # item
+
+    return step
+
+
+def reads_a_copy():
+    seen = torch.zeros(8)
+    seen.copy_(torch.ones(8, device="cuda"))
+    return seen.sum().item()  # copy
+
+
+def calls_an_extension():
+    library = torch.library.Library("extension", "DEF")
+    library.define("scale(Tensor x) -> Tensor")
+    library.impl("scale", torch.clone, "CUDA")
+    return torch.ops.extension.scale(torch.ones(8, device="cuda"))  # extension
+
+
+def crashes():
+    return ctypes.string_at(0)  # crash
