@@ -1,0 +1,211 @@
+"""Pairs the graphs of two dumps, and groups their kernels by the work that they do. Names play no part."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from kernlint.analysis.structure import operations, structure
+from kernlint.model.graph import Graph
+from kernlint.model.kernel import Kernel
+
+_ALIKE_GRAPHS = 0.2
+_ALIKE_KERNELS = 0.6
+_CONTAINED = 0.7
+_STABLE_NAMES = 0.7
+_PLUMBING = (
+    "cast",
+    "broadcast_to",
+    "expand",
+    "store",
+    "load",
+    "where",
+    "and",
+)  # fusing adds and removes these
+
+
+@dataclass(eq=False)
+class Placed:
+    """A kernel, and the graph that defines it."""
+
+    graph: Graph
+    kernel: Kernel
+    launches: int
+
+    @cached_property
+    def structure(self) -> str:
+        return structure(self.kernel)
+
+    @cached_property
+    def work(self) -> Counter[str]:
+        """Its arithmetic, and the ATen operations that it came from."""
+        counts = Counter({op: count for op, count in operations(self.kernel).items() if op not in _PLUMBING})
+        return counts + Counter(set(self.kernel.source_ops))
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.kernel.size_hints.values())
+
+
+@dataclass(eq=False)
+class Group:
+    old: list[Placed]
+    new: list[Placed]
+
+
+def pair_graphs(old: Sequence[Graph], new: Sequence[Graph]) -> list[tuple[Graph | None, Graph | None]]:
+    """In the order of the new dump, then the graphs that are gone."""
+    before, after = [*map(_contents, old)], [*map(_contents, new)]
+    scores = [
+        (-_likeness(before[i], after[j]), old[i].compile_id != new[j].compile_id, abs(i - j), i, j)
+        for i in range(len(old))
+        for j in range(len(new))
+        if None in (old[i].phase, new[j].phase)
+        or (old[i].phase == "backward") == (new[j].phase == "backward")
+    ]
+    partner: dict[int, int] = {}
+    taken: set[int] = set()
+    for score, other_id, _, i, j in sorted(scores):
+        if j not in partner and i not in taken and (-score >= _ALIKE_GRAPHS or not other_id):
+            partner[j] = i
+            taken.add(i)
+    pairs = [(old[partner[j]] if j in partner else None, graph) for j, graph in enumerate(new)]
+    return [*pairs, *((graph, None) for i, graph in enumerate(old) if i not in taken)]
+
+
+def match_kernels(pairs: Sequence[tuple[Graph | None, Graph | None]]) -> list[Group]:
+    """Every kernel of both dumps is in exactly one group."""
+    groups: list[Group] = []
+    strays = Group([], [])
+    for old, new in pairs:
+        left = Group(_placed(old), _placed(new))
+        same = [*_pair_equal(left, lambda p: (p.kernel.digest, p.launches)), *_pair_equal(left, _digest)]
+        found = [*same, *_pair_equal(left, _same_work_and_size)]
+        if _names_are_stable(same):
+            found += _group_by_nodes(left)
+        found += [*_pair_equal(left, _same_work), *_pair_alike(left)]
+        groups += [*found, *_absorb(left, found[len(same) :])]
+        strays.old += left.old
+        strays.new += left.new
+    # A graph break that came or went moves kernels from one graph to another.
+    groups += [*_pair_equal(strays, _digest), *_pair_equal(strays, _same_work_and_size)]
+    return [*groups, *(Group([p], []) for p in strays.old), *(Group([], [p]) for p in strays.new)]
+
+
+def _contents(graph: Graph) -> Counter[str]:
+    ops = (op for kernel in graph.kernels for op in kernel.source_ops)
+    digests = (kernel.digest for kernel in graph.kernels)
+    inputs = (str(tensor.shape) for tensor in graph.inputs.values() if tensor)
+    return Counter([*ops, *digests, *inputs, *(call.target for call in graph.calls)])
+
+
+def _likeness(one: Counter[str], other: Counter[str]) -> float:
+    return (one & other).total() / (one | other).total() if one or other else 1
+
+
+def _placed(graph: Graph | None) -> list[Placed]:
+    if graph is None:
+        return []
+    launches = Counter(launch.kernel for launch in graph.launches)
+    return [Placed(graph, k, launches[k.name] if graph.has_wrapper else 1) for k in graph.kernels]
+
+
+def _digest(placed: Placed) -> Hashable:
+    return placed.kernel.digest
+
+
+def _same_work(placed: Placed) -> Hashable:
+    return placed.structure, frozenset(placed.kernel.source_ops)
+
+
+def _same_work_and_size(placed: Placed) -> Hashable:
+    return _same_work(placed), placed.elements
+
+
+def _take(left: Group, old: list[Placed], new: list[Placed]) -> Group:
+    left.old = [placed for placed in left.old if placed not in old]
+    left.new = [placed for placed in left.new if placed not in new]
+    return Group(old, new)
+
+
+def _pair_equal(left: Group, key: Callable[[Placed], Hashable]) -> list[Group]:
+    waiting: dict[Hashable, list[Placed]] = defaultdict(list)
+    for placed in reversed(left.old):
+        waiting[key(placed)].append(placed)
+    found = [Group([waiting[key(placed)].pop()], [placed]) for placed in left.new if waiting[key(placed)]]
+    taken = {placed for group in found for placed in (*group.old, *group.new)}
+    left.old, left.new = ([p for p in side if p not in taken] for side in (left.old, left.new))
+    return found
+
+
+def _names_are_stable(same: list[Group]) -> bool:
+    """Editing a model renumbers its FX nodes, and `mul_12` is then another multiplication."""
+    named = [(g.old[0].kernel.source_nodes, g.new[0].kernel.source_nodes) for g in same]
+    agree = [old == new for old, new in named if old and new]
+    return sum(agree) >= _STABLE_NAMES * len(agree)
+
+
+def _group_by_nodes(left: Group) -> Iterator[Group]:
+    """Join each kernel to the one on the other side that computes most of its FX nodes."""
+    everyone = [*left.old, *left.new]
+    spread = Counter(node for placed in everyone for node in set(placed.kernel.source_nodes))
+    family = {placed: [placed] for placed in everyone}
+    for side, others in ((left.old, left.new), (left.new, left.old)):
+        holders = defaultdict(list)
+        for other in others:
+            for node in dict.fromkeys(other.kernel.source_nodes):
+                holders[node].append(other)
+        for placed in side:
+            # A node that many kernels recompute says little about any of them.
+            weights = {node: 1 / max(spread[node] - 1, 1) for node in placed.kernel.source_nodes}
+            shares: dict[Placed, float] = defaultdict(float)
+            for node, weight in weights.items():
+                for other in holders[node]:
+                    shares[other] += weight / sum(weights.values())
+            best = max(shares, key=lambda o: (shares[o], _likeness(placed.work, o.work)), default=None)
+            if best and shares[best] >= _CONTAINED and family[best] is not family[placed]:
+                joined = family[best] + family[placed]
+                family |= dict.fromkeys(joined, joined)
+    for members in {id(members): members for members in family.values() if len(members) > 1}.values():
+        yield _take(left, [p for p in left.old if p in members], [p for p in left.new if p in members])
+
+
+def _pair_alike(left: Group) -> Iterator[Group]:
+    def score(pair: tuple[Placed, Placed]) -> tuple[float, bool]:
+        return _likeness(pair[0].work, pair[1].work), pair[0].elements == pair[1].elements
+
+    pairs = ((old, new) for old in left.old for new in left.new if old.work and new.work)
+    for old, new in sorted((p for p in pairs if score(p)[0] >= _ALIKE_KERNELS), key=score, reverse=True):
+        if old in left.old and new in left.new:
+            yield _take(left, [old], [new])
+
+
+def _absorb(left: Group, found: list[Group]) -> list[Group]:
+    """Put a kernel with no partner into a group whose other side does its work on top of what is explained."""
+    begun: list[Group] = []
+    for mine, theirs in (("old", "new"), ("new", "old")):
+        for placed in sorted(getattr(left, mine), key=lambda p: -p.work.total()):
+            alone: list[dict[str, Any]] = [{mine: [], theirs: [other]} for other in getattr(left, theirs)]
+            homes = [*found, *begun, *(Group(**sides) for sides in alone)]
+            fits = [_fit(placed, getattr(home, mine), getattr(home, theirs)) for home in homes]
+            if max(fits, default=0) >= _CONTAINED:
+                home = homes[fits.index(max(fits))]
+                getattr(home, mine).append(placed)
+                _take(left, home.old, home.new)
+                if home not in found and home not in begun:
+                    begun.append(home)
+    return begun
+
+
+def _fit(placed: Placed, beside: list[Placed], across: list[Placed]) -> float:
+    """The share of a kernel's work that those `across` do, and those `beside` it do not account for."""
+    if not placed.work or not any(other.elements >= placed.elements for other in across):
+        return 0
+    spare = sum((other.work for other in across), Counter[str]())
+    for other in beside:
+        spare -= Counter({op: n for op, n in other.work.items() if op not in other.kernel.source_ops})
+    return (placed.work & spare).total() / placed.work.total()

@@ -1,0 +1,155 @@
+"""What `kernlint diff` finds. Counts, bytes and times are for one call of a graph; None is unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from kernlint.model.config import Evidence
+from kernlint.model.finding import Finding, Severity
+from kernlint.model.source import Location, Skipped
+
+Change = Literal["fused", "split", "regrouped", "changed", "added", "removed"]
+_Number = TypeVar("_Number", int, float)
+
+
+def total(values: Iterable[_Number | None]) -> _Number | None:
+    """The sum, or None if any part is unknown."""
+    parts = list(values)
+    return None if None in parts else sum(part for part in parts if part is not None)
+
+
+@dataclass(frozen=True, slots=True)
+class KernelSummary:
+    """One kernel. Its registers are those of the config that is most likely to run."""
+
+    graph: str
+    name: str
+    kind: str
+    location: Location
+    source_ops: tuple[str, ...]
+    launches: int
+    loads: int | None
+    bytes_moved: int | None  # over all its launches; estimated
+    time_us: float | None  # over all its launches; measured
+    config: str | None
+    registers: int | None
+    spill_words: int | None
+    spills: bool | None
+    evidence: Evidence  # of the registers and the spill
+
+
+@dataclass(frozen=True, slots=True)
+class KernelTotals:
+    """Several kernels together. Registers and spilled words are the worst kernel's."""
+
+    launches: int
+    loads: int | None
+    bytes_moved: int | None
+    time_us: float | None
+    registers: int | None
+    spill_words: int | None
+
+    @staticmethod
+    def of(kernels: tuple[KernelSummary, ...]) -> KernelTotals:
+        return KernelTotals(
+            sum(kernel.launches for kernel in kernels),
+            total(kernel.loads for kernel in kernels),
+            total(kernel.bytes_moved for kernel in kernels),
+            total(kernel.time_us for kernel in kernels),
+            max((kernel.registers for kernel in kernels if kernel.registers is not None), default=None),
+            max((kernel.spill_words for kernel in kernels if kernel.spill_words is not None), default=None),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class KernelChange:
+    """Kernels that do the same work. `regrouped` is several into several."""
+
+    change: Change
+    old: tuple[KernelSummary, ...]
+    new: tuple[KernelSummary, ...]
+
+    @property
+    def before(self) -> KernelTotals:
+        return KernelTotals.of(self.old)
+
+    @property
+    def after(self) -> KernelTotals:
+        return KernelTotals.of(self.new)
+
+    @property
+    def new_spill(self) -> bool:
+        return any(kernel.spills for kernel in self.new) and not any(kernel.spills for kernel in self.old)
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """A graph, or all the graphs of one side."""
+
+    kernels: int
+    launches: int
+    library_calls: int
+    bytes_moved: int | None  # estimated
+    peak_bytes: int | None  # estimated
+    time_us: float | None  # measured
+
+
+@dataclass(frozen=True, slots=True)
+class GraphSummary:
+    id: str
+    phase: str | None
+    compile_id: str | None
+    location: Location
+    totals: Totals
+
+
+@dataclass(frozen=True, slots=True)
+class GraphChange:
+    old: GraphSummary | None
+    new: GraphSummary | None
+
+
+@dataclass(frozen=True, slots=True)
+class CallChange:
+    """A library call that is made more or less often, or takes a different time."""
+
+    target: str
+    old_count: int
+    new_count: int
+    old_time_us: float | None
+    new_time_us: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    name: str  # the input as the user gave it
+    torch: str
+    card: str | None
+    totals: Totals
+    skipped: tuple[Skipped, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    """Every list holds only what differs, and starts with what matters most."""
+
+    old: Side
+    new: Side
+    new_findings: tuple[Finding, ...]
+    worse_findings: tuple[Finding, ...]  # the last of each one's details says how
+    resolved_findings: tuple[Finding, ...]
+    kernels: tuple[KernelChange, ...]
+    calls: tuple[CallChange, ...]
+    graphs: tuple[GraphChange, ...]
+    unchanged_kernels: int
+    reworded_kernels: int  # their text differs and none of their figures does
+
+    @property
+    def is_empty(self) -> bool:
+        findings = self.new_findings or self.worse_findings or self.resolved_findings
+        return not (findings or self.kernels or self.calls or self.graphs or self.reworded_kernels)
+
+    def fails(self, severity: Severity) -> bool:
+        return any(finding.reaches(severity) for finding in (*self.new_findings, *self.worse_findings))
