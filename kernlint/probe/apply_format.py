@@ -17,7 +17,7 @@ LARGEST |= {"RBLOCK": 65536, "R0_BLOCK": 65536, "R1_BLOCK": 32768}
 _STAGES = ("NUM_STAGES", "num_stages")
 _MOST_STAGES = 16
 
-_KERNEL = re.compile(r"^@triton\.jit\ndef \w+(\(.*\n(?:(?:[ \t].*)?\n)*)", re.MULTILINE)
+_KERNEL = re.compile(r"^@triton\.jit\ndef [^(\n]+(\(.*\n(?:(?:[ \t].*)?\n)*)", re.MULTILINE)
 _SETTING = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 
 

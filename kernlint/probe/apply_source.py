@@ -18,7 +18,7 @@ _NOTE = "# kernlint.apply chose this config in place of "
 _DECORATOR = re.compile(
     rf"^(?:{_NOTE}@triton_heuristics\.(?P<replaced>\w+)\n)?"
     r"@(?P<call>triton_heuristics\.(?P<heuristic>\w+)\(\n.*?^\))\n"
-    r"(?=@triton\.jit\ndef \w+(?P<parameters>\(.*?\)):$)",
+    r"(?=@triton\.jit\ndef [^(\n]+(?P<parameters>\(.*?\)):$)",
     re.MULTILINE | re.DOTALL,
 )
 _KEPT = ("filename", "triton_meta", "inductor_meta")

@@ -75,13 +75,17 @@ class Fix:
         return Fix(**parts, kernels={key: str(name) for key, name in known if key in parts["launch_configs"]})
 
 
-def read_fix(path: str | Path) -> Fix:
+def read_document(path: str | Path) -> Any:
     try:
-        document = json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes())
     except OSError as error:
         raise KernlintError(f"cannot read {path}: {error.strerror or error}") from error
     except (ValueError, RecursionError) as error:
-        raise KernlintError(f"{path} is not a fix file: it is not valid JSON ({error})") from error
+        raise KernlintError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_fix(path: str | Path) -> Fix:
+    document = read_document(path)
     try:
         return Fix.from_json(document)
     except KernlintError as error:

@@ -11,7 +11,9 @@ from kernlint.model.device import Release
 from kernlint.model.finding import Finding, Remedy
 from kernlint.model.graph import Graph
 from kernlint.model.kernel import Kernel
+from kernlint.model.run import UserLine
 from kernlint.remedy import knobs
+from kernlint.remedy.equivalents import equivalent_setting
 from kernlint.remedy.fixes import Fix, pin
 
 _OVERFUSION = "mix-order-overfusion"
@@ -55,6 +57,19 @@ class Plan:
     fix: Fix
     choices: tuple[Choice, ...]
     release: Release | None
+
+
+def captured_sites(plan: Plan, graphs: Sequence[Graph]) -> dict[UserLine, dict[str, Any]]:
+    """The plan's settings for each place that compiled a flagged graph. Empty unless a capture gave all."""
+    sites = {graph.id: graph.run.compile_site if graph.run else None for graph in graphs}
+    settings: dict[UserLine, dict[str, Any]] = {}
+    for choice in plan.choices:
+        names = choice.chosen.fix.options if choice.chosen else {}
+        for occurrence in choice.finding.occurrences if names else ():
+            if (site := sites[occurrence.graph]) is None:
+                return {}
+            settings.setdefault(site, {}).update({name: plan.fix.options[name] for name in names})
+    return settings
 
 
 def alternatives(findings: Sequence[Finding], graphs: Sequence[Graph]) -> tuple[Alternative, ...]:
@@ -138,8 +153,12 @@ def flagged_kernels(finding: Finding, graphs: Sequence[Graph]) -> Iterator[tuple
 
 def _offers(finding: Finding, graphs: Sequence[Graph]) -> list[Alternative]:
     graph = next(graph for graph in graphs if graph.id == finding.graph)
-    kernels = [kernel for _, kernel in flagged_kernels(finding, graphs)]
-    offers = [_offer(remedy, finding, graph, kernels) for remedy in finding.remedies]
+    flagged = list(flagged_kernels(finding, graphs))
+    kernels = [kernel for _, kernel in flagged]
+    remedies = list(finding.remedies)
+    if remedies and remedies[0].config and (plain := equivalent_setting(remedies[0].config, flagged, graphs)):
+        remedies.insert(0, plain)
+    offers = [_offer(remedy, finding, graph, kernels) for remedy in remedies]
     if finding.rule == _OVERFUSION and knobs.available(knobs.MIX_ORDER, graph.release):
         off = Remedy("option", "turn mix-order reduction off", {knobs.MIX_ORDER: False})
         at = next((at for at, offer in enumerate(offers) if offer.fix.options == off.options), len(offers))

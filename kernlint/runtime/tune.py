@@ -8,12 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernlint.analysis.cards import Card
 from kernlint.analysis.figures import config_figures
 from kernlint.errors import KernlintError
 from kernlint.model.config import LaunchConfig
-from kernlint.model.graph import Graph
-from kernlint.model.kernel import Kernel
 from kernlint.progress import progress
 from kernlint.remedy.fixes import why_not_pinnable
 from kernlint.runtime.child import find_python, run_probe
@@ -21,17 +18,10 @@ from kernlint.runtime.compile_job import describe_job, why_not_compilable
 from kernlint.runtime.tune_configs import configs_to_try
 from kernlint.runtime.tune_inputs import Untunable, describe_arguments, grid, largest_launch
 from kernlint.runtime.tune_results import TunedKernel, Tuning, clear_winner, inductors_choice, read_trial
+from kernlint.runtime.tune_targets import Target
 
 _SECONDS_TO_START = 120
 _SECONDS_A_CONFIG = 60
-
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    graph: Graph
-    kernel: Kernel
-    card: Card | None
-    suggested: tuple[LaunchConfig, ...] = ()  # by the findings
 
 
 @dataclass(slots=True)

@@ -1,0 +1,205 @@
+"""`kernlint fix`"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kernlint.cli import options
+from kernlint.cli.output import emit, tell
+from kernlint.errors import KernlintError
+from kernlint.files import write_atomically
+from kernlint.text import plural
+
+if TYPE_CHECKING:
+    from kernlint.model.device import Release
+    from kernlint.model.run import UserLine
+    from kernlint.remedy.fixes import Fix
+
+
+@dataclass(frozen=True, slots=True)
+class _Proposal:
+    fix: Fix
+    explanation: list[str]
+    release: Release | None
+    captured: Mapping[UserLine, Mapping[str, Any]] = field(default_factory=dict)
+
+
+def _places(
+    context: click.Context, parameter: click.Parameter, given: Sequence[str]
+) -> list[tuple[str, int]]:
+    parts = [text.rpartition(":") for text in given]
+    for text, (path, _, line) in zip(given, parts, strict=True):
+        if not path or not line.isdecimal() or len(line) > 9 or int(line) == 0:
+            raise click.BadParameter(f"{text!r} is not FILE:LINE, like train.py:42")
+    return [(path, int(line)) for path, _, line in parts]
+
+
+@click.command("fix")
+@click.argument("inputs", nargs=-1, type=click.Path(readable=False, allow_dash=True), metavar="[INPUT]...")
+@click.option(
+    "--from",
+    "result",
+    type=click.Path(readable=False),
+    metavar="RESULT",
+    help="Take what `verify` or `tune` measured, instead of a dump.",
+)
+@click.option(
+    "--style",
+    type=click.Choice(["options", "config", "env", "vllm", "json"]),
+    default="options",
+    show_default=True,
+    help="Print torch.compile options, config assignments, environment variables, vLLM's flag or a fix file.",
+)
+@options.output_option
+@click.option("--write", type=click.Path(readable=False), metavar="FILE", help="Edit this Python file.")
+@click.option("--diff", is_flag=True, help="Show the edit as a patch, and change nothing.")
+@click.option("--at", multiple=True, metavar="FILE:LINE", callback=_places, help="The compile site to edit.")
+@click.option("--global", "everywhere", is_flag=True, help="Write config assignments, not a site's options.")
+@click.option("--settings-only", is_flag=True, help="Use nothing that needs kernlint in the program.")
+@click.option("--notes", is_flag=True, help="Fix notes too, not only warnings and errors.")
+@options.rule_options
+@options.evidence_options
+@options.dump_options
+def command(
+    inputs: tuple[str, ...],
+    result: str | None,
+    style: str,
+    output: str | None,
+    write: str | None,
+    diff: bool,
+    at: list[tuple[str, int]],
+    everywhere: bool,
+    settings_only: bool,
+    notes: bool,
+    **flags: Any,
+) -> None:
+    """Print or write the settings that cure the findings.
+
+    Each value is derived from the dump and exists in its torch release. Nothing is timed: `kernlint verify`
+    measures the alternatives, and --from takes its result.
+    """
+    from kernlint.report.fix_text import render_fix
+
+    if bool(inputs) == bool(result):
+        raise click.UsageError("give either a dump or --from RESULT")
+    if at and everywhere:
+        raise click.UsageError("give either --at or --global")
+    if not (write or diff) and (at or everywhere):
+        raise click.UsageError("--at and --global go with --write FILE or --diff")
+    if (write or diff) and style not in ("options", "config"):
+        raise click.UsageError(f"--style {style} is not Python, so it cannot go with --write or --diff")
+    if write and output and not diff:
+        raise click.UsageError("--write edits FILE in place; -o goes with --diff")
+    settings_only = settings_only or style in ("env", "vllm")
+    proposal = _measured(result) if result else _derived(inputs, settings_only, notes, flags)
+    if result and settings_only and proposal.fix.needs_apply and style not in ("env", "vllm"):
+        raise KernlintError(f"what {result} measured needs kernlint.apply, which --settings-only rules out")
+    explanation = "".join(f"{line}\n" for line in proposal.explanation)
+    if not (write or diff):
+        code = render_fix(proposal.fix, style, proposal.release)
+        emit(code if style == "json" else explanation + ("\n" + code if code else ""), output)
+        return
+    path = _file_to_edit(write, at, proposal)
+    tell(explanation.rstrip())
+    _edit(
+        path, proposal, [line for _, line in at], everywhere or (style == "config" and not at), diff, output
+    )
+
+
+def _derived(inputs: Sequence[str], settings_only: bool, notes: bool, flags: Mapping[str, Any]) -> _Proposal:
+    from kernlint.remedy.plan import captured_sites, recommend
+    from kernlint.report.fix_text import comment, explain_plan
+
+    report = options.run_analysis(inputs, **flags)
+    findings = [
+        finding for finding in report.findings if notes or flags["select"] or finding.reaches("warning")
+    ]
+    plan = recommend(findings, report.graphs, settings_only)
+    lines = explain_plan(plan) if findings else comment("There is no warning or error to fix.")
+    if left := len(report.findings) - len(findings):
+        lines += comment(f"--notes adds {plural(left, 'note')}.")
+    if report.skipped:
+        lines += comment(
+            f"Not analysed: {plural(len(report.skipped), 'part')} of the input; see `kernlint analyze`."
+        )
+    return _Proposal(plan.fix, lines, plan.release, captured_sites(plan, report.graphs))
+
+
+def _measured(path: str) -> _Proposal:
+    from kernlint.model.device import Release
+    from kernlint.parse.release import parse_version
+    from kernlint.remedy.fixes import Fix, read_document, read_fix
+    from kernlint.report.fix_text import comment, explain_settings
+    from kernlint.runtime.verify.records import read_result
+
+    document = read_document(path)
+    if isinstance(document, dict) and "variants" in document:
+        verification = read_result(path)
+        best, stated = verification.best_variant, verification.baseline.torch_version
+        fix = Fix.from_json(Fix(best.change.options).to_json()) if best else Fix()  # which checks the names
+        if best and best.change.fix:
+            fix = Fix.from_json(best.change.fix) | fix
+    else:
+        fix, stated = read_fix(path), document.get("torch")
+    version = parse_version(stated) if isinstance(stated, str) else None
+    lines = (
+        explain_settings(fix, f"from {path}")
+        if fix
+        else comment(f"Nothing in {path} beat the program as it is.")
+    )
+    return _Proposal(fix, lines, version and Release(version, version, stated=True))
+
+
+def _file_to_edit(write: str | None, at: Sequence[tuple[str, int]], proposal: _Proposal) -> str:
+    named = [path for path in (write, *(path for path, _ in at)) if path]
+    paths = named or [site.path for site in proposal.captured]
+    if not paths:
+        raise click.UsageError(
+            "--diff needs the file to edit: add --write FILE, which it then leaves as it is"
+        )
+    if len({os.path.realpath(path) for path in paths}) > 1:
+        raise click.UsageError(f"one file is edited at a time, not {' and '.join(dict.fromkeys(paths))}")
+    return paths[0]
+
+
+def _edit(
+    path: str, proposal: _Proposal, at: list[int], everywhere: bool, diff: bool, output: str | None
+) -> None:
+    from kernlint.remedy.rewrite import rewrite
+    from kernlint.report.fix_text import render_diff
+
+    try:
+        before = _read_script(path)
+        after = rewrite(path, before, proposal.fix, at=at, captured=proposal.captured, everywhere=everywhere)
+    except KernlintError as error:
+        raise KernlintError(f"{error}. Nothing was changed") from error
+    patch = render_diff(os.fsencode(path), before, after.content)
+    if patch and not diff:
+        write_atomically(path, after.content)
+    if output not in (None, "-"):
+        write_atomically(str(output), patch)
+    else:
+        click.echo(patch, nl=False)
+    for note in after.notes:
+        tell(f"note: {note}")
+    if not patch:
+        tell(f"{path} has the fix already" if proposal.fix else f"{path} was not changed")
+    elif not diff:
+        tell(f"wrote {path}")
+
+
+def _read_script(path: str) -> bytes:
+    if Path(path).suffix not in ("", ".py", ".pyw"):
+        raise KernlintError(f"{path} is not a Python file")
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            raise KernlintError(f"{path} is not a regular file")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise KernlintError(f"cannot read {path}: {error.strerror or error}") from error

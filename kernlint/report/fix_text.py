@@ -1,0 +1,138 @@
+"""A fix as text to paste. All that explains it is a comment, so the whole output can be pasted or sourced."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import shlex
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kernlint.model.device import Release
+from kernlint.remedy import knobs
+from kernlint.remedy.fixes import Fix
+from kernlint.remedy.literals import apply_call, assignments, literal
+from kernlint.remedy.plan import Choice, Plan
+from kernlint.text import plural, printable
+
+_WIDTH = 108
+_MOST_ALTERNATIVES = 4
+
+
+def render_fix(fix: Fix, style: str, release: Release | None) -> str:
+    if style == "json":
+        return json.dumps(fix.to_json(), indent=2) + "\n"
+    lines = list(_SETTINGS[style](fix.options, release)) if fix.options else []
+    if fix.needs_apply:
+        call = ["import kernlint", *apply_call(fix)]
+        if style in ("env", "vllm"):
+            call = [
+                *comment("This part has no setting. Put it in the program, before it compiles:"),
+                *(f"#   {line}" for line in call),
+            ]
+        lines = [*call, *([""] if lines else []), *lines]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def explain_plan(plan: Plan) -> list[str]:
+    cured = sum(choice.chosen is not None for choice in plan.choices)
+    lines = comment(f"torch {plan.release}: a fix for {cured} of {plural(len(plan.choices), 'finding')}")
+    for choice in plan.choices:
+        lines += ["#", *_choice(choice)]
+    if plan.fix:
+        advice = (
+            "Nothing here has been timed, and no remedy wins everywhere: `kernlint verify` measures them."
+        )
+        lines += ["#", *comment(advice)]
+    return lines
+
+
+def explain_settings(fix: Fix, origin: str) -> list[str]:
+    lines = comment(f"{origin}: {fix}")
+    return lines + (comment(f"also: {affects}", "  ") if (affects := knobs.affects(fix.options)) else [])
+
+
+def comment(text: str, indent: str = "") -> list[str]:
+    """Input text cannot break out of these lines."""
+    flat = printable(" ".join(text.split()))
+    wrapped = textwrap.wrap(
+        flat,
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + "    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [f"# {line}" for line in wrapped]
+
+
+def render_diff(path: bytes, before: bytes, after: bytes) -> bytes:
+    """A patch, in the file's own encoding and line endings."""
+    lines = difflib.diff_bytes(
+        difflib.unified_diff, before.splitlines(True), after.splitlines(True), path, path
+    )
+    return b"".join(
+        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines
+    )
+
+
+def _choice(choice: Choice) -> list[str]:
+    finding, chosen = choice.finding, choice.chosen
+    place = finding.occurrences[0].user_line or finding.location
+    facts = [f"not chosen: {choice.conflict}"] if choice.conflict else []
+    if chosen is not None:
+        facts.append(f"fix: {chosen.summary}")
+        facts += [f"also: {chosen.caveat}"] if chosen.caveat else []
+    else:
+        facts += [f"by hand: {remedy.summary}" for remedy in finding.remedies if remedy.kind == "source"]
+    settings = [other for other in choice.others if not other.fix.launch_configs]
+    facts += [f"or: {_short(other.fix)}: {other.summary}" for other in settings[:_MOST_ALTERNATIVES]]
+    if not facts:
+        facts.append(f"no setting cures this; see `kernlint explain {finding.rule}`")
+    return [
+        *comment(f"{finding.rule} at {place}: {finding.message}"),
+        *(line for fact in facts for line in comment(fact, "  ")),
+    ]
+
+
+def _short(fix: Fix) -> str:
+    return apply_call(fix)[0] if fix.needs_apply else str(fix)
+
+
+def _options(options: Mapping[str, Any], _release: Release | None) -> Iterator[str]:
+    yield "# torch refuses mode= beside options=; `kernlint fix --write FILE` merges the two."
+    line = f"model = torch.compile(model, options={literal(options)})"
+    if len(line) <= _WIDTH:
+        yield line
+        return
+    yield from ("model = torch.compile(", "    model,", "    options={")
+    yield from (f"        {literal(name)}: {literal(value)}," for name, value in options.items())
+    yield from ("    },", ")")
+
+
+def _config(options: Mapping[str, Any], _release: Release | None) -> Iterator[str]:
+    yield "# These are global. A config.patch around the forward alone would miss the backward."
+    yield "import torch._inductor.config"
+    yield from assignments(options)
+
+
+def _environment(options: Mapping[str, Any], release: Release | None) -> Iterator[str]:
+    rest = {}
+    for name, value in options.items():
+        variable = release and knobs.variable(name, release)
+        if variable and isinstance(value, int):
+            yield f"export {variable}={int(value)}"
+        else:
+            rest[name] = value
+    if rest:
+        yield "# No environment variable sets these. Put them in the program:"
+        yield from (f"#   {line}" for line in ("import torch._inductor.config", *assignments(rest)))
+
+
+def _vllm(options: Mapping[str, Any], _release: Release | None) -> Iterator[str]:
+    yield "# An argument of `vllm serve`. In Python, pass the same table as LLM(compilation_config=...)."
+    yield f"--compilation-config {shlex.quote(json.dumps({'inductor_compile_config': dict(options)}))}"
+
+
+_SETTINGS = {"options": _options, "config": _config, "env": _environment, "vllm": _vllm}
