@@ -1,0 +1,102 @@
+"""Sharing one GPU between runs that start side by side.
+
+A run holds the GPU's lock shared while it runs its own code, alone while it times anything, and not at
+all while it compiles. So start-up and compilation overlap, and measurements do not.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from ..hooks import when_imported
+
+
+class Turns:
+    """Does nothing without a `lock` file, or until `begin`."""
+
+    def __init__(self, lock: str | None, waiting_mark: Path) -> None:
+        self._lock = lock
+        self._waiting_mark = waiting_mark  # tells the parent that this is no hang
+        self._files: tuple[int, int] | None = None
+        self._held = fcntl.LOCK_UN
+        self._alone = self._away = 0
+        self._importing = False
+        self.seconds_waited = 0.0
+
+    def begin(self) -> None:
+        """The process is about to use the GPU."""
+        assert self._lock
+        gate, lock = (os.open(self._lock + suffix, os.O_CREAT | os.O_RDWR, 0o600) for suffix in (".gate", ""))
+        self._files = gate, lock
+        self._step_away_for_import("torch._dynamo")
+        self._update()
+
+    def leave(self) -> None:
+        """For good. It does not wait for the GPU, which may be what failed."""
+        if self._files:
+            fcntl.flock(self._files[1], fcntl.LOCK_UN)
+            self._files = None
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        self._alone += 1
+        try:
+            self._update()
+            yield
+        finally:
+            self._alone -= 1
+            self._update()
+
+    @contextlib.contextmanager
+    def away(self) -> Iterator[None]:
+        self._away += 1
+        try:
+            self._update()
+            yield
+        finally:
+            self._away -= 1
+            self._update()
+
+    def _update(self) -> None:
+        idle = self._away or self._importing
+        wanted = fcntl.LOCK_EX if self._alone else fcntl.LOCK_UN if idle else fcntl.LOCK_SH
+        if self._files is None or wanted == self._held:
+            return
+        gate, lock = self._files
+        if self._held != fcntl.LOCK_UN:
+            if not torch.cuda.is_current_stream_capturing():
+                torch.cuda.synchronize()
+            fcntl.flock(lock, fcntl.LOCK_UN)
+        self._held = wanted
+        if wanted != fcntl.LOCK_UN:
+            began = time.monotonic()
+            self._waiting_mark.touch()
+            fcntl.flock(gate, fcntl.LOCK_EX)  # a queue: newcomers cannot starve a run that waits to be alone
+            fcntl.flock(lock, wanted)
+            fcntl.flock(gate, fcntl.LOCK_UN)
+            self._waiting_mark.unlink(missing_ok=True)
+            self.seconds_waited += time.monotonic() - began
+
+    def _step_away_for_import(self, module: str) -> None:
+        """Most programs import the compiler after they have put tensors on the GPU. It takes seconds."""
+
+        def set_importing(importing: bool) -> None:
+            self._importing = importing
+            self._update()
+
+        class Notice:
+            def find_spec(self, name: str, *_: object) -> None:
+                if name == module and module not in sys.modules:
+                    set_importing(True)
+
+        if module not in sys.modules:
+            when_imported(module, lambda _: set_importing(False))
+            sys.meta_path.insert(0, Notice())  # type: ignore[arg-type]

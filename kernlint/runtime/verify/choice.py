@@ -1,0 +1,72 @@
+"""Which measured variants to combine, and which one to apply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from kernlint.model.verification import Measure, Variant
+from kernlint.remedy import plan
+from kernlint.runtime.verify.candidates import Candidate
+from kernlint.runtime.verify.verdicts import GPU_MEMORY, GPU_TIME
+
+
+def winners(rows: Sequence[Variant]) -> list[Variant]:
+    """Those that gain time, or gain memory without being slower, with the results kept. The best first."""
+    pool = [
+        row
+        for row in rows
+        if row.kind != "against"
+        and not (row.numerics and row.numerics.verdict == "different")
+        and (row.time_verdict == "better" or (row.memory_verdict == "better" and row.time_verdict != "worse"))
+    ]
+    ranked = []
+    while pool:
+        ranked.append(_best(pool))
+        pool.remove(ranked[-1])
+    return ranked
+
+
+def combination(ranked: Sequence[Variant], candidates: Mapping[str, Candidate]) -> Candidate | None:
+    """The best with each other winner that adds something. None if that is just the best."""
+    if not ranked:
+        return None
+    leader = candidates[ranked[0].id]
+    fix, cures, saves_memory = leader.fix, leader.cures, ranked[0].memory_verdict == "better"
+    for row in ranked[1:]:
+        other = candidates[row.id]
+        adds = (
+            not other.cures
+            or not other.cures <= cures
+            or (row.memory_verdict == "better" and not saves_memory)
+        )
+        if adds and (merged := plan.combine(fix, other.fix)) is not None:
+            fix, cures = merged, cures | other.cures
+            saves_memory = saves_memory or row.memory_verdict == "better"
+    if any(fix == candidate.fix for candidate in candidates.values()):
+        return None
+    return Candidate("combination", fix, cures=cures)
+
+
+def _best(pool: list[Variant]) -> Variant:
+    """The fastest. Of those as fast, the smallest. Of those as small, a plain setting, and the simplest."""
+    pool = [row for row in pool if row.time_verdict == "better"] or pool
+    if pool[0].time_verdict == "better":
+        fastest = min(map(_time, pool))
+        pool = [row for row in pool if _time(row) <= fastest * (1 + GPU_TIME.effect)]
+    smallest = min(map(_memory, pool))
+    pool = [row for row in pool if _memory(row) <= smallest * (1 + GPU_MEMORY.effect)]
+    return min(pool, key=lambda row: (row.change.fix is not None, row.kind == "combination", _time(row)))
+
+
+def _time(row: Variant) -> float:
+    """By the clock that showed the gain."""
+    on_gpu = row.gpu_time_us is not None and row.gpu_time_us.verdict == "better"
+    return _ratio(row.gpu_time_us if on_gpu else row.wall_time_us)
+
+
+def _memory(row: Variant) -> float:
+    return _ratio(row.peak_bytes) if row.memory_verdict in ("better", "worse") else 1.0
+
+
+def _ratio(quantity: Measure | None) -> float:
+    return quantity.ratio.value if quantity and quantity.ratio else 1.0
