@@ -1,4 +1,4 @@
-"""Feed damaged dumps to the readers and the parser. Anything but a result or a KernlintError is a fault.
+"""Feed damaged dumps to the readers and to `analyze`. Anything but a result or a KernlintError is a fault.
 
     python benchmarks/fuzz_inputs.py [--seconds 60] [--seed 0] [--keep FOLDER] [--readers-only] [DUMP...]
 
@@ -11,6 +11,7 @@ import io
 import itertools
 import json
 import lzma
+import os
 import random
 import re
 import sys
@@ -21,11 +22,11 @@ import traceback
 import zipfile
 from pathlib import Path
 
+import kernlint
 from kernlint.errors import KernlintError
 from kernlint.inputs.read import read_inputs
 from kernlint.inputs.sniff import may_hold_generated_code
 from kernlint.inputs.streams import read_text
-from kernlint.parse.module import parse_module
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 LARGEST_SEED_BYTES = 400_000
@@ -107,16 +108,15 @@ def make_case(seeds, rng):
     return data
 
 
-def run_case(path, parse):
+def run_case(path, analyze):
     may_hold_generated_code(path)
     try:
-        modules = read_inputs([str(path)]).modules
+        for module in read_inputs([str(path)]).modules:
+            assert len(module.lines) == module.text.count("\n")
+        if analyze:
+            kernlint.analyze(path)
     except KernlintError:
-        return
-    for module in modules:
-        assert len(module.lines) == module.text.count("\n")
-        if parse:
-            parse_module(module)
+        pass
 
 
 def main():
@@ -133,6 +133,7 @@ def main():
     faults = set()
     deadline = time.monotonic() + options.seconds
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["KERNLINT_CACHE_DIR"] = str(Path(folder) / "cache")
         path = Path(folder) / "case.log"
         for count, seed in enumerate(itertools.count(options.seed), 1):
             path.write_bytes(make_case(seeds, random.Random(seed)))

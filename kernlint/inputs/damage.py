@@ -31,14 +31,6 @@ class Draft:
         self.losses.append((self.numbers[min(index, len(self.numbers) - 1)], what))
 
 
-def has_head(text: str) -> bool:
-    return "async_compile = AsyncCompile()" in text or text.lstrip().startswith(("# AOT ID", "from ctypes"))
-
-
-def has_tail(text: str) -> bool:
-    return "compiled_module_main(" in text[-1000:] or "print_performance(lambda: call(" in text[-100_000:]
-
-
 def mark_lost_head(draft: Draft) -> None:
     draft.lose(0, "the start of this graph is cut off: any kernels before this line are lost")
     draft.remove(0, next((i for i, line in enumerate(draft.lines) if _RESUME.match(line)), None))
@@ -67,8 +59,9 @@ def mark_gaps(draft: Draft, head_is_whole: bool) -> None:
     kernels = list(_kernels(draft.lines))
     names = {_name(draft.lines[start:end]) for start, end in kernels}
     wrapper = kernels[-1][1] if kernels else 0
-    if head_is_whole and _call_start(draft.lines, wrapper) is not None:
-        _mark_wrapper_gaps(draft, wrapper, names)
+    call = _call_start(draft.lines, wrapper)
+    if head_is_whole and call is not None:
+        _mark_wrapper_gaps(draft, wrapper, call, names)
     for start, end in reversed(kernels):
         if sign := _kernel_gap(draft.lines[start:end]):
             name = _name(draft.lines[start:end])
@@ -76,7 +69,7 @@ def mark_gaps(draft: Draft, head_is_whole: bool) -> None:
             draft.remove(start, end)
 
 
-def _mark_wrapper_gaps(draft: Draft, start: int, kernels: set[str]) -> None:
+def _mark_wrapper_gaps(draft: Draft, start: int, call: int, kernels: set[str]) -> None:
     code = _code(draft.lines[start:])
     launched = set(re.findall(r"\b(triton_\w+)\.run\(", code))
     if missing := _undefined(_BUFFER, code):
@@ -85,7 +78,7 @@ def _mark_wrapper_gaps(draft: Draft, start: int, kernels: set[str]) -> None:
         draft.remove(start + 1)
     elif lost := sorted(launched - kernels):
         draft.lose(start, f"lines of this graph are missing: kernel {lost[0]} is launched but never defined")
-    elif "multi_kernel" not in code and has_tail(code):
+    elif "multi_kernel" not in code and _returns(draft.lines, call):
         idle = sorted(name for name in kernels - launched if name.startswith("triton_") and name not in code)
         if idle:
             draft.lose(start, f"lines of this graph are missing: kernel {idle[0]} is never launched")

@@ -9,9 +9,9 @@ from itertools import chain
 from kernlint.inputs import limits
 from kernlint.inputs.found import Found, found_in, is_wrapper
 from kernlint.inputs.message import Message
-from kernlint.inputs.scan import scan_log, without_terminal_codes
+from kernlint.inputs.scan import as_plain_text, scan_log
 from kernlint.inputs.sniff import is_saved_log
-from kernlint.inputs.streams import CHUNK_BYTES, Chunks, line_blocks, peek, whole
+from kernlint.inputs.streams import Chunks, line_blocks, peek, whole
 
 _SOURCE_NAME = r"\.(?:pyi?|cpp)(?:\.(?:gz|xz|zst|bz2))*$"
 _SOURCE_START = (
@@ -23,9 +23,10 @@ _LARGEST_UNNAMED_SOURCE = 16 << 20  # beyond this it may be a log that starts wi
 def read_document(name: str, chunks: Chunks) -> Iterator[Found]:
     """`chunks` are UTF-8."""
     incidental: list[Found] = []
+    sound: set[bytes] = set()
     has_wrapper = False
     for message in _messages(name, chunks):
-        found = found_in(name, message)
+        found = found_in(name, message, sound)
         if found and found.incidental:
             incidental.append(found)
         elif found:
@@ -64,8 +65,7 @@ def _notebook_messages(name: str, chunks: Chunks) -> Iterator[Message]:
     from kernlint.inputs.envelopes import notebook_text
 
     text, numbers = notebook_text(whole(name, "a notebook", chunks))
-    pieces = (text[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
-    for message in scan_log(name, pieces):
+    for message in scan_log(name, iter([text])):
         message.start = numbers[message.start - 1]
         message.gap = message.gap and numbers[message.gap - 1]
         message.numbers = [numbers[number - 1] for number in message.numbers]
@@ -75,7 +75,7 @@ def _notebook_messages(name: str, chunks: Chunks) -> Iterator[Message]:
 def _text_messages(name: str, chunks: Chunks) -> Iterator[Message]:
     head, chunks = peek(chunks)
     named = re.search(_SOURCE_NAME, name) is not None
-    if not named and not re.match(_SOURCE_START, without_terminal_codes(head[:4096])):
+    if not named and not re.match(_SOURCE_START, as_plain_text(head[:4096])):
         return scan_log(name, chunks)
     pieces, size = [], 0
     for chunk in chunks:
@@ -83,7 +83,7 @@ def _text_messages(name: str, chunks: Chunks) -> Iterator[Message]:
         size += len(chunk)
         if size > (limits.MODULE_BYTES if named else _LARGEST_UNNAMED_SOURCE):
             return scan_log(name, chain(pieces, chunks))
-    data = without_terminal_codes(b"".join(pieces))
+    data = as_plain_text(b"".join(pieces))
     if is_saved_log(data.decode(errors="ignore")) or (not named and b"\n```" in data):
         return scan_log(name, iter(pieces))
     return _source_messages(data)

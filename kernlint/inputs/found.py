@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernlint.inputs import limits
+from kernlint.inputs.identity import code_key
 from kernlint.inputs.message import Message
 from kernlint.inputs.sniff import is_generated_cpp, is_generated_python
 from kernlint.model.source import Location, Skipped, SourceModule
@@ -17,6 +18,7 @@ class Found:
     module: SourceModule
     losses: tuple[Skipped, ...] = ()
     incidental: bool = False  # kernels that a log printed for another reason, as in a traceback
+    key: bytes | None = None  # its `code_key`, if already known
 
     @property
     def is_usable(self) -> bool:
@@ -31,9 +33,18 @@ def is_wrapper(text: str) -> bool:
     return "async_compile" in text or "AOTInductorModel" in text or "# AOT ID" in text[:100]
 
 
-def found_in(path: str, message: Message) -> Found | None:
-    """None if these lines are not generated code after all."""
+def _has_head(text: str) -> bool:
+    return "async_compile = AsyncCompile()" in text or text.lstrip().startswith(("# AOT ID", "from ctypes"))
+
+
+def has_tail(text: str) -> bool:
+    return "compiled_module_main(" in text[-1000:] or "print_performance(lambda: call(" in text[-100_000:]
+
+
+def found_in(path: str, message: Message, sound: set[bytes]) -> Found | None:
+    """None if these lines are not generated code. `sound` collects the keys of code that has lost nothing."""
     text, numbers = message.text(), message.numbers
+    key = None
     limits.check_module_size(path, len(text))
     losses: list[tuple[int, str]] = []
     if "#include" in text and _is_cpp_wrapper(text):
@@ -46,14 +57,21 @@ def found_in(path: str, message: Message) -> Found | None:
         return None
     elif not text.strip():
         losses.append((message.start, "the log announces a graph here, but its code is missing"))
-    elif not message.matches_checksum(text):
-        text, numbers, losses = _without_damage(text, message)
+    else:
+        key = code_key(text)
+        if (key not in sound or message.broken_off) and not message.matches_checksum(text):
+            text, numbers, losses = _without_damage(text, message)
+        if len(numbers) != len(message.numbers) or losses:
+            key = None
+        elif message.logged:
+            sound.add(key)
     text, lines = _trimmed(text, numbers)
     ranks = () if message.rank is None else (message.rank,)
     return Found(
         SourceModule(text, path, lines or (message.start,), message.compile_id, ranks),
         tuple(Skipped(Location(path, line), reason) for line, reason in sorted(losses)),
         incidental=message.logged and not message.announced and not is_wrapper(text),
+        key=key,
     )
 
 
@@ -67,17 +85,19 @@ def _is_cpp_wrapper(text: str) -> bool:
 def _without_damage(text: str, message: Message) -> tuple[str, list[int], list[tuple[int, str]]]:
     from kernlint.inputs import damage
 
-    head, tail = damage.has_head(text), damage.has_tail(text)
-    if not message.logged and (tail or not head):
-        return text, message.numbers, []  # a file that someone trimmed or edited on purpose
     if not (message.announced or is_wrapper(text)):
         return text, message.numbers, []
+    head, tail = _has_head(text), has_tail(text)
+    # Someone may have pasted or saved only the part that they care about. That is no loss.
+    from_the_middle = "async_compile.wait(" in text if message.logged else text.lstrip("\n").startswith(" ")
+    lost_head = not head and (message.announced or from_the_middle)
+    lost_tail = not tail and (head or lost_head)
     draft = damage.Draft(text, message.numbers)
-    if message.broken_off and not tail and len(draft.lines) > 1 and not _ends_a_part(draft.lines[-1]):
+    if lost_tail and message.broken_off and len(draft.lines) > 1 and not _ends_a_part(draft.lines[-1]):
         draft.remove(-1)
-    if not head and message.announced:
+    if lost_head:
         damage.mark_lost_head(draft)
-    if not tail and draft.lines and (head or message.announced):
+    if lost_tail and draft.lines:
         damage.mark_lost_tail(draft)
     if message.logged:
         damage.mark_gaps(draft, head)

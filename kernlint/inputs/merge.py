@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from kernlint.inputs.found import Found, is_wrapper
+from kernlint.inputs.found import Found, has_tail, is_wrapper
+from kernlint.inputs.identity import code_key, essence
 from kernlint.inputs.sniff import DECORATOR
 from kernlint.model.source import Skipped, SourceModule
 
 _AOT_ID = re.compile(r"# AOT ID: \['(\d+)_(\w+)'")
-# What differs between ranks and cache folders. Each starts with a literal, which keeps the search fast.
-_INCIDENTAL = (
-    r"\n    filename=.*",
-    r"', index=\d+",
-    r"'rank': \d+, ",
-    r"'device': \d+",
-    r"'backend_hash': '\w+'",
-    r"_DeviceGuard\(\d+",
-    r"set_device\(\d+",
-    r"_stream\(\d+",
-    r"stream\d+",
-    r"cuda:\d+",
-    r"xpu:\d+",
-)
-_CPP_INCIDENTAL = (r"loadKernel\(\"[^\"]*", r"device_guard\(\d+", r"stream\(\d+", r"_type_cuda, \d+")
 
 
 @dataclass(slots=True, eq=False)
@@ -49,8 +34,7 @@ class Collection:
         aot = _AOT_ID.search(module.text)
         order = (self._files.setdefault(module.path, len(self._files)), module.lines[0])
         graph = _Graph(module, found.losses, (aot[1], aot[2]) if aot else None, order)
-        key = hashlib.sha256(_essence(module.text).encode(errors="replace")).digest()
-        copies = self._by_code.setdefault(key, [])
+        copies = self._by_code.setdefault(found.key or code_key(module.text), [])
         same = next((other for other in copies if _same_compile(other, graph)), None)
         same = same or next((other for other in copies if _other_ranks(other, graph)), None)
         if same is None:
@@ -71,17 +55,6 @@ class Collection:
         return tuple(graph.module for graph in _forward_first(_without_known_kernels(graphs))), losses
 
 
-def _essence(text: str) -> str:
-    """The code without comments, blank lines, the benchmark tail, and the device it ran on."""
-    call = max(text.rfind("def call("), text.rfind("\ncall = "))
-    tails = (text.find(tail, call) for tail in ("\ndef get_args(", "\ndef benchmark_compiled_module("))
-    text = text[: min((at for at in tails if at >= 0), default=None)]
-    text = "\n".join([line for line in map(str.rstrip, text.split("\n")) if line.lstrip()[:1] not in "#"])
-    for pattern in _INCIDENTAL + (_CPP_INCIDENTAL if "loadKernel(" in text else ()):
-        text = re.sub(pattern, "", text)
-    return text
-
-
 def _same_compile(first: _Graph, second: _Graph) -> bool:
     """Equal code is not enough: a recompile can generate the same text again, and is a graph of its own."""
     ids = {first.module.compile_id, second.module.compile_id} - {None}
@@ -98,7 +71,8 @@ def _other_ranks(first: _Graph, second: _Graph) -> bool:
 def _preference(graph: _Graph) -> tuple[object, ...]:
     """Which copy to point at. Ranks finish in any order, so within a file the lowest rank decides."""
     module = graph.module
-    return bool(graph.losses), module.run is None, graph.order[0], module.ranks[:1], module.lines[0]
+    flaws = (bool(graph.losses), module.run is None, not has_tail(module.text))
+    return *flaws, graph.order[0], module.ranks[:1], module.lines[0]
 
 
 def _absorb(kept: _Graph, copy: _Graph) -> None:
@@ -112,11 +86,11 @@ def _absorb(kept: _Graph, copy: _Graph) -> None:
 def _absorbed_by_whole(damaged: _Graph, whole: list[_Graph]) -> bool:
     """Nothing is lost if another rank, or another file, has all of the same graph."""
     module = damaged.module
-    lines = _essence(module.text).split("\n")
+    lines = essence(module.text).split("\n")
     for graph in whole if module.text else ():
         elsewhere = graph.module.path != module.path or not set(module.ranks) <= set(graph.module.ranks)
         if elsewhere and _same_compile(graph, damaged):
-            remaining = iter(_essence(graph.module.text).split("\n"))
+            remaining = iter(essence(graph.module.text).split("\n"))
             if all(line in remaining for line in lines):
                 _absorb(graph, damaged)
                 return True
@@ -139,7 +113,7 @@ def _without_known_kernels(graphs: list[_Graph]) -> list[_Graph]:
 
 def _kernels(text: str) -> Iterator[str]:
     """Each kernel from its decorator to the end of its function. A wrapper's strings add backslashes."""
-    code = _essence(text).replace("\\", "") + "\n"
+    code = essence(text).replace("\\", "") + "\n"
     for piece in re.split(rf"\n(?={DECORATOR})", "\n" + code)[1:]:
         if function := re.search(r"\ndef .*\n(?:[ )].*\n)*", piece):
             yield piece[: function.end()]

@@ -49,7 +49,8 @@ def sender_of(prefix: bytes) -> Sender:
         *_RANK.findall(front),
         *(label["torchrun"] or label["slurm"] or label["mpi"] for label in reversed(labels)),
     ]
-    compile_ids = _COMPILE_ID.findall(prefix, torch.end()) if torch else []
+    # People trim the time and pid from a log. Anything earlier, such as `[3/10]`, is not torch's.
+    compile_ids = _COMPILE_ID.findall(prefix[torch.end() :] if torch else prefix.partition(b".py:")[2])
     return Sender(
         launcher=b"".join(label[0] for label in labels),
         process=(torch["rank"], torch["pid"]) if torch else (None, None),

@@ -37,9 +37,8 @@ class Inputs:
 def read_inputs(paths: Sequence[str]) -> Inputs:
     """Read files, folders and archives; `-` is standard input. Raises KernlintError if one cannot be read."""
     for path in paths:
-        if path != "-" and not os.path.exists(path):
-            cause = "it is a broken link" if os.path.lexists(path) else "no such file or folder"
-            raise KernlintError(f"cannot read {path}: {cause}. {HOW_TO_GET_A_DUMP}")
+        if path != "-":
+            _require(path)
     collection = Collection()
     unreadable: list[Skipped] = []
     empty = []
@@ -52,6 +51,17 @@ def read_inputs(paths: Sequence[str]) -> Inputs:
             empty.append(Skipped(Location(reader.name, 1), reason))
     modules, losses = collection.result()
     return Inputs(modules, (*losses, *unreadable), tuple(empty))
+
+
+def _require(path: str) -> None:
+    """A mistyped path should not wait behind gigabytes of other input."""
+    try:
+        os.stat(path)
+    except (FileNotFoundError, ValueError) as error:
+        cause = "it is a broken link" if os.path.lexists(path) else "no such file or folder"
+        raise KernlintError(f"cannot read {path}: {cause}. {HOW_TO_GET_A_DUMP}") from error
+    except OSError as error:
+        raise KernlintError(f"cannot read {path}: {error.strerror}") from error
 
 
 class _Reader:
@@ -103,7 +113,7 @@ class _Reader:
     def _read_capture(self, path: str) -> None:
         from kernlint.inputs.capture_folder import read_capture_folder
 
-        for module in read_capture_folder(path):
+        for module in read_capture_folder(path, self.unreadable):
             self._add(Found(module))
 
     def _read_file(self, path: str, name: str) -> str:

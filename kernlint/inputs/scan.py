@@ -13,7 +13,17 @@ from kernlint.inputs.tagged import TaggedReader
 from kernlint.inputs.untagged import UntaggedReader
 
 # A module cannot start or go on in a block that has none of these. Most of a long log is such blocks.
-_SIGNS = (b"utput_code", b"utput code", b"inductor", b"import ", b"triton", b"AOT ")
+_SIGNS = (
+    b"utput_code",
+    b" code",
+    b"inductor_aot",
+    b"import ",
+    b"@triton",
+    b"AOT ID",
+    b"# kernel path",
+    b"async_c",
+)
+_BLOCK_BYTES = 1 << 16
 _ESCAPE = rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])"
 
 
@@ -24,11 +34,15 @@ def scan_log(name: str, chunks: Chunks) -> Iterator[Message]:
     tagged = TaggedReader(ended.append, untagged)
     number = 1
     block = b""
-    for block in line_blocks(name, chunks):
-        if untagged.messages() or any(sign in block for sign in _SIGNS):
-            tagged.read(without_terminal_codes(block), number)
+    for block in line_blocks(name, _small(chunks)):
+        if untagged.is_busy() or any(sign in block for sign in _SIGNS):
+            tagged.read(as_plain_text(block), number)
             for message in (*tagged.messages(), *untagged.messages()):
                 _check_size(name, message, number)
+        elif tagged.messages():
+            # The block's last line may be the rest of an interrupted line of code.
+            last = block.rfind(b"\n", 0, -1) + 1
+            tagged.read(as_plain_text(block[last:]), number + block.count(b"\n", 0, last))
         number += block.count(b"\n")
         untagged.close_idle(number)
         if block.endswith(b"\n"):
@@ -41,11 +55,20 @@ def scan_log(name: str, chunks: Chunks) -> Iterator[Message]:
         yield message
 
 
-def without_terminal_codes(block: bytes) -> bytes:
+def _small(chunks: Chunks) -> Chunks:
+    """Small blocks, so that one warning that mentions Triton does not get a megabyte read line by line."""
+    for chunk in chunks:
+        for start in range(0, len(chunk), _BLOCK_BYTES):
+            yield chunk[start : start + _BLOCK_BYTES]
+
+
+def as_plain_text(block: bytes) -> bytes:
     if b"\x1b" in block:
         block = re.sub(_ESCAPE, b"", block)
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n")  # a terminal in a terminal doubles it
+    if b"\xa0" in block:
+        block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # copied from a web page
     return block
 
 

@@ -19,6 +19,7 @@ _GENERATED = (
     r"|from ctypes import c_void_p, c_long.*\n(?:.*\n){0,60}?async_compile = AsyncCompile\(\)"
     r"|(?:\w+ = )?async_compile\.(?:triton|cpp|cpp_pybinding)\(.*'''"
     rf"|{DECORATOR}(?:.*\n){{0,12}}?.*meta=\{{"
+    r"|''', device_str="
     r"|def triton_(?:poi|red|per|tem|for|spl|unk)_fused"
     r"|r?\"\"\"\s*Compile-time auto-tuning block"
     r"|from torch\._inductor\.codecache import CppWrapperCodeCache"

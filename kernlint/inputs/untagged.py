@@ -51,6 +51,9 @@ class UntaggedReader:
     def messages(self) -> list[Message]:
         return [entry.message for entry in self._open]
 
+    def is_busy(self) -> bool:
+        return bool(self._open or self._announced)
+
     def announce(self, sender: Sender, number: int) -> None:
         self.conclude(sender, None)
         self._announced[sender.launcher] = Message(number, sender.rank, sender.compile_id, announced=True)
@@ -65,6 +68,9 @@ class UntaggedReader:
                 self._close(entry)
 
     def close_idle(self, number: int) -> None:
+        for launcher, message in list(self._announced.items()):
+            if number - message.start > _PATIENCE_LINES:
+                self._emit(self._announced.pop(launcher))
         for entry in list(self._open):
             if number - (entry.message.numbers or [entry.message.start])[-1] > _PATIENCE_LINES:
                 self._close(entry)

@@ -64,8 +64,13 @@ def test_a_cut_just_after_the_announcement(tmp_path):
     ]
 
 
-def test_a_lost_start_keeps_the_later_kernels(tmp_path):
-    inputs = read(tmp_path, LOG[LOG.index("tl.load", LOG.index("0_backward")) :])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.log", LOG), ("a.log", logged("")), ("a.py", BACKWARD)],
+    ids=["tagged", "untagged", "bare"],
+)
+def test_a_lost_start_keeps_the_later_kernels(tmp_path, name, content):
+    inputs = read(tmp_path, content[content.index("    tmp0 = ", content.index("0_backward")) :], name)
     assert texts(inputs) == [BACKWARD[BACKWARD.rindex("# kernel path") :]]
     assert "start of this graph is cut off" in reasons(inputs.skipped)
     assert len(inputs.skipped) == 1

@@ -44,6 +44,7 @@ LOGS = {
     "torch 2.0 prints the code": BARE,
     "torch 2.1": logged(OLD),
     "torch 2.1, first line only": logged(OLD, every_line=False),
+    "time and pid trimmed": re.sub(r"(?m)^[VI]\S+ \S+ \d+ ", "", LOG),
     "no artifact tag": LOG.replace(TAG, ""),
     "short format": SHORT,
     "message alone": logged(""),
@@ -107,6 +108,10 @@ def test_stray_bytes(tmp_path):
     log = b"\0" * 20_000 + b"\xff\xfe\n" + LOG.encode().replace(b"tl.load", b"tl.\xff\0\x07load")
     inputs = read(tmp_path, log)
     assert (texts(inputs), inputs.skipped) == (MODULES, ())
+
+
+def test_spaces_copied_from_a_web_page(tmp_path):
+    assert texts(read(tmp_path, LOG.replace(" ", "\N{NO-BREAK SPACE}"))) == MODULES
 
 
 def test_trailing_spaces_stripped(tmp_path):
