@@ -40,6 +40,7 @@ class Analyzed(NamedTuple):
     program: ProgramAnalysis
     findings: Sequence[Finding]
     skipped: Sequence[Skipped]
+    assumptions: Sequence[str] = ()
 
 
 def diff(old: Analyzed, new: Analyzed) -> Diff:
@@ -71,6 +72,7 @@ def diff(old: Analyzed, new: Analyzed) -> Diff:
         graphs=tuple(change for change in graphs if _graph_differs(change)),
         unchanged_kernels=unchanged,
         reworded_kernels=reworded,
+        assumptions=tuple(dict.fromkeys((*old.assumptions, *new.assumptions))),
     )
 
 
@@ -160,7 +162,7 @@ def _totals(analyses: Sequence[GraphAnalysis], peak_bytes: int | None) -> Totals
 
 def _side(side: Analyzed) -> Side:
     analyses = side.program.analyses
-    cards = dict.fromkeys(a.card.name + " (assumed)" * a.card.assumed for a in analyses if a.card)
+    cards = dict.fromkeys(a.card.name for a in analyses if a.card)
     releases = dict.fromkeys(str(analysis.release) for analysis in analyses)
     totals = _totals(analyses, side.program.peak_bytes)
     return Side(side.name, ", ".join(releases), ", ".join(cards) or None, totals, tuple(side.skipped))

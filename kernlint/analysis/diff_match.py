@@ -185,7 +185,7 @@ def _pair_alike(left: Group) -> Iterator[Group]:
 
 
 def _absorb(left: Group, found: list[Group]) -> list[Group]:
-    """Put a kernel with no partner into a group whose other side does its work on top of what is explained."""
+    """Put a kernel with no partner into a group whose other side also does its work."""
     begun: list[Group] = []
     for mine, theirs in (("old", "new"), ("new", "old")):
         for placed in sorted(getattr(left, mine), key=lambda p: -p.work.total()):

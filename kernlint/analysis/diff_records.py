@@ -145,6 +145,7 @@ class Diff:
     graphs: tuple[GraphChange, ...]
     unchanged_kernels: int
     reworded_kernels: int  # their text differs and none of their figures does
+    assumptions: tuple[str, ...] = ()
 
     @property
     def is_empty(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernlint.analysis.cures import find_cures
-from kernlint.analysis.figures import config_figures, contenders, would_spill
+from kernlint.analysis.figures import config_figures, contenders, launchable, would_spill
 from kernlint.analysis.launch_configs import describe, tile_shape
 from kernlint.analysis.registers import spill_words
 from kernlint.analysis.structure import structure
@@ -17,6 +17,7 @@ from kernlint.model.config import ConfigFigures, Evidence, LaunchConfig
 from kernlint.model.finding import Confidence
 from kernlint.model.graph import Launch
 from kernlint.model.kernel import Kernel
+from kernlint.remedy import knobs
 from kernlint.rule import Cost, GraphAnalysis, Remedy
 from kernlint.text import plural
 
@@ -71,7 +72,7 @@ def tile_text(kernel: Kernel, figures: ConfigFigures) -> str:
 
 
 def register_lines(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigures) -> Iterator[str]:
-    demand, every = figures.register_demand, analysis.configs(kernel)
+    demand, every = figures.register_demand, [*filter(launchable, analysis.configs(kernel))]
     parts = [f"budget {figures.register_budget}"] if figures.register_budget else []
     if demand:
         parts.append(f"needed {demand.low} to {demand.high} (estimated)")
@@ -154,6 +155,10 @@ def config_cures(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfig) 
             yield Remedy("source", f"in the kernel's own configs, {summary}")
         else:
             yield Remedy("launch_config", summary, config=cure.config)
+
+
+def setting(analysis: GraphAnalysis, name: str, value: object, effect: str) -> Remedy | str:
+    return knobs.offer({name: value}, f"{name}={value} {effect}", analysis.release)
 
 
 def running_with(analysis: GraphAnalysis, kernel: Kernel, **meta: object) -> tuple[ConfigFigures, ...]:

@@ -163,8 +163,8 @@ def _smaller_split(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigur
         least = lower[min(lower)].config.blocks["XBLOCK"]
         return f"no mix_order_reduction_split_size is enough: even XBLOCK={least} spills"
     size = next((size for size in fitting if _has_room(lower[size])), fitting[-1])
-    summary = f"a split size of {size} gives XBLOCK={lower[size].config.blocks['XBLOCK']}, which fits"
-    return knobs.offer({knobs.SPLIT_SIZE: size}, summary, analysis.release)
+    summary = f"gives XBLOCK={lower[size].config.blocks['XBLOCK']}, which fits"
+    return _spills.setting(analysis, knobs.SPLIT_SIZE, size, summary)
 
 
 def _has_room(figures: ConfigFigures) -> bool:
@@ -185,12 +185,12 @@ def _read_limit(analysis: GraphAnalysis, kernel: Kernel, at_most: int) -> int | 
 
 def _fewer_reads(analysis: GraphAnalysis, limit: int | str) -> Remedy | str:
     if isinstance(limit, int):
-        summary = f"a limit of {plural(limit, 'read')} splits the kernel, if it grew from a smaller one"
-        return knobs.offer({knobs.MAX_READS: limit}, summary, analysis.release)
+        summary = "splits the kernel, if it grew from a smaller one"
+        return _spills.setting(analysis, knobs.MAX_READS, limit, summary)
     if missing := knobs.why_unavailable(knobs.MAX_READS, analysis.release):
         return f"{missing}. Even there, {limit}"
     return f"mix_order_reduction_max_reads: {limit}"
 
 
 def _unfuse(analysis: GraphAnalysis) -> Remedy | str:
-    return knobs.offer({knobs.MIX_ORDER: False}, "run the reductions as separate kernels", analysis.release)
+    return _spills.setting(analysis, knobs.MIX_ORDER, False, "runs the reductions as separate kernels")

@@ -119,8 +119,8 @@ def _report(analysis: GraphAnalysis, card: Card, kernel: Kernel, cliff: _Cliff) 
             1, f"takes {format_time(taken)} a call (measured); its bytes need {format_time(taken - over)}"
         )
         cost = Cost(min(over, taken * (1 - cliff.blocks / cliff.blocks_at_step)), evidence="measured")
-    search = knobs.offer(
-        {"coordinate_descent_tuning": True}, "let Inductor search nearby configs", analysis.release
+    search = _spills.setting(
+        analysis, "coordinate_descent_tuning", True, "lets Inductor search nearby configs"
     )
     searched = kernel.inductor_meta.get("coordinate_descent_tuning")
     remedies, not_remedies = knobs.sort_offers(

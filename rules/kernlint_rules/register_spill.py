@@ -88,18 +88,21 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
 
 
 def _other_remedies(analysis: GraphAnalysis, kernel: Kernel) -> Iterator[Remedy | str]:
-    release = analysis.release
     if kernel.kind in _BY_HAND:
         yield Remedy("source", _BY_HAND[kernel.kind])
         return
     wider = _spills.running_with(analysis, kernel, max_autotune_pointwise=True)
     if wider and fits(wider[0]) and wider[0].config not in (f.config for f in analysis.configs(kernel)):
-        summary = f"a wider search adds {describe(wider[0].config)}, which fits"
-        yield knobs.offer({"max_autotune_pointwise": True}, summary, release)
+        summary = f"adds {describe(wider[0].config)}, which fits"
+        yield _spills.setting(analysis, "max_autotune_pointwise", True, summary)
     if kernel.kind == "persistent_reduction":
         if any(op.opcode.startswith("sort") for op in kernel.ops):
             yield "persistent_reductions=False: a sort needs its whole row at once"
         else:
-            yield knobs.offer({"triton.persistent_reductions": False}, "loop over each row in parts", release)
+            yield _spills.setting(
+                analysis, "triton.persistent_reductions", False, "loops over each row in parts"
+            )
     if kernel.kind in _spills.TILED_KINDS and not kernel.inductor_meta.get("coordinate_descent_tuning"):
-        yield knobs.offer({"coordinate_descent_tuning": True}, "let Inductor search nearby configs", release)
+        yield _spills.setting(
+            analysis, "coordinate_descent_tuning", True, "lets Inductor search nearby configs"
+        )

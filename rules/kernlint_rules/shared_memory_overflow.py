@@ -112,10 +112,8 @@ def _finding(
 
 def _other_remedies(analysis: GraphAnalysis, kernel: Kernel) -> Iterator[Remedy | str]:
     if kernel.kind == "mix_order":
-        yield knobs.offer({_MULTI_STAGES: False}, "do not fetch rows ahead", analysis.release)
-        yield knobs.offer(
-            {knobs.MIX_ORDER: False}, "run the reductions as separate kernels", analysis.release
-        )
+        yield _spills.setting(analysis, _MULTI_STAGES, False, "stops fetching rows ahead")
+        yield _spills.setting(analysis, knobs.MIX_ORDER, False, "runs the reductions as separate kernels")
     else:
         yield Remedy(
             "source", "use smaller tiles or fewer stages; for flex attention, through `kernel_options`"

@@ -1,0 +1,126 @@
+"""`kernlint check`"""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kernlint.cli import options, reviewing
+from kernlint.cli.output import tell
+from kernlint.errors import KernlintError
+
+if TYPE_CHECKING:
+    from kernlint.engine.result import Report
+    from kernlint.project.config import Config
+
+_EXAMPLE = """
+  [tool.kernlint]
+  targets = ["model.py:build"]  # a function that builds the model and returns one step
+  gpu = "h100"
+  dumps = ["dumps/*.log"]"""
+
+
+@click.command("check")
+@reviewing.format_option
+@options.output_option
+@reviewing.notes_option
+@reviewing.fail_on_option
+@reviewing.baseline_option
+@click.option(
+    "--write-baseline",
+    is_flag=False,
+    flag_value="",
+    metavar="[FILE]",
+    help="Accept the findings into the project's baseline, or into FILE, and exit 0.",
+)
+@click.option("--python", type=click.Path(), help="The Python that has your torch and Triton.")
+@click.option("--compile", is_flag=True, help="Compile suspect kernels with Triton for exact registers.")
+@options.rule_options
+@options.dump_options
+@reviewing.config_option
+def command(
+    format_: str,
+    output: str | None,
+    notes: bool,
+    fail_on: str | None,
+    baseline: str | None,
+    write_baseline: str | None,
+    config_file: str | None,
+    **flags: Any,
+) -> None:
+    """Check the targets and dumps that the project lists, against its baseline.
+
+    The list is in kernlint.toml, or under [tool.kernlint] in pyproject.toml. A target is imported and run on
+    fake tensors, with no GPU, and again only when a file that it used has changed.
+    """
+    from kernlint.project.baseline import DEFAULT_NAME
+    from kernlint.project.merge import merge_reports
+    from kernlint.project.review import without_ignored
+
+    config = reviewing.project_config(config_file)
+    if not config.targets and not config.dumps:
+        lack = f"{config.file} lists no targets or dumps" if config.file else "no configuration was found"
+        raise KernlintError(f"nothing to check: {lack}. In pyproject.toml, write for example:{_EXAMPLE}")
+    if write_baseline == "":
+        write_baseline = baseline or os.path.relpath(config.root / (config.baseline or DEFAULT_NAME))
+    baseline = baseline or (None if write_baseline else reviewing.project_baseline(config))
+    dumps = _dumps(config)
+    reviewing.refuse_to_overwrite(output, (*dumps, baseline, write_baseline, config.file))
+    accepted = reviewing.open_baselines(baseline, write_baseline)
+
+    keywords = reviewing.with_config(flags, config)
+    keywords["compile"] |= config.compile
+    if config.targets or keywords["compile"]:
+        from kernlint.project.targets import project_python
+
+        keywords["python"] = project_python(keywords["python"], config.root)
+    reports = [_analyze(path, config.budgets, keywords) for path in dumps]
+    reports += _target_reports(config, flags["gpu"], keywords)
+    review = without_ignored(merge_reports(reports), config)
+    notes = notes or bool(flags["select"])
+    reviewing.conclude(review, accepted, write_baseline, fail_on or config.fail_on, format_, output, notes)
+
+
+def _dumps(config: Config) -> list[str]:
+    paths = []
+    for pattern in config.dumps:
+        exact = os.path.exists(config.root / pattern)
+        found = [pattern] if exact else sorted(glob.glob(pattern, root_dir=config.root, recursive=True))
+        if not found:
+            raise KernlintError(f"{config.file}: no file matches the dumps entry {pattern!r}")
+        paths += [os.path.relpath(config.root / path) for path in found]
+    return list(dict.fromkeys(paths))
+
+
+def _target_reports(config: Config, named_gpu: str | None, keywords: dict[str, Any]) -> Iterator[Report]:
+    from kernlint.project.targets import captured, with_lines_from
+
+    with contextlib.ExitStack() as stack:
+        scratch = None if keywords["cache"] else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for target in config.targets:
+            gpu = named_gpu or target.gpu or config.gpu
+            if gpu is None:
+                raise KernlintError(f'{config.file}: {target.name} needs a card, such as gpu = "h100"')
+            folder = captured(target, gpu, keywords["python"], config.root, scratch, tell)
+            budgets = {**config.budgets, **target.budgets}
+            report = _analyze(str(folder), budgets, keywords | {"gpu": gpu, "torch": None})
+            yield with_lines_from(config.root, report)
+
+
+def _analyze(path: str, budgets: Mapping[str, int], keywords: dict[str, Any]) -> Report:
+    from kernlint.project.review import BUDGET_RULE
+
+    if budgets:
+        limits = {**budgets, **keywords["options"].get(BUDGET_RULE, {})}
+        keywords = keywords | {
+            "options": {**keywords["options"], BUDGET_RULE: limits},
+            "select": keywords["select"] and (*keywords["select"], BUDGET_RULE),
+        }
+    return options.run_analysis([path], **keywords)

@@ -1,0 +1,112 @@
+"""`kernlint diff`"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kernlint.cli import options, reviewing
+from kernlint.cli.output import emit, wants_colour
+
+if TYPE_CHECKING:
+    from kernlint.analysis.diff_records import Diff
+
+_INPUT = click.Path(readable=False, allow_dash=True)
+_TRACE = click.Path(dir_okay=False)
+
+
+@click.command("diff")
+@click.argument("old", type=_INPUT)
+@click.argument("new", type=_INPUT)
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(["text", "json", "markdown", "html"]),
+    default="text",
+    show_default=True,
+)
+@options.output_option
+@click.option(
+    "--all", "everything", is_flag=True, help="List every change and every note, not only the first."
+)
+@reviewing.fail_on_option
+@click.option("--old-profile", type=_TRACE, metavar="TRACE", help="A torch profiler trace of OLD.")
+@click.option("--new-profile", type=_TRACE, metavar="TRACE", help="A torch profiler trace of NEW.")
+@click.option(
+    "--old-torch", metavar="VERSION", help="The torch release that wrote OLD. [default: as --torch]"
+)
+@click.option(
+    "--compile",
+    is_flag=True,
+    help="Compile suspect kernels with Triton for exact registers. This evaluates parts of the dumps: "
+    "use it only on dumps that you trust.",
+)
+@click.option("--python", type=click.Path(), help="The Python that has your torch and Triton.")
+@click.option("--old-python", type=click.Path(), help="The Python that compiles OLD. [default: as --python]")
+@options.rule_options
+@options.dump_options
+@reviewing.config_option
+@reviewing.no_config_option
+def command(
+    old: str,
+    new: str,
+    format_: str,
+    output: str | None,
+    everything: bool,
+    fail_on: Any,
+    old_profile: str | None,
+    new_profile: str | None,
+    old_torch: str | None,
+    old_python: str | None,
+    config_file: str | None,
+    no_config: bool,
+    **flags: Any,
+) -> None:
+    """Show what changed between two dumps, and exit 1 if NEW has findings that are new or clearly worse.
+
+    Kernels are matched by what they compute, not by name. OLD and NEW are anything that `analyze` reads.
+    """
+    from kernlint.analysis.diff import Analyzed, diff
+    from kernlint.project.review import without_ignored
+
+    if old == new == "-":
+        raise click.UsageError("only one of OLD and NEW can be standard input")
+    if bool(old_profile) != bool(new_profile):
+        raise click.UsageError("times can be compared only with both --old-profile and --new-profile")
+    config = reviewing.project_config(config_file, no_config)
+    reviewing.refuse_to_overwrite(output, (old, new, old_profile, new_profile, config.file))
+    # The project's own torch release says nothing of two dumps that may lie on either side of an upgrade.
+    keywords = reviewing.with_config(flags, config) | {"torch": flags["torch"], "profile": new_profile}
+    earlier = {
+        "torch": old_torch or flags["torch"],
+        "python": old_python or keywords["python"],
+        "profile": old_profile,
+    }
+    sides = []
+    for name, given in ((old, keywords | earlier), (new, keywords)):
+        report = without_ignored(options.run_analysis([name], **given), config).report
+        sides.append(Analyzed(name, report.program, report.findings, report.skipped, report.assumptions))
+    changes = diff(*sides)
+    fail_on = fail_on or config.fail_on
+    emit(_render(changes, format_, wants_colour(output), everything or fail_on == "note"), output)
+    if fail_on != "never" and changes.fails(fail_on):
+        raise click.exceptions.Exit(1)
+
+
+def _render(changes: Diff, format_: str, colour: bool, everything: bool) -> str:
+    if format_ == "json":
+        from kernlint.report.diff_json import render_diff_json
+
+        return render_diff_json(changes)
+    if format_ == "markdown":
+        from kernlint.report.diff_markdown import render_diff_markdown
+
+        return render_diff_markdown(changes, everything)
+    if format_ == "html":
+        from kernlint.report.html import render_diff
+
+        return render_diff(changes)
+    from kernlint.report.diff_text import render_diff_text
+
+    return render_diff_text(changes, colour, everything)

@@ -1,0 +1,189 @@
+"""A project's settings, from `kernlint.toml` or `pyproject.toml`. See docs/configuration.md."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernlint.analysis.cards import find_card
+from kernlint.engine.registry import choose_rules, find_rule
+from kernlint.errors import KernlintError
+from kernlint.inputs.streams import read_text
+from kernlint.model.device import OLDEST_KNOWN
+from kernlint.parse.release import parse_version
+from kernlint.project.table import Table
+from kernlint.rule import Options
+
+VERSION = 1
+_KEYS = (
+    *("targets", "dumps", "python", "gpu", "world-size", "torch", "compile"),
+    *("select", "ignore", "rules", "budgets", "fail-on", "baseline", "version"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    name: str  # "model.py:build"
+    gpu: str | None
+    world_size: int | None
+    budgets: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Ignore:
+    """It matches a place that fits all that it gives. `kernel` and `path` are shell patterns."""
+
+    rule: str | None
+    kernel: str | None
+    path: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """Relative paths start at `root`."""
+
+    root: Path = Path()
+    file: str | None = None  # None where there is no configuration
+    targets: tuple[Target, ...] = ()
+    dumps: tuple[str, ...] = ()
+    python: str | None = None
+    gpu: str | None = None
+    torch: str | None = None
+    compile: bool = False
+    select: tuple[str, ...] = ()
+    ignored_rules: tuple[str, ...] = ()
+    ignored_places: tuple[Ignore, ...] = ()
+    options: Mapping[str, Options] = field(default_factory=dict)
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    fail_on: str = "warning"
+    baseline: str | None = None
+
+
+def load_config(path: str | None = None) -> Config:
+    """The settings in `path`, or else the nearest ones from the current folder up to the repository's top."""
+    if path is not None:
+        config = _read(Path(path), read_text(path))
+        if config is None:
+            raise KernlintError(f"{path} has no [tool.kernlint] table")
+        return config
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        for file in (folder / "kernlint.toml", folder / "pyproject.toml"):
+            if os.path.isfile(file):
+                shown = os.path.relpath(file)
+                text = read_text(shown)
+                # A pyproject.toml that is not about kernlint is none of its business, even when broken.
+                if (file.name == "kernlint.toml" or "kernlint" in text) and (
+                    config := _read(Path(shown), text)
+                ):
+                    return config
+        if os.path.exists(folder / ".git"):
+            break
+    return Config(root=here)
+
+
+def _read(file: Path, text: str) -> Config | None:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise KernlintError(f"{file} is not valid TOML: {error}") from error
+    tools = document.get("tool")
+    if isinstance(tools, dict) and "kernlint" in tools:
+        return _settings(tools["kernlint"], file, "tool.kernlint")
+    return None if file.name == "pyproject.toml" else _settings(document, file, "")
+
+
+def _settings(content: Any, file: Path, name: str) -> Config:
+    if (Table(content, str(file), name, None).count("version") or VERSION) > VERSION:
+        raise KernlintError(f"{file} is of version {content['version']}, which needs a newer kernlint")
+    table = Table(content, str(file), name, _KEYS)
+    root = Path(os.path.abspath(file)).parent
+    ignores = [_ignore(entry) for entry in table.tables("ignore", ("rule", "kernel", "path", "reason"))]
+    targets = table.tables("targets", ("target", "gpu", "world-size", "budgets"))
+    return Config(
+        root=root,
+        file=str(file),
+        targets=tuple(_target(entry, table) for entry in targets),
+        dumps=table.texts("dumps"),
+        python=_python(table.text("python"), root),
+        gpu=_gpu(table),
+        torch=_torch(table),
+        compile=table.flag("compile"),
+        select=_select(table),
+        ignored_rules=tuple(each.rule for each in ignores if each.rule and not (each.kernel or each.path)),
+        ignored_places=tuple(each for each in ignores if each.kernel or each.path),
+        options=_rule_options(table),
+        budgets=_budgets(table),
+        fail_on=table.choice("fail-on", ("note", "warning", "error", "never")) or "warning",
+        baseline=table.text("baseline"),
+    )
+
+
+def _python(given: str | None, root: Path) -> str | None:
+    """A name with no slash is a command, unless the project has an environment of that name."""
+    if given is None:
+        return None
+    path = root / os.path.expanduser(given)
+    return str(path) if os.sep in given or os.path.isdir(path) else given
+
+
+def _gpu(table: Table) -> str | None:
+    name = table.text("gpu")
+    with table.checking("gpu"):
+        return find_card(name).name if name else None
+
+
+def _torch(table: Table) -> str | None:
+    text = table.text("torch")
+    if text and (parse_version(text) or (0, 0)) < OLDEST_KNOWN:
+        table.refuse("torch", 'a release such as "2.11"')
+    return text
+
+
+def _select(table: Table) -> tuple[str, ...]:
+    names = table.texts("select")
+    with table.checking("select"):
+        return tuple(find_rule(name).name for name in names)
+
+
+def _ignore(table: Table) -> Ignore:
+    ignore = Ignore(table.text("rule"), table.text("kernel"), table.text("path"))
+    if ignore == Ignore(None, None, None):
+        table.refuse("rule", "given, where there is no kernel or path")
+    with table.checking("rule"):
+        if ignore.rule:
+            find_rule(ignore.rule)
+    return ignore
+
+
+def _rule_options(table: Table) -> dict[str, Options]:
+    rules = table.table("rules", None)
+    options: dict[str, Options] = {name: rules.table(name, None).content for name in rules.content}
+    with table.checking("rules"):
+        if options:
+            choose_rules(None, (), options)
+    return options
+
+
+def _budgets(parent: Table) -> dict[str, int]:
+    table = parent.table("budgets", ("peak-memory", "launches"))
+    budgets = {"peak-memory": table.size("peak-memory"), "launches": table.count("launches")}
+    return {name: limit for name, limit in budgets.items() if limit is not None}
+
+
+def _target(table: Table, parent: Table) -> Target:
+    name = table.text("target")
+    if name is None or not re.fullmatch(r".+\.py:\w+", name):
+        table.refuse("target", 'FILE.py:FUNCTION, such as "model.py:build"')
+    world_size = table.count("world-size") or parent.count("world-size")
+    return Target(name, _gpu(table), world_size, _budgets(table))

@@ -1,0 +1,52 @@
+"""One report from those of several programs, each analyzed on its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.program import ProgramAnalysis
+from kernlint.engine.result import Report
+from kernlint.model.finding import SEVERITIES, Finding
+
+
+class _SideBySide(ProgramAnalysis):
+    """Programs that share no training step, so that one's memory never counts against another's."""
+
+    def __init__(self, programs: Sequence[ProgramAnalysis]) -> None:
+        super().__init__((), {})
+        self.analyses = tuple(analysis for program in programs for analysis in program.analyses)
+        self.pairs = [pair for program in programs for pair in program.pairs]
+        self.steps = [step for program in programs for step in program.steps]
+        self._each = {analysis.graph.id: analysis for analysis in self.analyses}
+
+    def __getitem__(self, graph_id: str) -> GraphAnalysis:
+        return self._each[graph_id]
+
+
+def merge_reports(reports: Sequence[Report]) -> Report:
+    if len(reports) == 1:
+        return reports[0]
+    programs: list[ProgramAnalysis] = []
+    findings: list[Finding] = []
+    for report in reports:
+        before = sum(len(program.analyses) for program in programs)
+        ids = {graph.id: f"g{number}" for number, graph in enumerate(report.graphs, before + 1)}
+        programs.append(
+            ProgramAnalysis(
+                [replace(graph, id=ids[graph.id]) for graph in report.graphs],
+                {ids[analysis.graph.id]: analysis.card for analysis in report.analyses},
+                resources={a.card.cc: a.resources for a in report.analyses if a.card},
+            )
+        )
+        for finding in report.findings:
+            places = tuple(replace(place, graph=ids[place.graph]) for place in finding.occurrences)
+            findings.append(replace(finding, occurrences=places))
+    return Report(
+        program=_SideBySide(programs),
+        findings=tuple(sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))),
+        skipped=tuple(item for report in reports for item in report.skipped),
+        assumptions=tuple(dict.fromkeys(text for report in reports for text in report.assumptions)),
+        rules=tuple(dict.fromkeys(rule for report in reports for rule in report.rules)),
+    )

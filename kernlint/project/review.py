@@ -1,0 +1,85 @@
+"""Leaves out of a report what the project ignores or has accepted."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from kernlint.analysis.finding_changes import FindingRecord, compare_findings, record_of
+from kernlint.engine.result import Report
+from kernlint.model.finding import Finding, Occurrence
+from kernlint.project.config import Config, Ignore
+from kernlint.text import plural
+
+BUDGET_RULE = "over-budget"
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    report: Report  # holds only the findings that count
+    ignored: int = 0
+    accepted: int | None = None  # None without a baseline
+    gone: int = 0  # baseline entries that nothing matched
+    worse: frozenset[str] = frozenset()  # the fingerprints of those that the baseline has as less bad
+
+    @property
+    def left_out(self) -> list[str]:
+        """What a reader should know is not in the report, a sentence each."""
+        sentences = []
+        if self.accepted:
+            sentences.append(f"not shown: {plural(self.accepted, 'finding')} in the baseline")
+        if self.ignored:
+            sentences.append(f"not shown: {plural(self.ignored, 'finding')} that the configuration ignores")
+        if self.gone:
+            sentences.append(
+                f"gone: {plural(self.gone, 'finding')} of the baseline; --write-baseline updates it"
+            )
+        return sentences
+
+
+def without_ignored(report: Report, config: Config) -> Review:
+    kept = []
+    for finding in report.findings:
+        places = tuple(
+            place
+            for place in finding.occurrences
+            if not any(_matches(ignore, finding, place, config) for ignore in config.ignored_places)
+        )
+        if places:
+            kept.append(replace(finding, occurrences=places))
+    return Review(replace(report, findings=tuple(kept)), ignored=len(report.findings) - len(kept))
+
+
+def records(report: Report) -> list[FindingRecord]:
+    """What a baseline may accept. A budget is a limit, however long it has been exceeded."""
+    return [record_of(f, report.program[f.graph].graph) for f in report.findings if f.rule != BUDGET_RULE]
+
+
+def against_baseline(review: Review, baseline: Sequence[FindingRecord]) -> Review:
+    report = review.report
+    findings = [finding for finding in report.findings if finding.rule != BUDGET_RULE]
+    changes = compare_findings(baseline, records(report))
+    kept = [finding for finding in report.findings if finding.rule == BUDGET_RULE]
+    for index, finding in enumerate(findings):
+        if how := changes.worse.get(index):
+            kept.append(replace(finding, details=(*finding.details, f"worse than in the baseline: {how}")))
+        elif index in changes.new:
+            kept.append(finding)
+    return replace(
+        review,
+        report=replace(report, findings=tuple(kept)),
+        accepted=len(changes.same),
+        gone=sum(baseline[index].rule in report.rules for index in changes.gone),
+        worse=frozenset(findings[index].fingerprint for index in changes.worse),
+    )
+
+
+def _matches(ignore: Ignore, finding: Finding, place: Occurrence, config: Config) -> bool:
+    if ignore.rule not in (None, finding.rule):
+        return False
+    if ignore.kernel and not (place.kernel and fnmatchcase(place.kernel, ignore.kernel)):
+        return False
+    paths = [os.path.relpath(where.path, config.root) for where in (place.location, place.user_line) if where]
+    return not ignore.path or any(fnmatchcase(path, os.path.normpath(ignore.path)) for path in paths)

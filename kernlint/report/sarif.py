@@ -1,0 +1,121 @@
+"""SARIF 2.1.0, for code scanning."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from kernlint._version import __version__
+from kernlint.engine.registry import all_rules
+from kernlint.model.finding import Finding, Occurrence
+from kernlint.model.run import UserLine
+from kernlint.model.source import Location
+from kernlint.project.review import Review
+from kernlint.report.summary import describe_cost
+from kernlint.rule import Rule
+from kernlint.text import printable
+
+Json = dict[str, Any]
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_MOST_RELATED = 100
+
+
+def render_sarif(review: Review) -> str:
+    report, top = review.report, _top_folder()
+    seen: Counter[str] = Counter()
+    results = []
+    for finding in report.findings:
+        seen[finding.fingerprint] += 1  # two programs of one project can have the same fault
+        result = _result(finding, review, top)
+        suffix = f":{seen[finding.fingerprint]}" if seen[finding.fingerprint] > 1 else ""
+        results.append(result | {"partialFingerprints": {"kernlint/v1": finding.fingerprint + suffix}})
+    notifications = [
+        {
+            "level": "warning",
+            "message": _text(f"skipped: {item.reason}"),
+            "locations": [_location(item.location, top)],
+        }
+        for item in report.skipped
+    ]
+    notifications += [
+        {"level": "note", "message": _text(text)} for text in (*report.assumptions, *review.left_out)
+    ]
+    rules = [_rule(all_rules()[name]) for name in report.rules]
+    run = {
+        "tool": {"driver": {"name": "kernlint", "version": __version__, "rules": rules}},
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
+        "results": results,
+    }
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=1) + "\n"
+
+
+def _top_folder() -> Path:
+    """Code scanning resolves paths from the top of the repository."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if os.path.exists(folder / ".git")), here)
+
+
+def _text(text: str) -> Json:
+    """SARIF reads `[text](target)` as a link and `{0}` as a placeholder, even in plain text."""
+    escapes = {"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{", "}": "}}"}
+    return {"text": printable(text).translate(str.maketrans(escapes))}
+
+
+def _rule(rule: Rule) -> Json:
+    return {
+        "id": rule.name,
+        "shortDescription": {"text": rule.summary},
+        "fullDescription": {"text": rule.summary},
+        "help": {"text": rule.page, "markdown": rule.page},
+        "properties": {"tags": ["performance"]},
+    }
+
+
+def _location(where: Location | UserLine, top: Path) -> Json:
+    path = Path(os.path.relpath(where.path, top)).as_posix()
+    artifact = {"uri": quote(path, errors="surrogateescape"), "uriBaseId": "%SRCROOT%"}
+    return {"physicalLocation": {"artifactLocation": artifact, "region": {"startLine": max(where.line, 1)}}}
+
+
+def _logical(place: Occurrence) -> list[Json]:
+    named = (("function", place.kernel), ("variable", place.buffer))
+    return [{"name": name, "kind": kind} for kind, name in named if name]
+
+
+def _result(finding: Finding, review: Review, top: Path) -> Json:
+    """The user's own line is the place, where a capture knows it: generated code is seldom committed."""
+    first = finding.occurrences[0]
+    primary, *others = dict.fromkeys(place.user_line or place.location for place in finding.occurrences)
+    lines = [
+        finding.message,
+        *finding.details,
+        f"cost: {describe_cost(finding, review.report.program[finding.graph])}",
+        *(f"fix: {remedy.summary}" for remedy in finding.remedies),
+        *(f"not a fix: {reason}" for reason in finding.not_remedies),
+    ]
+    result = {
+        "ruleId": finding.rule,
+        "ruleIndex": review.report.rules.index(finding.rule),
+        "level": finding.severity,
+        "message": _text("\n".join(lines)),
+        "locations": [_location(primary, top) | {"logicalLocations": _logical(first)}],
+        "relatedLocations": [
+            {"id": number, "message": {"text": "also here"}, **_location(where, top)}
+            for number, where in enumerate(others[:_MOST_RELATED], 1)
+        ],
+        "occurrenceCount": len(finding.occurrences),
+        "properties": {
+            "confidence": finding.confidence,
+            "evidence": finding.evidence,
+            "time_us": finding.cost.time_us,
+            "memory_bytes": finding.cost.memory_bytes,
+        },
+    }
+    if review.accepted is not None:
+        result["baselineState"] = "updated" if finding.fingerprint in review.worse else "new"
+    return result
