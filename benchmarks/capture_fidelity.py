@@ -103,9 +103,8 @@ def main():
                 flush=True,
             )
             equal, total = equal + found, total + expected
-    print(
-        f"{equal} of {total} kernel bodies are equal: {equal / max(total, 1):.1%}; the target is {TARGET_SHARE:.0%}"
-    )
+    share = equal / max(total, 1)
+    print(f"{equal} of {total} kernel bodies are equal: {share:.1%}; the target is {TARGET_SHARE:.0%}")
     return 0 if equal >= TARGET_SHARE * total else 1
 
 

@@ -1,6 +1,6 @@
 """Reading the folder that `kernlint capture` writes.
 
-capture.json          the format's version, and how the capture was made
+capture.json          the format's version
 graphs/KEY.py         each generated module, as Inductor wrote it
 processes/*.jsonl     a journal for each process; `probe.capture` writes them
 """
@@ -49,7 +49,7 @@ def is_capture_folder(path: str | Path) -> bool:
         return False
 
 
-def read_manifest(path: str | Path) -> dict[str, Any]:
+def _check_manifest(path: str | Path) -> None:
     file = Path(path, MANIFEST)
     try:
         manifest = json.loads(file.read_bytes())
@@ -64,12 +64,11 @@ def read_manifest(path: str | Path) -> dict[str, Any]:
         raise KernlintError(
             f"{path} is a capture of version {version}, and this kernlint reads up to {VERSION}: upgrade it"
         )
-    return dict(manifest)
 
 
 def read_capture_folder(path: str | Path, skipped: list[Skipped] | None = None) -> list[SourceModule]:
     """One module for each distinct graph. What is damaged goes to `skipped`, or without it is an error."""
-    manifest = read_manifest(path)
+    _check_manifest(path)
     lost: list[Skipped] = []
     sightings: dict[str, list[tuple[dict[str, Any], Journal]]] = {}
     for journal in read_journals(path, lost):
@@ -83,7 +82,7 @@ def read_capture_folder(path: str | Path, skipped: list[Skipped] | None = None) 
         try:
             if not file.is_file():
                 raise OSError(0, "it is missing from the capture")
-            modules.append(_module(file, seen, manifest))
+            modules.append(_module(file, seen))
         except OSError as error:
             lost.append(Skipped(Location(str(file), 1), f"cannot read this graph: {error.strerror}"))
     if skipped is not None:
@@ -137,7 +136,7 @@ def _records(file: Path, lost: list[Skipped]) -> Iterator[dict[str, Any]]:
             lost.append(Skipped(Location(str(file), number), "this record of the capture is damaged"))
 
 
-def _module(file: Path, seen: list[tuple[dict[str, Any], Journal]], manifest: dict[str, Any]) -> SourceModule:
+def _module(file: Path, seen: list[tuple[dict[str, Any], Journal]]) -> SourceModule:
     text = file.read_bytes().decode(errors="replace").replace("\r\n", "\n")
     lines = range(1, text.count("\n") + 2)
     if not seen:
@@ -162,7 +161,7 @@ def _module(file: Path, seen: list[tuple[dict[str, Any], Journal]], manifest: di
             if re.fullmatch(r"[0-9]{1,9}", line)
         },
         step=_get(journal.steps, "description", str),
-        without_gpu=bool(manifest.get("without_gpu")),
+        without_gpu=bool(record.get("without_gpu")),
     )
     return SourceModule(text, str(file), lines, _get(record, "compile_id", str), tuple(sorted(ranks)), run)
 

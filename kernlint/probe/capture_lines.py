@@ -121,12 +121,18 @@ def locate(
             if node in scope:
                 kernels[name][traced.current((scope[node],))] += _weight(node[1])
     statements: dict[int, list[Line]] = {}
+    launches: dict[str, list[int]] = defaultdict(list)
     for number, kernel, recorded, source_nodes in _statements(lines, linemap, kernels):
         stacks = Counter(map(traced.current, recorded))
         if kernel:
             kernels[kernel].update(dict.fromkeys(stacks, 1))
+            launches[kernel].append(number)
         statements[number] = _ranked(stacks) or _named(source_nodes, traced)
     by_kernel = {name: _ranked(stacks) or _named(fallback[name], traced) for name, stacks in kernels.items()}
+    for kernel, numbers in launches.items():
+        # A definition describes its first launch in full. Others that share it may come from elsewhere.
+        like_the_first = ([], statements[numbers[0]])
+        statements.update({n: by_kernel[kernel] for n in numbers if statements[n] in like_the_first})
     return {k: v for k, v in by_kernel.items() if v}, {k: v for k, v in statements.items() if v}
 
 

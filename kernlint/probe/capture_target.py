@@ -24,7 +24,8 @@ _READS_VALUES = re.compile(
     r"|NoneType' object has no attribute '(ignore_fresh|create_unbacked)|local_scalar_dense"
 )
 _IS_EXTENSION = re.compile(
-    r"UnsupportedOperator|fake impl|data pointer|CUDA_HOME|CUDA error|CUDA driver|libcuda|undefined symbol|nvcc"
+    r"UnsupportedOperator|fake impl|data pointer|"
+    r"CUDA_HOME|CUDA error|CUDA driver|libcuda|undefined symbol|nvcc"
 )
 _WANTS_RANKS = re.compile(
     r"NeedsLauncher|KeyError: '(LOCAL_)?(RANK|WORLD_SIZE)'|Default process group has not been initialized"
@@ -87,7 +88,13 @@ def _without_gpu(request: dict[str, Any], recorder: Recorder) -> Iterator[None]:
         size = torch.distributed.get_world_size()
         return [*assumed[None], f"this is rank 0 of {size}, in a fake process group (--world-size)"]
 
-    recorder.describe = lambda: {"assumptions": list(dict.fromkeys(assumed[capture_origins.compile_id()]))}
+    def describe() -> dict[str, Any]:
+        return {
+            "without_gpu": True,
+            "assumptions": list(dict.fromkeys(assumed[capture_origins.compile_id()])),
+        }
+
+    recorder.describe = describe
     fake_device.give_triton_a_driver(request["card"])
     fake_inductor.install(assume)
     fake_training.install(request["world_size"], assume)
@@ -95,7 +102,7 @@ def _without_gpu(request: dict[str, Any], recorder: Recorder) -> Iterator[None]:
     overrides = fake_tensors.run_cuda_kernels_on_host()
     torch.cuda.init()
     try:
-        with fake_tensors.SmallCpuTensorsReal(), torch.autograd.set_multithreading_enabled(False):
+        with fake_tensors.fake_mode(), torch.autograd.set_multithreading_enabled(False):
             yield
     finally:
         recorder.note("assumptions", assumptions=list(dict.fromkeys(whole_program())))

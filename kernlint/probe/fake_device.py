@@ -123,8 +123,8 @@ def _cuda_major() -> int:
     version = stated.get("__version__", "")
     if "cuda" not in stated:
         raise TargetError(
-            f"torch {version} in {sys.executable} is not a CUDA wheel, and only those can generate CUDA code. "
-            "They install with no GPU: on Linux, `pip install torch` from PyPI gives one"
+            f"torch {version} in {sys.executable} is not a CUDA wheel, which CUDA code generation needs. "
+            "Those install with no GPU: on Linux, `pip install torch` from PyPI gives one"
         )
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_TORCH:
         oldest = ".".join(map(str, OLDEST_TORCH))

@@ -18,22 +18,29 @@ _BUDGET_BYTES = 1 << 28  # for all tensors between those two sizes, which may be
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 
 
-class SmallCpuTensorsReal(FakeTensorMode):
-    """Fake tensors, but a small CPU tensor computed from other real ones keeps its values.
+def fake_mode() -> Any:
+    """Fake tensors, but a small CPU tensor computed from other real ones keeps its values."""
+    mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+    # Dynamo compiles nothing under a second mode, and higher-order operators refuse a subclass.
+    mode.dispatch = _Router(mode).dispatch
+    return mode
 
-    This is a fake mode and not a mode above one, since Dynamo compiles nothing under a foreign mode.
-    """
 
-    def __init__(self) -> None:
-        super().__init__(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+class _Router:
+    """Sends each operator to real kernels or to the fake mode."""
+
+    def __init__(self, mode: Any) -> None:
+        self._mode, self._fake_dispatch = mode, mode.dispatch
         self._budget = _BUDGET_BYTES
         self._overwritten: weakref.WeakSet[Any] = weakref.WeakSet()  # real storages, with fake values
 
     def dispatch(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if not isinstance(op, torch._ops.OpOverload):
+            return self._fake_dispatch(op, types, args, kwargs)
         leaves = tree_leaves((args, kwargs))
         if (
-            not self.in_kernel_invocation
+            not self._mode.in_kernel_invocation
             and all(map(self._is_known, leaves))
             and self._is_small(op, args, kwargs)
         ):
@@ -41,7 +48,7 @@ class SmallCpuTensorsReal(FakeTensorMode):
         for tensor in _written(op, args, kwargs):
             if not isinstance(tensor, FakeTensor) and type(tensor) in (torch.Tensor, torch.nn.Parameter):
                 self._overwritten.add(tensor.untyped_storage())
-        return super().dispatch(op, types, args, kwargs)
+        return self._fake_dispatch(op, types, args, kwargs)
 
     def _is_known(self, value: Any) -> bool:
         if isinstance(value, torch.Tensor):

@@ -84,8 +84,9 @@ class Weights:
         for value in inputs[:_INPUTS_SEARCHED]:
             if len(self._leaves) >= _LEAVES_WATCHED:
                 return
-            if getattr(value, "requires_grad", False) and value.is_leaf:
+            if getattr(value, "requires_grad", False) and value.is_leaf and id(value) not in self._leaves:
                 self._leaves[id(value)] = value
+                self._after_backward.pop(id(value), None)  # a dead tensor's, which had the same id
 
     def remember(self) -> None:
         self._after_backward = self._states()
@@ -114,10 +115,12 @@ class Weights:
 
 
 class Function:
-    """A function that the user named, as `train_step`, `Trainer.step` or `train.py:train_step`."""
+    """A function that the user named, as `train_step`, `Trainer.step`, `train.py:step` or `lib.loop:step`."""
 
     def __init__(self, text: str) -> None:
         file, _, self._name = text.rpartition(":")
+        if file and not file.endswith(".py"):  # a module
+            file = file.replace(".", os.sep) + ".py"
         self._file = file and os.path.normpath(file)
         self._last_name = self._name.rpartition(".")[2]
 

@@ -188,7 +188,7 @@ class Watcher:
         self.calls[graph.cache_key] += 1
 
     def _look_for_update(self) -> None:
-        if change := self._weights.change():
+        if (change := self._weights.change()) and not self._stepped:
             # Gradients are also reset after the warm-up passes that come before a first optimizer step.
             self._see("update", _PASSES_ACCUMULATED if change == "gradients" and self._optimizers else 0)
 

@@ -44,7 +44,7 @@ def is_target(word: str) -> bool:
     return _TARGET.fullmatch(word) is not None
 
 
-def prepare_folder(folder: str | Path, **about: Any) -> Path:
+def prepare_folder(folder: str | Path) -> Path:
     """Make `folder` an empty capture. An earlier capture is replaced; other content is refused."""
     path = Path(folder)
     try:
@@ -62,7 +62,7 @@ def prepare_folder(folder: str | Path, **about: Any) -> Path:
             "version": capture_folder.VERSION,
             "kernlint": __version__,
         }
-        write_atomically(path / capture_folder.MANIFEST, json.dumps({**manifest, **about}, indent=2) + "\n")
+        write_atomically(path / capture_folder.MANIFEST, json.dumps(manifest, indent=2) + "\n")
         for part in ("graphs", "processes"):
             (path / part).mkdir(exist_ok=True)
     except OSError as error:
@@ -158,12 +158,11 @@ def _capture_target(
         "folder": os.path.abspath(folder),
         "steps": steps or _TARGET_STEPS,
     }
-    about = {"target": target, "without_gpu": request["card"] and request["card"]["name"]}
 
-    prepare_folder(folder, **about)
+    prepare_folder(folder)
     reply = _run_target({**request, "world_size": world_size}, python, cwd, env, show_output)
     if reply.get("needs_launcher") and request["card"] and world_size is None:
-        prepare_folder(folder, **about)
+        prepare_folder(folder)
         reply = _run_target({**request, "world_size": _RANKS_ASSUMED}, python, cwd, env, show_output)
     captured = summarize(folder, imported_files=tuple(reply.get("files", ())))
     if "error" in reply:
@@ -198,8 +197,9 @@ def _crash_message(report: Path) -> str | None:
     text = report.read_text(errors="replace") if report.exists() else ""
     for path, line in re.findall(r'File "(.+)", line (\d+)', text):
         if not re.search(r"/(site|dist)-packages/|/lib/python3|^<", path):
+            cause = text.splitlines()[0].rpartition(": ")[2]
             return (
-                f"{os.path.relpath(path)}:{line} crashed Python ({text.splitlines()[0].rpartition(': ')[2]}). "
+                f"{os.path.relpath(path)}:{line} crashed Python ({cause}). "
                 "Native code, such as a CUDA extension, needs real tensors: capture the program on a GPU."
             )
     return None

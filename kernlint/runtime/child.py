@@ -19,6 +19,7 @@ from typing import IO, Any
 
 from kernlint.errors import KernlintError
 from kernlint.probe.bootstrap import CONTROL_VARIABLE
+from kernlint.runtime.child_path import guard_python_path
 from kernlint.runtime.child_tree import ProcessTree
 
 STARTUP_FOLDER = Path(__file__).resolve().parent.parent / "probe" / "startup"
@@ -88,7 +89,7 @@ def run_command(
             try:
                 process = subprocess.Popen(
                     command,
-                    env=_environment(env or {}, control),
+                    env=_environment(command, env or {}, control),
                     cwd=cwd,
                     stdin=None if foreground else subprocess.DEVNULL,
                     stdout=stdout,
@@ -164,11 +165,11 @@ def _failure(python: str, outcome: Outcome, log: str) -> str:
     return "\n".join([f"{python} ended with status {outcome.status} and no result", *lines])
 
 
-def _environment(changes: Environment, control: Path) -> dict[str, str]:
+def _environment(command: Sequence[str], changes: Environment, control: Path) -> dict[str, str]:
     merged = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
     merged["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP_FOLDER), merged.get("PYTHONPATH")]))
     merged[CONTROL_VARIABLE] = str(control)
-    return merged
+    return {**merged, **guard_python_path(command, merged, STARTUP_FOLDER)}
 
 
 def _supervise(
