@@ -8,7 +8,7 @@ from itertools import chain
 
 from kernlint.inputs import limits
 from kernlint.inputs.found import Found, found_in, is_wrapper
-from kernlint.inputs.message import Message
+from kernlint.inputs.message import LAST_LINE, Message
 from kernlint.inputs.scan import as_plain_text, scan_log
 from kernlint.inputs.sniff import is_saved_log
 from kernlint.inputs.streams import Chunks, line_blocks, peek, whole
@@ -84,14 +84,15 @@ def _text_messages(name: str, chunks: Chunks) -> Iterator[Message]:
         if size > (limits.MODULE_BYTES if named else _LARGEST_UNNAMED_SOURCE):
             return scan_log(name, chain(pieces, chunks))
     data = as_plain_text(b"".join(pieces))
-    if is_saved_log(data.decode(errors="ignore")) or (not named and b"\n```" in data):
+    may_hold_more = not named and (b"\n```" in data or data.count(b"\nfrom ctypes import c_void_p") > 1)
+    if may_hold_more or is_saved_log(data.decode(errors="ignore")):
         return scan_log(name, iter(pieces))
     return _source_messages(data)
 
 
 def _source_messages(data: bytes) -> Iterator[Message]:
     """A source file is taken as it stands. It may be several wrappers, one after another."""
-    ends = [match.end() for match in re.finditer(rb"\n    compiled_module_main\(.*\n", data)]
+    ends = [match.end() for match in re.finditer(rb"\n%b.*\n" % LAST_LINE, data)]
     number = 1
     for start, end in zip([0, *ends], [*ends, len(data)], strict=True):
         lines = data[start:end].split(b"\n")

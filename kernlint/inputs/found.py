@@ -85,9 +85,10 @@ def _is_cpp_wrapper(text: str) -> bool:
 def _without_damage(text: str, message: Message) -> tuple[str, list[int], list[tuple[int, str]]]:
     from kernlint.inputs import damage
 
-    if not (message.announced or is_wrapper(text)):
+    is_kernel_file = text.lstrip().startswith("import triton") and not message.broken_off
+    if not is_wrapper(text) and (is_kernel_file or not message.announced):
         return text, message.numbers, []
-    head, tail = _has_head(text), has_tail(text)
+    head, tail = _has_head(text) or message.start < message.numbers[0], has_tail(text)
     # Someone may have pasted or saved only the part that they care about. That is no loss.
     from_the_middle = "async_compile.wait(" in text if message.logged else text.lstrip("\n").startswith(" ")
     lost_head = not head and (message.announced or from_the_middle)

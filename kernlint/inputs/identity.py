@@ -27,7 +27,10 @@ def code_key(text: str) -> bytes:
 def essence(text: str) -> str:
     """The code without comments, blank lines, the benchmark tail, and the device it ran on."""
     call = max(text.rfind("def call("), text.rfind("\ncall = "))
-    tails = (text.find(tail, call) for tail in ("\ndef get_args(", "\ndef benchmark_compiled_module("))
+    tails = (
+        text.find(tail, call)
+        for tail in ("\ndef get_args(", "\ndef benchmark_compiled_module(", "\nif __name__")
+    )
     text = text[: min((at for at in tails if at >= 0), default=None)]
     text = "\n".join([line for line in map(str.rstrip, text.split("\n")) if line.lstrip()[:1] not in "#"])
     for pattern in _INCIDENTAL + (_CPP_INCIDENTAL if "loadKernel(" in text else ()):

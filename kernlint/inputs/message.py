@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 # What torch logs before a module, in JIT and AOT compiles, and the other messages of the same logger.
 OPENING = rb"(?:Output|AOT) (?:wrapper |kernel )?code: *$"
 CLOSING = rb"[A-Z][\w -]{0,40} written to:? (?P<path>.*)"
+LAST_LINE = rb"    (?:compiled_module_main\(|print_performance\(lambda: call\()"  # the second is torch 2.0's
 FILE_KEY = re.compile(rb"\b(c[a-z2-7]{51})\.py")
 
 _RAY_REPEATS = b"x across cluster]"  # Ray prints one line for many that differ only in their numbers

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kernlint.inputs.message import CLOSING, FILE_KEY, OPENING, Message
+from kernlint.inputs.message import CLOSING, FILE_KEY, LAST_LINE, OPENING, Message
 from kernlint.inputs.prefixes import TORCH_PREFIX, Sender, pattern_for, sender_of
 from kernlint.inputs.sniff import DECORATOR
 from kernlint.inputs.trace import payload_message
@@ -23,6 +23,7 @@ _CODE = re.compile(
     rb"|(?:import|from|def|class|del|if|with|for|else|try|except|assert)\b"
     rb"|[A-Za-z_][\w.]*(?:\(|(?:, \w+)*(?:: [\w.]+)? = |=.*,$)"
 )
+_LAST_LINE = re.compile(LAST_LINE)
 _NEW_MODULE = re.compile(_MODULE_START)
 _CONTROL = re.compile(rb"(?P<opening>%b)|(?=Output code|Wrapper code|AOT wrapper)%b" % (OPENING, CLOSING))
 _LONGEST_FRONT = 600
@@ -116,7 +117,7 @@ class UntaggedReader:
             else:
                 entry.in_cpp = code.startswith((b"#include", b'extern "C"'))
         entry.message.add(code, number)
-        if code.startswith(b"    compiled_module_main(") and not entry.payload:
+        if not entry.payload and _LAST_LINE.match(code):
             self._close(entry)
         return True
 

@@ -76,6 +76,7 @@ LOGS = {
     "Markdown": f"# A bug\n\nI get:\n\n```python\n{FORWARD}```\nand then\n```\n{BACKWARD}```\nWhy?\n",
     "Markdown quote": each_line(lambda _, line: f"> {line}", f"```\n{FORWARD}{BACKWARD}```".splitlines()),
     "a log in Markdown": f"```\n{LOG}```\n",
+    "printed before any other output": FORWARD + "step 1\n" + BACKWARD,
     "concatenated": FORWARD + BACKWARD,
 }
 
@@ -235,6 +236,13 @@ def test_a_line_split_by_a_warning(tmp_path):
     cut = LOG.index("tl.store") + 4
     warning = "[rank1]:W0301 10:00:00.000000 77 torch/x.py:1] careful\n"
     assert texts(read(tmp_path, LOG[:cut] + warning + LOG[cut:])) == MODULES
+
+
+def test_torch_2_0_modules_printed_one_after_another(tmp_path):
+    end = 'if __name__ == "__main__":\n    print_performance(lambda: call([arg0_1]))\n'
+    modules = [text[text.index("from ctypes") : text.index("def get_args")] + end for text in MODULES]
+    inputs = read(tmp_path, "".join(f"\n{text}    indented output\n" for text in modules))
+    assert (texts(inputs), inputs.skipped) == (modules, ())
 
 
 def test_a_kernel_in_a_traceback_is_not_another_graph(tmp_path):
