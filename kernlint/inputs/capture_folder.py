@@ -44,7 +44,7 @@ def is_capture_folder(path: str | Path) -> bool:
         if not manifest.is_file():
             return False
         with manifest.open("rb") as file:  # a damaged one still counts, so that its reader can say so
-            return FORMAT.encode() in file.read(1 << 16) or Path(path, "processes").is_dir()
+            return FORMAT.encode() in file.read(1 << 16) or any(Path(path).glob("processes/*-*.jsonl"))
     except OSError:
         return False
 

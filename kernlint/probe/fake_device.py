@@ -30,13 +30,14 @@ def load(card: dict[str, Any]) -> None:
     """Must run before torch is imported."""
     if "torch" in sys.modules:
         raise TargetError(f"{sys.executable} imports torch at start-up, before a GPU can be stood in for")
-    headers = _header_folders(_cuda_major())
+    major, compiler = _cuda_major(), _compiler()
+    headers = _header_folders(major)
     source = Path(__file__).with_suffix(".c")
     options = [f"-D{name}={value}" for name, value in _defines(card).items()]
     with tempfile.TemporaryDirectory(prefix="kernlint-") as folder:
         library = os.path.join(folder, "device.so")
         # Under the driver's name, it is also what torch finds when it opens the driver by itself.
-        command = [*_compiler(), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library, str(source)]
+        command = [*compiler, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library, str(source)]
         built = subprocess.run(
             [*command, *options, *(f"-I{path}" for path in headers)], capture_output=True, text=True
         )

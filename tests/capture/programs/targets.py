@@ -122,3 +122,14 @@ def calls_an_extension():
 
 def crashes():
     return ctypes.string_at(0)  # crash
+
+
+def tall_norm():
+    x = torch.randn(1 << 18, 8192, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    weight = torch.ones(8192, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+
+    @torch.compile
+    def norm(x):
+        return F.rms_norm(x, (8192,), weight)  # tall
+
+    return lambda: norm(x).backward(x.detach())

@@ -1,0 +1,81 @@
+"""`capture --gpu`: CUDA code on a machine that has no GPU."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import kernlint
+from kernlint.errors import KernlintError
+from kernlint.runtime.capture import capture_without_gpu
+from tests.capture.helpers import copy_program, marked, user_lines
+from tests.support import PROGRAMS, analyzed, run_kernlint, torch_python, truth
+
+pytestmark = pytest.mark.torch
+
+
+@pytest.mark.parametrize(("release", "card", "cc"), [("2.11", "a100", 80), ("2.16", "b200", 100)])
+def test_a_training_step_with_a_terabyte_of_weights(release, card, cc):
+    program = copy_program("targets.py")
+    Path("sizes.json").write_text('{"width": 256}')
+    captured = capture_without_gpu(f"{program}:train", card, "run", torch_python(release))
+    assert captured.faults == ()
+    assert {os.path.abspath(program), os.path.abspath("sizes.json")} <= set(captured.imported_files)
+    assert any(path.endswith("torch/version.py") for path in captured.imported_files)
+    report = kernlint.analyze("run")
+    assert [graph.phase for graph in report.graphs] == ["forward", "backward"]
+    for graph in report.graphs:
+        run = graph.run
+        assert (graph.device.cc, run.calls_per_step, run.chosen, run.without_gpu) == (cc, 2, {}, True)
+        assert card.upper() in run.gpu_name and run.settings["max_autotune"]
+        assert str(run.compile_site) == marked(program, "site")
+        assert {marked(program, name) for name in ("norm", "head", "loss")} <= user_lines(run)
+    for assumption in ("mm takes the library's kernel", "GradScaler found no overflow"):
+        assert any(assumption in text for text in report.assumptions)
+
+
+def test_the_kernels_and_findings_are_those_of_the_real_dump():
+    recorded = truth("ce_scaled")
+    Path("model.py").write_text(
+        f"import sys\nsys.path.insert(0, {str(PROGRAMS)!r})\nimport workloads\n"
+        f"def build():\n    return workloads.{recorded['workload']}(**{recorded['args']})\n"
+    )
+    done = run_kernlint("capture", "-o", "run", "--gpu", "h200", "--python", torch_python(), "model.py:build")
+    assert done.returncode == 0 and "assumed: matmuls with unaligned sizes were padded" in done.stderr
+    captured, real = kernlint.analyze("run"), analyzed("ce_scaled")
+
+    def content(report):
+        kernels = [kernel.digest for graph in report.graphs for kernel in graph.kernels]
+        return kernels, sorted(
+            (finding.rule, finding.severity, finding.fingerprint) for finding in report.findings
+        )
+
+    assert content(captured) == content(real)
+    [finding] = [finding for finding in captured.findings if finding.rule == "materialized-fp32"]
+    assert "F.cross_entropy(logits, y) * scale" in finding.occurrences[0].user_line.code
+
+
+@pytest.mark.parametrize(
+    ("release", "target", "ranks"), [("2.11", "data_parallel", 2), ("2.16", "sharded", 4)]
+)
+def test_a_fake_group_stands_in_for_other_ranks(release, target, ranks):
+    captured = capture_without_gpu(
+        f"{copy_program('targets.py')}:{target}", "h100", "run", torch_python(release)
+    )
+    assert (captured.graphs, captured.ranks) == (2, (0,))
+    assert any(f"rank 0 of {ranks}" in text for text in captured.assumptions)
+
+
+@pytest.mark.parametrize(
+    ("release", "target", "comment", "reason"),
+    [
+        ("2.11", "reads_a_value", "item", "needs the values of a tensor"),
+        ("2.16", "reads_a_copy", "copy", "needs the values of a tensor"),
+        ("2.11", "calls_an_extension", "extension", "needs a real GPU or a CUDA extension"),
+        ("2.11", "crashes", "crash", "crashed Python"),
+    ],
+)
+def test_what_needs_a_gpu_is_named_by_its_line(release, target, comment, reason):
+    program = copy_program("targets.py")
+    with pytest.raises(KernlintError, match=f"{marked(program, comment)} {reason}"):
+        capture_without_gpu(f"{program}:{target}", "h100", "run", torch_python(release))
