@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernlint.analysis.diff_match import Group, Placed, match_kernels, pair_graphs
+from kernlint.analysis.diff_groups import Group, Placed
+from kernlint.analysis.diff_match import match_kernels, pair_graphs
 from kernlint.analysis.diff_records import (
     CallChange,
     Change,
@@ -21,7 +22,7 @@ from kernlint.analysis.diff_records import (
     total,
 )
 from kernlint.analysis.figures import contenders
-from kernlint.analysis.finding_changes import compare_findings, record_of
+from kernlint.analysis.finding_changes import FindingRecord, compare_findings, record_of
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.launch_configs import describe
 from kernlint.analysis.program import ProgramAnalysis
@@ -46,16 +47,18 @@ class Analyzed(NamedTuple):
 def diff(old: Analyzed, new: Analyzed) -> Diff:
     pairs = pair_graphs(*([analysis.graph for analysis in side.program.analyses] for side in (old, new)))
     kernels, reworded, unchanged = [], 0, 0
-    for group in match_kernels(pairs):
+    groups = match_kernels(pairs)
+    for group in groups:
         change = _kernel_change(group, old.program, new.program)
-        if change.change != "changed" or _differs(change.old[0], change.new[0]):
+        same_text = len({placed.kernel.digest for placed in (*group.old, *group.new)}) == 1
+        if change.change != "changed" or _differs(change.old[0], change.new[0], same_text):
             kernels.append(change)
-        elif group.old[0].kernel.digest != group.new[0].kernel.digest:
+        elif not same_text:
             reworded += 1
         else:
             unchanged += 1
     findings = compare_findings(
-        *([record_of(f, side.program[f.graph].graph) for f in side.findings] for side in (old, new))
+        _records(old, [group.old for group in groups]), _records(new, [group.new for group in groups])
     )
     graphs = (GraphChange(_graph(before, old.program), _graph(after, new.program)) for before, after in pairs)
     return Diff(
@@ -74,6 +77,12 @@ def diff(old: Analyzed, new: Analyzed) -> Diff:
         reworded_kernels=reworded,
         assumptions=tuple(dict.fromkeys((*old.assumptions, *new.assumptions))),
     )
+
+
+def _records(side: Analyzed, groups: list[list[Placed]]) -> list[FindingRecord]:
+    """Here a finding's origin is the group of its kernel, which says more than a baseline can remember."""
+    origins = {(p.graph.id, p.kernel.name): str(index) for index, group in enumerate(groups) for p in group}
+    return [replace(record_of(f, None), origin=origins.get((f.graph, f.kernel or ""))) for f in side.findings]
 
 
 def _kernel_change(group: Group, old: ProgramAnalysis, new: ProgramAnalysis) -> KernelChange:
@@ -96,6 +105,9 @@ def _kernel(placed: Placed, analysis: GraphAnalysis) -> KernelSummary:
     kernel = placed.kernel
     times, every = analysis.kernel_times(kernel), analysis.configs(kernel)
     figures = next(iter(contenders(every) or every), None)
+    share = placed.launches / len(times) if times else 1
+    moved = total(time.bytes_moved for time in times)
+    measured = total(time.measured_us for time in times) if analysis.profile else None
     return KernelSummary(
         graph=placed.graph.id,
         name=kernel.name,
@@ -104,8 +116,8 @@ def _kernel(placed: Placed, analysis: GraphAnalysis) -> KernelSummary:
         source_ops=kernel.source_ops,
         launches=placed.launches,
         loads=kernel.load_count,
-        bytes_moved=total(time.bytes_moved for time in times),
-        time_us=total(time.measured_us for time in times) if analysis.profile else None,
+        bytes_moved=moved and round(moved * share),
+        time_us=measured and measured * share,
         config=describe(figures.config) if figures else None,
         registers=figures.registers if figures else None,
         spill_words=figures.spill_words if figures else None,
@@ -120,13 +132,13 @@ def _time_differs(before: float | None, after: float | None) -> bool:
     return abs(after - before) > max(_NOISE_SHARE * before, _NOISE_US)
 
 
-def _differs(old: KernelSummary, new: KernelSummary) -> bool:
-    fields = ["kind", "launches", "loads", "bytes_moved"]
-    if old.evidence == new.evidence:  # an estimate and a measurement of one kernel differ too
-        fields += ["config", "registers", "spills"]
-    return any(getattr(old, name) != getattr(new, name) for name in fields) or _time_differs(
-        old.time_us, new.time_us
-    )
+def _differs(old: KernelSummary, new: KernelSummary, same_text: bool) -> bool:
+    fields = ["kind", "launches", "loads", "bytes_moved", "spills"]
+    # Two runs of one kernel can pick different candidates, and an estimate differs from a measurement.
+    if old.evidence == new.evidence and not (same_text and old.evidence == "measured"):
+        fields += ["config", "registers"]
+    moved = any(getattr(old, name) != getattr(new, name) for name in fields)
+    return moved or _time_differs(old.time_us, new.time_us)
 
 
 def _rank(change: KernelChange) -> tuple[bool, float, int, float]:
@@ -140,31 +152,33 @@ def _rank(change: KernelChange) -> tuple[bool, float, int, float]:
 
 
 def _totals(analyses: Sequence[GraphAnalysis], peak_bytes: int | None) -> Totals:
-    times = [time for analysis in analyses for time in analysis.times.values()]
-    times += [
-        time
-        for a in analyses
-        if not a.graph.has_wrapper
-        for k in a.graph.kernels
-        for time in a.kernel_times(k)
-    ]
-    measured = [time.measured_us for time in times if time.measured_us is not None]
-    calls = sum(len(_calls(analysis)) for analysis in analyses)
+    launches = [time for a in analyses for kernel in a.graph.kernels for time in a.kernel_times(kernel)]
+    calls = [analysis.times[index] for analysis in analyses for index in _calls(analysis)]
+    measured = [time.measured_us for time in launches if time.measured_us is not None]
     return Totals(
         kernels=sum(len(analysis.graph.kernels) for analysis in analyses),
-        launches=len(times) - calls,
-        library_calls=calls,
-        bytes_moved=total(time.bytes_moved for time in times),
+        launches=len(launches),
+        library_calls=len(calls),
+        bytes_moved=total(time.bytes_moved for time in (*launches, *calls)),
         peak_bytes=peak_bytes,
         time_us=sum(measured) if measured else None,
     )
+
+
+def _step_time(program: ProgramAnalysis) -> float | None:
+    """A trace without step marks has as many steps as its graphs have calls, if they agree on that."""
+    if program.profile is None:
+        return None
+    calls = {graph.calls for graph in program.profile.graphs.values() if graph.calls}
+    steps = program.profile.trace.steps or (calls.pop() if len(calls) == 1 else None)
+    return program.profile.total_us / steps if steps else None
 
 
 def _side(side: Analyzed) -> Side:
     analyses = side.program.analyses
     cards = dict.fromkeys(a.card.name for a in analyses if a.card)
     releases = dict.fromkeys(str(analysis.release) for analysis in analyses)
-    totals = _totals(analyses, side.program.peak_bytes)
+    totals = replace(_totals(analyses, side.program.peak_bytes), step_us=_step_time(side.program))
     return Side(side.name, ", ".join(releases), ", ".join(cards) or None, totals, tuple(side.skipped))
 
 

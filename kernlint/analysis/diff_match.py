@@ -2,66 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
-from kernlint.analysis.structure import operations, structure
+from kernlint.analysis.diff_absorb import absorb
+from kernlint.analysis.diff_groups import Group, Placed, likeness
 from kernlint.model.graph import Graph
-from kernlint.model.kernel import Kernel
 
 _ALIKE_GRAPHS = 0.2
 _ALIKE_KERNELS = 0.6
 _CONTAINED = 0.7
 _STABLE_NAMES = 0.7
-_PLUMBING = (
-    "cast",
-    "broadcast_to",
-    "expand",
-    "store",
-    "load",
-    "where",
-    "and",
-)  # fusing adds and removes these
-
-
-@dataclass(eq=False)
-class Placed:
-    """A kernel, and the graph that defines it."""
-
-    graph: Graph
-    kernel: Kernel
-    launches: int
-
-    @cached_property
-    def structure(self) -> str:
-        return structure(self.kernel)
-
-    @cached_property
-    def work(self) -> Counter[str]:
-        """Its arithmetic, and the ATen operations that it came from."""
-        counts = Counter({op: count for op, count in operations(self.kernel).items() if op not in _PLUMBING})
-        return counts + Counter(set(self.kernel.source_ops))
-
-    @property
-    def elements(self) -> int:
-        return math.prod(self.kernel.size_hints.values())
-
-
-@dataclass(eq=False)
-class Group:
-    old: list[Placed]
-    new: list[Placed]
 
 
 def pair_graphs(old: Sequence[Graph], new: Sequence[Graph]) -> list[tuple[Graph | None, Graph | None]]:
     """In the order of the new dump, then the graphs that are gone."""
     before, after = [*map(_contents, old)], [*map(_contents, new)]
     scores = [
-        (-_likeness(before[i], after[j]), old[i].compile_id != new[j].compile_id, abs(i - j), i, j)
+        (-likeness(before[i], after[j]), old[i].compile_id != new[j].compile_id, abs(i - j), i, j)
         for i in range(len(old))
         for j in range(len(new))
         if None in (old[i].phase, new[j].phase)
@@ -78,7 +36,7 @@ def pair_graphs(old: Sequence[Graph], new: Sequence[Graph]) -> list[tuple[Graph 
 
 
 def match_kernels(pairs: Sequence[tuple[Graph | None, Graph | None]]) -> list[Group]:
-    """Every kernel of both dumps is in exactly one group."""
+    """Every launch of both dumps is in exactly one group. A kernel launched many times can be in several."""
     groups: list[Group] = []
     strays = Group([], [])
     for old, new in pairs:
@@ -88,7 +46,7 @@ def match_kernels(pairs: Sequence[tuple[Graph | None, Graph | None]]) -> list[Gr
         if _names_are_stable(same):
             found += _group_by_nodes(left)
         found += [*_pair_equal(left, _same_work), *_pair_alike(left)]
-        groups += [*found, *_absorb(left, found[len(same) :])]
+        groups += absorb(left, found)
         strays.old += left.old
         strays.new += left.new
     # A graph break that came or went moves kernels from one graph to another.
@@ -101,10 +59,6 @@ def _contents(graph: Graph) -> Counter[str]:
     digests = (kernel.digest for kernel in graph.kernels)
     inputs = (str(tensor.shape) for tensor in graph.inputs.values() if tensor)
     return Counter([*ops, *digests, *inputs, *(call.target for call in graph.calls)])
-
-
-def _likeness(one: Counter[str], other: Counter[str]) -> float:
-    return (one & other).total() / (one | other).total() if one or other else 1
 
 
 def _placed(graph: Graph | None) -> list[Placed]:
@@ -124,12 +78,6 @@ def _same_work(placed: Placed) -> Hashable:
 
 def _same_work_and_size(placed: Placed) -> Hashable:
     return _same_work(placed), placed.elements
-
-
-def _take(left: Group, old: list[Placed], new: list[Placed]) -> Group:
-    left.old = [placed for placed in left.old if placed not in old]
-    left.new = [placed for placed in left.new if placed not in new]
-    return Group(old, new)
 
 
 def _pair_equal(left: Group, key: Callable[[Placed], Hashable]) -> list[Group]:
@@ -166,46 +114,19 @@ def _group_by_nodes(left: Group) -> Iterator[Group]:
             for node, weight in weights.items():
                 for other in holders[node]:
                     shares[other] += weight / sum(weights.values())
-            best = max(shares, key=lambda o: (shares[o], _likeness(placed.work, o.work)), default=None)
+            best = max(shares, key=lambda o: (shares[o], likeness(placed.work, o.work)), default=None)
             if best and shares[best] >= _CONTAINED and family[best] is not family[placed]:
                 joined = family[best] + family[placed]
                 family |= dict.fromkeys(joined, joined)
     for members in {id(members): members for members in family.values() if len(members) > 1}.values():
-        yield _take(left, [p for p in left.old if p in members], [p for p in left.new if p in members])
+        yield left.take([p for p in left.old if p in members], [p for p in left.new if p in members])
 
 
 def _pair_alike(left: Group) -> Iterator[Group]:
     def score(pair: tuple[Placed, Placed]) -> tuple[float, bool]:
-        return _likeness(pair[0].work, pair[1].work), pair[0].elements == pair[1].elements
+        return likeness(pair[0].work, pair[1].work), pair[0].elements == pair[1].elements
 
     pairs = ((old, new) for old in left.old for new in left.new if old.work and new.work)
     for old, new in sorted((p for p in pairs if score(p)[0] >= _ALIKE_KERNELS), key=score, reverse=True):
         if old in left.old and new in left.new:
-            yield _take(left, [old], [new])
-
-
-def _absorb(left: Group, found: list[Group]) -> list[Group]:
-    """Put a kernel with no partner into a group whose other side also does its work."""
-    begun: list[Group] = []
-    for mine, theirs in (("old", "new"), ("new", "old")):
-        for placed in sorted(getattr(left, mine), key=lambda p: -p.work.total()):
-            alone: list[dict[str, Any]] = [{mine: [], theirs: [other]} for other in getattr(left, theirs)]
-            homes = [*found, *begun, *(Group(**sides) for sides in alone)]
-            fits = [_fit(placed, getattr(home, mine), getattr(home, theirs)) for home in homes]
-            if max(fits, default=0) >= _CONTAINED:
-                home = homes[fits.index(max(fits))]
-                getattr(home, mine).append(placed)
-                _take(left, home.old, home.new)
-                if home not in found and home not in begun:
-                    begun.append(home)
-    return begun
-
-
-def _fit(placed: Placed, beside: list[Placed], across: list[Placed]) -> float:
-    """The share of a kernel's work that those `across` do, and those `beside` it do not account for."""
-    if not placed.work or not any(other.elements >= placed.elements for other in across):
-        return 0
-    spare = sum((other.work for other in across), Counter[str]())
-    for other in beside:
-        spare -= Counter({op: n for op, n in other.work.items() if op not in other.kernel.source_ops})
-    return (placed.work & spare).total() / placed.work.total()
+            yield left.take([old], [new])

@@ -29,10 +29,10 @@ class KernelSummary:
     kind: str
     location: Location
     source_ops: tuple[str, ...]
-    launches: int
+    launches: int  # those that belong to this change
     loads: int | None
-    bytes_moved: int | None  # over all its launches; estimated
-    time_us: float | None  # over all its launches; measured
+    bytes_moved: int | None  # over those launches; estimated
+    time_us: float | None  # over those launches; measured
     config: str | None
     registers: int | None
     spill_words: int | None
@@ -93,7 +93,8 @@ class Totals:
     library_calls: int
     bytes_moved: int | None  # estimated
     peak_bytes: int | None  # estimated
-    time_us: float | None  # measured
+    time_us: float | None  # in generated kernels; measured
+    step_us: float | None = None  # all the GPU's work in one step of the trace, for a whole side
 
 
 @dataclass(frozen=True, slots=True)

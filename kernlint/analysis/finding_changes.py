@@ -69,6 +69,7 @@ def compare_findings(before: Sequence[FindingRecord], after: Sequence[FindingRec
         lambda record: record,
         lambda record: record.fingerprint,
         lambda record: record.origin and (record.rule, record.origin),
+        lambda record: (record.rule, record.message),  # another torch release may word the kernel differently
     )
     for key in keys:
         waiting: dict[Hashable, list[int]] = {}

@@ -58,7 +58,9 @@ def total_rows(old: Totals, new: Totals) -> list[tuple[str, str, str, str]]:
         ("peak memory (estimated)", old.peak_bytes, new.peak_bytes, format_bytes),
     ]
     if old.time_us is not None or new.time_us is not None:
-        measures.append(("GPU time (measured)", old.time_us, new.time_us, format_time))
+        measures.append(("time in kernels (measured)", old.time_us, new.time_us, format_time))
+    if old.step_us is not None or new.step_us is not None:
+        measures.append(("GPU time a step (measured)", old.step_us, new.step_us, format_time))
     return [(label, show(then), show(now), _step(then, now, show)) for label, then, now, show in measures]
 
 
@@ -98,7 +100,7 @@ def kernel_label(kernel: KernelSummary) -> str:
 
 def describe_call(change: CallChange) -> str:
     calls = f"calls {arrow(change.old_count, change.new_count)}"
-    if change.old_time_us is None and change.new_time_us is None:
+    if change.old_time_us is None or change.new_time_us is None:
         return calls
     return f"{calls}, time {arrow(change.old_time_us, change.new_time_us, format_time)} (measured)"
 

@@ -20,14 +20,14 @@ from kernlint.text import plural, printable, short_name
 # GitHub refuses a comment of more than 65,536 characters.
 _ROOM_FOR_FINDINGS = 40_000
 _MOST_LISTED = 10
-_MARKUP = r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])"
+_MARKUP = r"[\\`*\[\]<|&~$#!]|^[>+-]|(?<!\w)_+|_+(?!\w)"
 # What GitHub would turn into a link, a mention or an emoji, whatever is escaped.
 _LINK_STARTS = r"(@|:(?=//|[a-z_]+:)|(?<=www)\.|#(?=\d))"
 
 
 def escape(text: str) -> str:
     """`text` on one line, showing as it is written."""
-    line = re.sub(_MARKUP, r"\\\g<0>", _one_line(text))
+    line = re.sub(_MARKUP, lambda match: "".join(f"\\{mark}" for mark in match[0]), _one_line(text))
     return re.sub(_LINK_STARTS, "\\1&#8203;", line)
 
 
