@@ -46,11 +46,11 @@ _POSITIVE = click.IntRange(min=1)
 )
 @click.option(
     "--rounds",
-    type=click.IntRange(min=3),
+    type=_POSITIVE,
     default=5,
     show_default=True,
     metavar="N",
-    help="Timed runs of each variant.",
+    help="Timed runs of each variant. A verdict needs at least 3.",
 )
 @click.option(
     "--step",

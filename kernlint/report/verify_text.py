@@ -144,7 +144,7 @@ def _table(result: Verification, colour: bool) -> list[str]:
     for variant in result.variants:
         time = variant.gpu_time_us if on_gpu else variant.wall_time_us
         failed = variant.status not in ("measured", "same code", "not applied") and not time
-        verdicts = [variant.time_verdict or "", variant.memory_verdict or ""]
+        verdicts: list[str] = [variant.time_verdict or "", variant.memory_verdict or ""]
         if time and time.ratio and time.verdict not in (None, variant.time_verdict):
             verdicts[0] += " by wall time"
         rows.append(
@@ -191,7 +191,7 @@ def _conclusion(result: Verification, saved_as: str) -> list[str]:
     ):
         lines.append("No setting was shown to be a gain.")
     if not result.stopped and any(v.runs and v.time_verdict == "inconclusive" for v in result.variants):
-        lines.append(f"For narrower intervals, add --resume --rounds {2 * result.rounds}.")
+        lines.append(f"For narrower intervals, add --resume --rounds {max(5, 2 * result.rounds)}.")
     return [printable(line) for line in lines]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 import resource
 import statistics
@@ -64,7 +65,7 @@ class PeakMemory:
         torch.cuda.reset_peak_memory_stats(self._device)
         resets = {name: getattr(torch._C, name) for name in _RESETS if hasattr(torch._C, name)}
         for name, reset in resets.items():  # training loops reset the counters to log their own peaks
-            setattr(torch._C, name, lambda *args, reset=reset: (self._read(), reset(*args))[1])
+            setattr(torch._C, name, functools.partial(self._read_then, reset))
         try:
             yield
         finally:
@@ -72,6 +73,10 @@ class PeakMemory:
                 setattr(torch._C, name, reset)
         self._read()
         self.bytes += self._held_by_cuda_graphs()
+
+    def _read_then(self, reset: Any, *args: Any) -> None:
+        self._read()
+        reset(*args)
 
     def _read(self) -> None:
         self.bytes = max(self.bytes, torch.cuda.max_memory_allocated(self._device))

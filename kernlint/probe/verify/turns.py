@@ -99,4 +99,4 @@ class Turns:
 
         if module not in sys.modules:
             when_imported(module, lambda _: set_importing(False))
-            sys.meta_path.insert(0, Notice())  # type: ignore[arg-type]
+            sys.meta_path.insert(0, Notice())

@@ -51,7 +51,7 @@ def why_not_applied(trial: Trial) -> str | None:
 
 
 def code_changed(trial: Trial, baseline: Trial) -> bool | None:
-    if not (trial.generated and baseline.generated):
+    if not (trial.generated and baseline.generated and (trial.generated.code or baseline.generated.code)):
         return None
     return trial.generated.code != baseline.generated.code
 

@@ -127,6 +127,8 @@ class Runner:
         command = candidate.command or self._request.command
         if not names_a_function(command):
             return list(command)
+        if not Path(file := command[0].rpartition(":")[0]).is_file():
+            raise KernlintError(f"cannot run {command[0]}: there is no file {file}")
         (folder / "target").write_text(json.dumps(command[0]), encoding="utf-8")
         python = child.find_python(self._request.python)
         return child.probe_command(python, "verify.target", folder / "target", folder / "reply")

@@ -1,0 +1,138 @@
+"""The command line, with real processes and no torch."""
+
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from kernlint.cli import main
+from kernlint.runtime.verify.records import read_result
+from kernlint.runtime.verify.request import parse_command, parse_duration, parse_settings
+
+RESULT = Path(".kernlint-verify/result.json")
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def program(behaviour):
+    return [sys.executable, str(Path(__file__).with_name("program.py")), behaviour]
+
+
+def arguments(*behaviours, baseline="fine", options=()):
+    against = [word for name in behaviours for word in ("--against", shlex.join(program(name)))]
+    return ["verify", "--rounds", "1", *against, *options, "--", *program(baseline)]
+
+
+def invoke(*words):
+    return CliRunner().invoke(main, list(words), catch_exceptions=False)
+
+
+def survivors():
+    def alive(pid):
+        state = subprocess.run(["ps", "-o", "state=", "-p", pid], capture_output=True, text=True).stdout
+        return state.strip()[:1] not in ("", "Z")
+
+    return [pid for pid in Path("pids").read_text().split() if alive(pid)]
+
+
+def test_failures_are_rows():
+    done = invoke(*arguments("crash", "oom", "quit"))
+    rows = read_result(RESULT).variants[1:]
+    assert done.exit_code == 0
+    assert [row.status for row in rows] == ["crashed", "out of memory", "ended early"]
+    assert "RuntimeError: the \\x1b[31mkernel failed" in done.output
+    assert "\x1b" not in done.output
+    environments = [json.loads(Path(row.log).read_text().splitlines()[0]) for row in rows]
+    assert {environment.pop("WANDB_MODE") for environment in environments} == {"disabled"}
+    assert len({cache for environment in environments for cache in environment.values()}) == 9
+
+
+def test_a_hang_is_a_row_and_leaves_nothing_running():
+    invoke(*arguments("crash"))  # the baseline's runs are made here, where no timeout hurries them
+    invoke(*arguments("crash", "hang", options=["--resume", "--timeout", "2"]))
+    assert read_result(RESULT).variants[2].status == "hung"
+    assert not survivors()
+
+
+def test_changed_results_exit_1():
+    done = invoke(*arguments("wrong", options=["--format", "json", "-o", "out.json"]))
+    assert done.exit_code == 1
+    assert read_result("out.json") == read_result(RESULT)
+    assert read_result(RESULT).variants[1].numerics.verdict == "different"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_keeps_what_is_done(number):
+    Path("hang").touch()
+    words = arguments("hang-while-asked")
+    process = subprocess.Popen(
+        [sys.executable, "-m", "kernlint", *words],
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not Path("pids").exists() and process.poll() is None:
+        time.sleep(0.02)
+    process.send_signal(number)
+    assert "Add --resume" in process.communicate()[0]
+    assert (process.returncode, survivors(), read_result(RESULT).stopped) == (130, [], "interrupt")
+
+    Path("hang").unlink()
+    resumed = invoke("verify", "--resume", *words[1:])
+    assert "baseline: compiled" not in resumed.output
+    assert read_result(RESULT).variants[1].status == "measured"
+
+
+def test_the_budget_ends_a_run_in_progress():
+    done = invoke(*arguments(baseline="hang", options=["--budget", "0.5s"]))
+    assert (done.exit_code, read_result(RESULT).stopped) == (0, "budget")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (arguments(baseline="no-gpu"), "needs a GPU"),
+        (arguments(baseline="crash"), "the unchanged program crashed"),
+        (arguments(baseline="quit"), "imported torch"),
+        (["verify", "--", "no-such-program"], "cannot run no-such-program"),
+        (["verify", "missing.py:build"], "there is no file missing.py"),
+        (arguments(options=["--set", "size_asserts"]), "KEY=VALUE"),
+        (arguments(options=["--set", "x={1}"]), "numbers, strings"),
+        (arguments(options=["--against", "'open"]), "cannot read the command"),
+        (arguments(options=["--budget", "soon"]), "not a length of time"),
+        (arguments(options=["--step", "a b"]), "names no step"),
+        (arguments(options=["--resume"]), "nothing to resume"),
+        (arguments(options=["-o", "missing/out.txt"]), "folder does not exist"),
+    ],
+)
+def test_errors_exit_2(words, message):
+    done = invoke(*words)
+    assert done.exit_code == 2
+    assert message in done.output
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("triton.mix_order_reduction=false", {"triton.mix_order_reduction": False}),
+        ("torch._inductor.config.a=6, b=None", {"a": 6, "b": None}),
+        ("backends=ATEN,TRITON,c=[1, 2]", {"backends": "ATEN,TRITON", "c": [1, 2]}),
+    ],
+)
+def test_settings_are_read(text, settings):
+    assert parse_settings(text) == settings
+
+
+def test_commands_and_durations_are_read():
+    assert parse_command("A=1 python 'my train.py'") == ("env", "A=1", "python", "my train.py")
+    assert parse_command("cd old && python train.py") == ("sh", "-c", "cd old && python train.py")
+    assert [parse_duration(text) for text in ("90", "2m", "1.5h")] == [90, 120, 5400]

@@ -1,0 +1,93 @@
+"""End to end on Inductor's CPU back end. One round: these test the machinery, not a timing."""
+
+import json
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from kernlint.runtime.child import STARTUP_FOLDER
+from kernlint.runtime.verify.records import read_result
+from tests.support import PROGRAMS, run_kernlint, torch_python
+
+pytestmark = pytest.mark.torch
+
+MLP = PROGRAMS / "training" / "mlp.py"
+# Every process would otherwise spend most of its time testing the C++ compiler's vector instructions.
+QUICK = {"TORCHINDUCTOR_VEC_ISA_OK": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+def verify(folder, *words, release="2.11", status=0):
+    options = ["--python", torch_python(release), "--rounds", 1, "--max-remedies", 0]
+    done = run_kernlint("verify", *options, *words, cwd=folder, env={**os.environ, **QUICK})
+    assert done.returncode == status, done.stderr
+    result = read_result(folder / ".kernlint-verify" / "result.json")
+    assert not result.notes
+    return result
+
+
+def test_a_setting_beats_the_scripts_own_and_its_changed_results_are_caught(tmp_path):
+    script = f"python {MLP} --dropout 0.5 --checkpoint saved.pt; touch uploaded"
+    setting = "size_asserts=False,fallback_random=True"
+    result = verify(tmp_path, "--set", setting, "--", "sh", "-c", script, status=1)
+    baseline, variant = result.variants
+
+    assert (result.step, result.skipped_steps, result.timed_steps) == ("one optimizer step", 3, 10)
+    assert [path.name for path in tmp_path.iterdir()] == [".kernlint-verify"]
+    assert (variant.status, variant.took_effect, variant.code_changed) == ("measured", True, True)
+    assert (baseline.numerics.repeatable, variant.numerics.repeatable) == (True, True)  # by seeding
+    assert variant.numerics.verdict == "different"
+    assert variant.wall_time_us.ratio and variant.peak_bytes.ratio and variant.compile_seconds
+    asserts = {}
+    for graph in tmp_path.glob(".kernlint-verify/variants/*/capture/graphs/*.py"):
+        asserts.setdefault(graph.parts[-4] == "baseline", []).append(
+            "assert_size_stride(" in graph.read_text()
+        )
+    assert asserts == {True: [True, True], False: [False, False]}  # forward and lazy backward
+
+
+def test_two_ranks_stop_at_the_same_step(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    program = [MLP, "--progress", "step-of-", "--checkpoint", "saved.pt"]
+    result = verify(tmp_path, "--steps", 4, "--set", "realize_reads_threshold=9", "--", *torchrun, *program)
+    variant = result.variants[1]
+
+    assert (result.ranks, variant.status, variant.time_verdict) == (2, "same code", "no change")
+    assert variant.numerics.detail == "1 output and 2 gradients agree bit for bit"
+    assert result.baseline.runs == 1
+    assert {path.name: path.read_text() for path in tmp_path.glob("s*")} == {
+        "step-of-0": "6",
+        "step-of-1": "6",
+    }
+
+
+def test_a_function_target_on_the_newest_torch_refuses_an_unknown_option(tmp_path):
+    (tmp_path / "bench.py").write_text(
+        "import torch\n"
+        "def build():\n"
+        "    a = torch.randn(8, 8, requires_grad=True)\n"
+        "    square = torch.compile(lambda a: a @ a)\n"
+        "    return lambda: square(a).sum().backward()\n"
+    )
+    result = verify(tmp_path, "--skip", 2, "--set", "no_such_option=1", "bench.py:build", release="2.16")
+    assert (result.skipped_steps, result.baseline.numerics.verdict) == (2, "identical")
+    assert result.variants[1].time_verdict == "not applied"
+    assert "has no Inductor option no_such_option" in result.variants[1].detail
+
+
+def test_the_probes_instruments():
+    script = Path(__file__).with_name("instruments.py")
+    env = {**os.environ, **QUICK, "PYTHONPATH": str(STARTUP_FOLDER)}
+    found = json.loads(subprocess.check_output([torch_python(), script], env=env))
+
+    assert found["strides_do_not_matter"] and found["random_stream_untouched"]
+    assert found["one_element_of_millions"] == pytest.approx(100, rel=1e-4)
+    assert 0.007 < found["one_percent_noise"] < 0.014
+    assert found["swap_changes_checksum"] and found["not_finite"] == 2
+    assert found["median_with_overlap"] == [15.0, {"a": 10.0, "b": 10.0}]
+    assert found["mean_of_uneven_steps"] == [15.0, {"a": 10.0, "b": 5.0}]
