@@ -1,0 +1,146 @@
+"""Findings as a page shows them: where each leads, and its remedies as code to copy."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from kernlint.engine.registry import all_rules
+from kernlint.engine.result import Report
+from kernlint.model.finding import Finding, Occurrence
+from kernlint.remedy.fixes import Fix
+from kernlint.remedy.plan import alternatives, recommend
+from kernlint.report.fix_text import render_fix
+from kernlint.report.html.links import GraphLinks, address, finding_address
+from kernlint.report.summary import describe_cost, graph_label
+
+
+class Place(NamedTuple):
+    occurrence: Occurrence
+    graph: str
+    line_address: str
+    kernel_address: str | None
+    buffer_address: str | None
+
+
+class Offer(NamedTuple):
+    summary: str
+    caveat: str | None
+    code: str | None  # None for a change that only the program's author can make
+
+
+class FindingView(NamedTuple):
+    finding: Finding
+    address: str
+    rule_address: str | None
+    cost: str
+    places: list[Place]
+    offers: list[Offer]
+
+
+class RulePage(NamedTuple):
+    name: str
+    address: str
+    body: Markup
+
+
+class Flag(NamedTuple):
+    """A finding, seen from a kernel or a buffer that it points at."""
+
+    finding: Finding
+    line: int
+
+    @property
+    def address(self) -> str:
+        return finding_address(self.finding)
+
+    def to_data(self) -> dict[str, Any]:
+        finding = self.finding
+        return {
+            "address": self.address,
+            "severity": finding.severity,
+            "rule": finding.rule,
+            "message": finding.message,
+            "line": self.line,
+        }
+
+
+class Flags:
+    """The findings on each kernel and buffer."""
+
+    def __init__(self, findings: Sequence[Finding], links: Mapping[str, GraphLinks]) -> None:
+        self._flags: dict[tuple[str, str | int], dict[str, Flag]] = defaultdict(dict)
+        for finding in findings:
+            for place in finding.occurrences:
+                for subject in (place.kernel, links[place.graph].buffer_of(place)):
+                    if subject is not None:
+                        flag = Flag(finding, place.location.line)
+                        self._flags[place.graph, subject].setdefault(finding.fingerprint, flag)
+
+    def on(self, graph: str, subject: str | int) -> list[Flag]:
+        """`subject` is a kernel's name or a buffer's id."""
+        return list(self._flags.get((graph, subject), {}).values())
+
+
+def finding_views(report: Report, links: Mapping[str, GraphLinks]) -> list[FindingView]:
+    return [
+        FindingView(
+            finding,
+            finding_address(finding),
+            address("rule", finding.rule) if finding.rule in all_rules() else None,
+            describe_cost(finding, report.program[finding.graph]),
+            [_place(place, links[place.graph]) for place in finding.occurrences],
+            _offers(finding, report),
+        )
+        for finding in report.findings
+    ]
+
+
+def fix_code(fix: Fix) -> str:
+    return render_fix(fix, "options", None).rstrip("\n")
+
+
+def combined_fix(report: Report) -> tuple[int, str] | None:
+    """How many warnings and errors one set of settings serves, and its code. None unless several."""
+    plan = recommend([finding for finding in report.findings if finding.reaches("warning")], report.graphs)
+    served = sum(choice.chosen is not None for choice in plan.choices)
+    return (served, fix_code(plan.fix)) if served > 1 else None
+
+
+def rule_pages(findings: Sequence[Finding]) -> list[RulePage]:
+    """Whoever receives the report may have no kernlint to ask."""
+    markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
+    pages = []
+    for name in dict.fromkeys(finding.rule for finding in findings):
+        if rule := all_rules().get(name):
+            tokens = markdown.parse(rule.page)
+            for token in tokens:
+                token.attrs.pop("style", None)  # a table's alignment, which the page's policy forbids
+            body = Markup(markdown.renderer.render(tokens, markdown.options, {}))
+            pages.append(RulePage(name, address("rule", name), body))
+    return pages
+
+
+def _place(place: Occurrence, links: GraphLinks) -> Place:
+    buffer = links.buffer_of(place)
+    return Place(
+        place,
+        graph_label(links.graph),
+        links.place(place),
+        links.kernel(place.kernel) if place.kernel and links.graph.kernel(place.kernel) else None,
+        None if buffer is None else links.buffer(buffer),
+    )
+
+
+def _offers(finding: Finding, report: Report) -> list[Offer]:
+    """The rule's own remedies in its order, then those that only `kernlint fix` knows."""
+    settings = {
+        offer.summary: Offer(offer.summary, offer.caveat, fix_code(offer.fix))
+        for offer in alternatives([finding], report.graphs)
+    }
+    own = [settings.pop(r.summary, Offer(r.summary, r.caveat, None)) for r in finding.remedies]
+    return [*own, *settings.values()]

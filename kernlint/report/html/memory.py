@@ -1,0 +1,104 @@
+"""The data behind a graph's memory timeline: its steps, and the buffers alive at each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from kernlint.analysis.memory import Lifetime
+from kernlint.model.graph import Buffer, Call, Launch, Tensor
+from kernlint.report.html.findings import Flags
+from kernlint.report.html.links import GraphLinks
+from kernlint.report.summary import graph_label
+from kernlint.text import format_bytes, format_shape, format_time, plural
+
+
+def memory_data(links: GraphLinks, flags: Flags) -> dict[str, Any]:
+    """What static/memory.js draws. Steps are named by their position among the stops, buffers by id."""
+    graph, memory = links.graph, links.analysis.memory
+    data = {"label": graph_label(graph), "address": links.memory, "location": str(graph.location)}
+    if memory is None:
+        return data
+    lives = {life.buffer: life for life in memory.lifetimes}
+    live = [memory.live[index] for index in links.stops]
+    return data | {
+        "peak": live.index(memory.at_least),
+        "exact": memory.peak_bytes is not None,
+        "caveats": list(_caveats(links)),
+        "steps": [_step(links, index) | {"live": memory.live[index]} for index in links.stops],
+        "buffers": [_buffer(links, buffer, lives.get(buffer.id), flags) for buffer in graph.buffers],
+    }
+
+
+def _caveats(links: GraphLinks) -> Iterator[str]:
+    graph, memory = links.graph, links.analysis.memory
+    if memory and memory.unsized:
+        names = ", ".join(graph.buffers[buffer].name for buffer in memory.unsized[:5])
+        more = ", ..." if len(memory.unsized) > 5 else ""
+        yield f"It leaves out {plural(len(memory.unsized), 'buffer')} of unknown size: {names}{more}."
+    if not graph.complete:
+        yield "Part of the wrapper could not be read, so steps and buffers may be missing."
+    if graph.example_sizes:
+        sizes = ", ".join(f"{name}={size}" for name, size in graph.example_sizes.items())
+        yield f"Its shapes are dynamic; sizes are for {sizes}."
+
+
+def _layout(tensor: Tensor | Buffer) -> str:
+    return f"{tensor.dtype or 'unknown dtype'} {format_shape(tensor.shape)}"
+
+
+def _step(links: GraphLinks, index: int) -> dict[str, Any]:
+    analysis, graph = links.analysis, links.graph
+    if index == len(graph.steps):
+        return {"title": "return"}
+    step = graph.steps[index]
+    data: dict[str, Any] = {"title": "allocation", "line": step.location.line}
+    if not isinstance(step, (Launch, Call)):
+        return data
+    reads, writes = analysis.dataflow.reads(index), analysis.dataflow.writes(index)
+    named: Iterable[tuple[str, Tensor]]
+    if isinstance(step, Launch):
+        named = step.tensors.items()
+        scalars = (f"{name}={'unknown' if value is None else value}" for name, value in step.scalars.items())
+        data |= {"title": step.kernel, "scalars": ", ".join(scalars) or None}
+        data["kernel"] = links.kernel(step.kernel) if graph.kernel(step.kernel) else None
+    else:
+        named = (("", tensor) for tensor in dict.fromkeys((*step.reads, *step.writes)))
+        data["title"] = {"extern": "extern_kernels.", "op": "", "method": "Tensor."}[step.kind] + step.target
+    data["tensors"] = [
+        [name, tensor.buffer, "r" * (tensor in reads) + "w" * (tensor in writes), *_view(links, tensor)]
+        for name, tensor in named
+    ]
+    if time := analysis.times.get(index):
+        data["moves"] = format_bytes(time.bytes_moved)
+        if time.measured_us is not None:
+            data["measured"] = format_time(time.measured_us)
+        if analysis.rates.known and time.bytes_moved is not None:
+            data["floor"] = format_time(time.floor_us)
+    user_lines = graph.run.statement_lines.get(step.location.line) if graph.run else None
+    return data | {"from": str(user_lines[0]) if user_lines else None, "conditional": step.conditional or None}
+
+
+def _view(links: GraphLinks, tensor: Tensor) -> list[str]:
+    """A tensor's layout, where it is not its buffer's."""
+    buffer = links.graph.buffers[tensor.buffer]
+    return [] if (tensor.dtype, tensor.shape) == (buffer.dtype, buffer.shape) else [_layout(tensor)]
+
+
+def _buffer(links: GraphLinks, buffer: Buffer, life: Lifetime | None, flags: Flags) -> dict[str, Any]:
+    flow, key = links.analysis.dataflow, links.buffer_keys[buffer.id]
+    given = buffer.origin in ("input", "constant")
+    return {
+        "name": buffer.name,
+        "key": None if key == buffer.name else key,
+        "role": buffer.origin if given else "output" if buffer.id in flow.outputs else "temporary",
+        "layout": _layout(buffer),
+        "bytes": buffer.bytes,
+        "line": buffer.location.line,
+        "host": buffer.device == "cpu" or None,
+        "life": life and [links.stop_at(life.start), links.stop_at(life.stop), life.bytes],
+        "writers": [links.stop_at(index) for index in flow.writers(buffer.id)],
+        "readers": [links.stop_at(index) for index in dict.fromkeys(flow.readers(buffer.id))],
+        "storage": None if buffer.storage == buffer.id else buffer.storage,
+        "flags": [flag.to_data() for flag in flags.on(links.graph.id, buffer.id)] or None,
+    }

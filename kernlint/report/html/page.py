@@ -1,0 +1,91 @@
+"""Turns a template into one file. All input text passes through here, and leaves as text."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from kernlint._version import __version__
+from kernlint.text import format_bytes, format_time, plural, printable
+
+_STYLES = ("base", "tables", "findings", "charts", "source")
+_SCRIPTS = ("dom", "router", "tables", "controls")
+
+
+def render_page(template: str, scripts: Sequence[str] = (), **context: Any) -> str:
+    """The page is ASCII, so that it survives whatever encoding it is written in."""
+    style = "".join(_static(f"{name}.css") for name in _STYLES)
+    script = '"use strict";\n' + "".join(_static(f"{name}.js") for name in (*_SCRIPTS, *scripts))
+    policy = (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    page = (
+        _environment()
+        .get_template(template)
+        .render(context, style=Markup(style), script=Markup(script), policy=policy, version=__version__)
+    )
+    return page.encode("ascii", "xmlcharrefreplace").decode("ascii")
+
+
+def format_share(share: float | None) -> str:
+    if share is None:
+        return "unknown"
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def _static(name: str) -> str:
+    return (files(__package__) / "static" / name).read_text(encoding="ascii")
+
+
+def _hash(content: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(content.encode()).digest()).decode()}'"
+
+
+def _shown(value: Any) -> Any:
+    if type(value) is str:
+        return value if value.isascii() and value.isprintable() else printable(value)
+    return "unknown" if value is None else value
+
+
+def _printable_data(value: Any) -> Any:
+    if isinstance(value, str):
+        return _shown(value)
+    if isinstance(value, dict):
+        return {key: _printable_data(item) for key, item in value.items() if item is not None}
+    return list(map(_printable_data, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _embedded(data: Any) -> Markup:
+    """JSON for a data block. With no `<` in it, nothing can end the block or open a comment."""
+    return Markup(json.dumps(_printable_data(data), separators=(",", ":")).replace("<", "\\u003c"))
+
+
+@functools.cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        bytes=format_bytes,
+        time=format_time,
+        share=format_share,
+        plural=plural,
+        embedded=_embedded,
+        at=lambda share: f"{share:.2%}",  # a position in a chart
+    )
+    return environment

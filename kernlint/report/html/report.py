@@ -1,0 +1,87 @@
+"""The page of `kernlint analyze`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from kernlint.engine.result import Report
+from kernlint.report.html.findings import Flags, combined_fix, finding_views, rule_pages
+from kernlint.report.html.kernels import kernel_data, kernel_rows
+from kernlint.report.html.links import GraphLinks
+from kernlint.report.html.memory import memory_data
+from kernlint.report.html.page import render_page
+from kernlint.report.html.registers import Axis
+from kernlint.report.html.time_chart import measured_work, time_chart
+from kernlint.report.summary import count_findings, describe_memory, describe_time, graph_label
+from kernlint.text import plural
+
+
+def render_report(report: Report) -> str:
+    links = {analysis.graph.id: GraphLinks(analysis) for analysis in report.analyses}
+    flags = Flags(report.findings, links)
+    kernels = [row for each in links.values() for row in kernel_rows(each, flags)]
+    charted = [row for row in kernels if row.pressure is not None]
+    work = measured_work(links.values(), flags) if report.program.profile else []
+    paths = list(dict.fromkeys(graph.location.path for graph in report.graphs))
+    return render_page(
+        "report.html",
+        scripts=("source", "steps", "kernel", "timeline", "memory"),
+        report=report,
+        subject=_subject(paths),
+        paths=paths,
+        headline=count_findings(report),
+        facts=[(label, lines) for label, lines in _facts(report) if lines],
+        findings=finding_views(report, links),
+        combined=combined_fix(report),
+        rules=rule_pages(report.findings),
+        kernels=kernels,
+        charted=sorted(charted, key=lambda row: (-row.fit.rank, -(row.pressure or 0))),
+        axis=Axis.holding([row.facts.likely for row in charted if row.facts.likely]),
+        graphs=list(links.values()),
+        highest=max(links.values(), key=_peak, default=None),
+        work=work,
+        chart=time_chart(work, links.values()),
+        graph_label=graph_label,
+        kernel_data=kernel_data,
+        memory_data=lambda each: memory_data(each, flags),
+    )
+
+
+def _subject(paths: list[str]) -> str:
+    if not paths:
+        return "no input"
+    return PurePath(paths[0]).name + (f" and {plural(len(paths) - 1, 'other file')}" if paths[1:] else "")
+
+
+def _peak(links: GraphLinks) -> int:
+    return links.analysis.memory.at_least if links.analysis.memory else -1
+
+
+def _facts(report: Report) -> Iterator[tuple[str, list[str]]]:
+    if not report.graphs:
+        return
+    ranks = {rank for graph in report.graphs for rank in graph.ranks}
+    sizes = [plural(len(report.graphs), "graph"), plural(sum(len(g.kernels) for g in report.graphs), "kernel")]
+    yield "Card", list(dict.fromkeys(_cards(report))) or ["unknown"]
+    yield "torch", list(dict.fromkeys(_releases(report)))
+    yield "Read", [", ".join(sizes + [plural(len(ranks), "rank")] * (len(ranks) > 1))]
+    yield "Time", list(describe_time(report))
+    yield "Memory", list(describe_memory(report))
+    yield "Assumed", list(report.assumptions)
+
+
+def _cards(report: Report) -> Iterator[str]:
+    for analysis in report.analyses:
+        card, device = analysis.card, analysis.graph.device
+        if card:
+            rate = f", {card.bandwidth / 1e12:.3g} TB/s" if card.bandwidth else ""
+            yield f"{card.product or card.name}{rate}{' (assumed)' if card.assumed else ''}"
+        elif device and device.type != "cuda":
+            yield "CPU" if device.type == "cpu" else " ".join(map(str, filter(None, (device.type, device.cc))))
+
+
+def _releases(report: Report) -> Iterator[str]:
+    for graph in report.graphs:
+        stated = graph.run and graph.run.torch_version
+        yield stated or f"{graph.release}{'' if graph.release.stated else ' (judged from the code)'}"
