@@ -14,14 +14,8 @@ from kernlint.inputs.untagged import UntaggedReader
 
 # A module cannot start or go on in a block that has none of these. Most of a long log is such blocks.
 _SIGNS = (
-    b"utput_code",
-    b" code",
-    b"inductor_aot",
-    b"import ",
-    b"@triton",
-    b"AOT ID",
-    b"# kernel path",
-    b"async_c",
+    *(b"output_code", b" code:", b"inductor_aot", b"# AOT ID", b"from ctypes"),
+    *(b"import triton", b"@triton", b"# kernel path", b"async_compile."),
 )
 _BLOCK_BYTES = 1 << 16
 _ESCAPE = rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])"

@@ -17,7 +17,7 @@ _START = re.compile(
     % (_MODULE_START, DECORATOR.encode())
 )
 _ANNOUNCED_START = re.compile(rb'r?"""$|#include [<"]|import torch$|' + _START.pattern)
-_HINTS = re.compile(rb'import |# |@|async_compile|code|"""|#include')
+_HINTS = re.compile(rb'import |# |@|async_compile|code:|code written|"""|#include')
 _CODE = re.compile(
     rb"$|[ \t]+(?![ \t]|\d+%\|)|[#@)\]}]|r?'''|r?\"\"\"|Compile-time auto-tuning"
     rb"|(?:import|from|def|class|del|if|with|for|else|try|except|assert)\b"
