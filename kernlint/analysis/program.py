@@ -29,7 +29,7 @@ class ProgramAnalysis:
                 trace, graphs, lambda g, k: candidate_configs(k, g.release, cards[g.id])
             )
         self.pairs = find_pairs(graphs)
-        saved = {pair.backward.id: pair.saved for pair in self.pairs}
+        saved = {pair.backward.id: pair.saved for pair in self.pairs if pair.backward}
         self.analyses = tuple(
             GraphAnalysis(
                 graph,
@@ -52,7 +52,7 @@ class ProgramAnalysis:
     def weight(self, graph_id: str) -> float:
         """How often a graph runs, relative to the others. Once, unless a capture or a trace says."""
         calls = self[graph_id].calls
-        return 1 if calls is None else calls
+        return calls or 1
 
     @cached_property
     def time_us(self) -> float:

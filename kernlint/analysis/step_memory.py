@@ -13,7 +13,7 @@ from kernlint.model.graph import Buffer, Graph, Tensor
 
 class Pair(NamedTuple):
     forward: Graph
-    backward: Graph
+    backward: Graph | None  # None if it only passes gradients through, or is not in the input
     saved: Mapping[int, Saved]  # by the backward graph's buffer
     results: tuple[Tensor, ...]  # what the forward graph returns to the program
 
@@ -24,7 +24,7 @@ class StepMemory:
 
     graphs: tuple[str, ...]
     low: int  # if the program drops each output as soon as it can
-    high: int  # if it keeps them all until the step ends
+    high: int  # if it keeps them all until the step ends, and has eager code between the graphs
     peaks: Mapping[str, int]  # the low figure while each graph runs
 
 
@@ -39,6 +39,8 @@ def find_pairs(graphs: Sequence[Graph]) -> list[Pair]:
                 pairs.append(pair)
                 taken.add(forward.id)
                 break
+    alone = (graph for graph in graphs if graph.phase == "forward" and graph.id not in taken)
+    pairs += (Pair(graph, None, {}, tuple(filter(None, graph.outputs))) for graph in alone)
     order = {graph.id: position for position, graph in enumerate(graphs)}
     return sorted(pairs, key=lambda pair: order[pair.forward.id])
 
@@ -70,8 +72,13 @@ def _bytes(graph: Graph, buffers: Iterable[Buffer]) -> int:
 
 
 def step_memories(pairs: Sequence[Pair], timelines: Mapping[str, Timeline]) -> list[StepMemory]:
-    known = [p for p in pairs if timelines[p.forward.id].peak_bytes and timelines[p.backward.id].peak_bytes]
-    return [_step(chain, timelines) for chain in _chains(known)]
+    sized = {graph for graph, timeline in timelines.items() if timeline.peak_bytes is not None}
+    return [
+        _step(chain, timelines)
+        for chain in _chains(pairs)
+        if any(pair.backward for pair in chain)
+        and all(graph.id in sized for pair in chain for graph in (pair.forward, pair.backward) if graph)
+    ]
 
 
 def _chains(pairs: Sequence[Pair]) -> list[list[Pair]]:
@@ -102,7 +109,8 @@ class _Held(NamedTuple):
 
 def _held(pair: Pair, earlier: Counter[object]) -> _Held:
     forward, backward = pair.forward, pair.backward
-    own, passed = [], []
+    own: list[Buffer] = []
+    passed: list[Buffer] = []
     for tensor in filter(None, forward.inputs.values()):
         key = (tensor.dtype, tensor.shape)
         (passed if earlier[key] > 0 else own).append(_storage(forward, tensor))
@@ -111,9 +119,13 @@ def _held(pair: Pair, earlier: Counter[object]) -> _Held:
     made = [buffer for buffer in saved if buffer.origin not in ("input", "constant")]
     results = [b for b in (_storage(forward, tensor) for tensor in pair.results) if b.origin != "input"]
     earlier.update((tensor.dtype, tensor.shape) for tensor in pair.results)
-    tangents = [
-        _storage(backward, t) for name, t in backward.inputs.items() if t and name.startswith("tangents_")
-    ]
+    tangents = gradients = 0
+    if backward:
+        given = (
+            tensor for name, tensor in backward.inputs.items() if tensor and name.startswith("tangents_")
+        )
+        tangents = _bytes(backward, (_storage(backward, tensor) for tensor in given))
+        gradients = _bytes(backward, (_storage(backward, tensor) for tensor in backward.outputs if tensor))
     saved_ids = {buffer.id for buffer in saved}
     return _Held(
         own_inputs=_bytes(forward, own),
@@ -123,8 +135,8 @@ def _held(pair: Pair, earlier: Counter[object]) -> _Held:
         results=_bytes(forward, (buffer for buffer in results if buffer.id not in saved_ids)),
         saved_results=_bytes(forward, (buffer for buffer in results if buffer.id in saved_ids)),
         backward_kept=_bytes(forward, (buffer for buffer in own if buffer.id in saved_ids)),
-        tangents=_bytes(backward, tangents),
-        gradients=_bytes(backward, (_storage(backward, tensor) for tensor in backward.outputs if tensor)),
+        tangents=tangents,
+        gradients=gradients,
     )
 
 
@@ -139,16 +151,17 @@ def _step(chain: list[Pair], timelines: Mapping[str, Timeline]) -> StepMemory:
         waiting = sum(other.saved + other.saved_passed_in for other in before)
         low = resident - one.own_inputs + waiting + timelines[pair.forward.id].at_least
         lows[pair.forward.id] = low
-        unsaved = sum(other.results - other.saved_passed_in for other in before)
-        # Tangents that the program made ahead of time are there during the forward too.
-        highs.append(low + max(unsaved - one.passed_in, 0) + held[-1].tangents)
+        # At the high end, eager code made each input anew from a result, and the tangents are there early.
+        highs.append(low + sum(other.results for other in before) + held[-1].tangents)
+        if pair.backward is None:
+            continue
         # The gradients of passed-in tensors go on as tangents; the rest stay.
         gradients = sum(max(other.gradients - other.passed_in, 0) for other in after)
         low = resident - one.backward_kept + waiting + gradients + timelines[pair.backward.id].at_least
         lows[pair.backward.id] = low
-        saved_later = sum(other.saved_passed_in for other in held[: position + 1])
-        highs.append(
-            low + max(every_result - saved_later, 0) + sum(other.saved_results for other in (one, *after))
-        )
-    graphs = (*(pair.forward.id for pair in chain), *(pair.backward.id for pair in reversed(chain)))
+        highs.append(low + every_result + sum(other.saved_results for other in (one, *after)))
+    graphs = (
+        *(pair.forward.id for pair in chain),
+        *(pair.backward.id for pair in reversed(chain) if pair.backward),
+    )
     return StepMemory(graphs, max(lows.values()), max(highs), lows)

@@ -58,11 +58,21 @@ class StepTime:
     measured_us: float | None = None
 
     @property
-    def us(self) -> float:
-        """The best figure at hand. A step of unknown size counts as the shortest kernel."""
-        if self.measured_us is not None:
-            return self.measured_us
+    def healthy_us(self) -> float:
+        """What it should take. A step of unknown size counts as the shortest kernel."""
         return max((self.floor_us or 0) / EFFICIENCY, SHORTEST_KERNEL_US)
+
+    @property
+    def us(self) -> float:
+        """The best figure at hand."""
+        return self.healthy_us if self.measured_us is None else self.measured_us
+
+    @property
+    def excess_us(self) -> float | None:
+        """What it took beyond a healthy time, where both are known."""
+        if self.measured_us is None or self.floor_us is None:
+            return None
+        return max(self.measured_us - self.healthy_us, 0)
 
     @property
     def evidence(self) -> Evidence:

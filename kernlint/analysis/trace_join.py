@@ -28,7 +28,7 @@ class GraphProfile:
     def time_us(self, step: int) -> float | None:
         """The median, which a run of the autotuner in the trace does not move."""
         times = sorted(
-            [event.time_us for event in self.launches.get(step, ())] or self.library_us.get(step, ())
+            [event.time_us for event in self.launches.get(step, ())] or self.library_us.get(step, [])
         )
         return (times[len(times) // 2] + times[~(len(times) // 2)]) / 2 if times else None
 
@@ -37,7 +37,7 @@ class OtherWork(NamedTuple):
     """GPU work that no generated kernel of the input accounts for, by name."""
 
     name: str
-    count: int
+    calls: int
     time_us: float  # over the whole trace
     inside_graph: bool  # between two kernels of one graph, so called by its wrapper
 

@@ -62,11 +62,12 @@ def launch_traffic(kernel: Kernel, launch: Launch | None) -> Traffic | None:
     accesses: dict[tuple[str | None, bool], list[Access]] = defaultdict(list)
     for access in kernel.accesses:
         accesses[access.pointer, access.kind == "load"].append(access)
+    first_access = {access.pointer: access.kind for access in reversed(kernel.accesses)}
     sides: list[dict[str, int]] = [{}, {}]
     for side, pointers, is_read in ((sides[0], roles.read, True), (sides[1], roles.written, False)):
         for pointer in sorted(pointers):
-            if is_read and not accesses[pointer, True] and accesses[pointer, False]:
-                continue  # an atomic reads and writes in one transaction
+            if is_read and first_access.get(pointer, "load") != "load":
+                continue  # what a kernel has just stored may still be in the cache
             tensor = launch.tensors.get(pointer) if launch else None
             moved = _bytes_through(accesses[pointer, is_read], tensor, kernel, values)
             if moved is None:

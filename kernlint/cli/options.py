@@ -81,8 +81,8 @@ evidence_options = _together(
     click.option(
         "--compile",
         is_flag=True,
-        help="Compile suspect kernels with Triton for exact registers; no GPU is needed. This evaluates parts "
-        "of the dump: use it only on dumps that you trust.",
+        help="Compile suspect kernels with Triton for exact registers; no GPU is needed. This evaluates "
+        "parts of the dump: use it only on dumps that you trust.",
     ),
     click.option("--compile-all", is_flag=True, help="Like --compile, for every kernel."),
     click.option("--python", type=click.Path(), help="The Python that has your torch and Triton."),

@@ -27,12 +27,12 @@ def assumptions(program: ProgramAnalysis) -> Iterator[str]:
         if any(getattr(step, "conditional", False) for step in graph.steps):
             yield "a graph branches or loops on run-time values; each arm is counted once"
         if graph.kernels and not graph.has_wrapper:
-            yield "kernels without their wrapper have no launches or buffers, so most rules do not apply to them"
+            yield "kernels came without their wrapper, so the rules about buffers and launches did not apply"
         yield from graph.run.assumptions if graph.run else ()
     profile = program.profile
-    if profile and not any(graph.launches for graph in profile.graphs.values()):
-        if any(analysis.graph.kernels for analysis in program.analyses):
-            yield f"no kernel of the input is in {profile.trace.path}: is it a trace of the same program?"
+    has_kernels = any(analysis.graph.kernels for analysis in program.analyses)
+    if profile and has_kernels and not any(graph.launches for graph in profile.graphs.values()):
+        yield f"no kernel of the input is in {profile.trace.path}: is it a trace of the same program?"
 
 
 def _about_card(analysis: GraphAnalysis, program: ProgramAnalysis) -> Iterator[str]:
@@ -40,7 +40,7 @@ def _about_card(analysis: GraphAnalysis, program: ProgramAnalysis) -> Iterator[s
     if device and device.type != "cuda":
         if device.type != "cpu" or not any(other.card for other in program.analyses):
             platform = _PLATFORMS.get(device.type, device.type)
-            yield f"register figures and estimated times are not available for {platform} code; the other rules ran"
+            yield f"register figures and times are not available for {platform} code; the other rules ran"
     elif card is None:
         if device:
             yield "the dump does not name its card, so registers and times are unknown; name it with --gpu"

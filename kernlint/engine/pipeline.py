@@ -68,7 +68,7 @@ def analyze(
     if compile or compile_all:
         from kernlint.engine.compiling import compile_graphs
 
-        compilation = compile_graphs(graphs, cards, compile_all, python and os.fspath(python), cache)
+        compilation = compile_graphs(graphs, cards, compile_all, os.fspath(python) if python else None, cache)
         resources = compilation.resources
         skipped += compilation.skipped
         notes += compilation.assumptions
@@ -119,10 +119,9 @@ def _require_code(read: Inputs, graphs: Sequence[Graph], skipped: Sequence[Skipp
         return
     causes = [f"{item.location.path}: {item.reason}" for item in read.empty]
     causes += (f"{item.location}: {item.reason}" for item in skipped)
+    causes = causes or ["it holds no kernel and no wrapper"]
     shown = "\n  ".join(causes[:5] + [f"and {len(causes) - 5} more"] * (len(causes) > 5))
-    raise KernlintError(
-        f"no generated code could be read\n  {shown or 'it holds no kernel and no wrapper'}\n{HOW_TO_GET_A_DUMP}"
-    )
+    raise KernlintError(f"no generated code could be read\n  {shown}\n{HOW_TO_GET_A_DUMP}")
 
 
 def _read_trace(path: str) -> Trace:

@@ -84,7 +84,7 @@ class Body(Emitter):
             self.unknown("it assigns to something other than a name")
 
     def _named(self, name: str, result: Any, constexpr: bool = False) -> Any:
-        if type(result) is int and self.loop is None and self.branch is None:
+        if isinstance(result, int) and self.loop is None and self.branch is None:
             if constexpr or self._generated:
                 self.constants[name] = result
             if constexpr:

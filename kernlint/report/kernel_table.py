@@ -65,7 +65,7 @@ def render_kernels(report: Report, colour: bool = False) -> str:
 
 def _row(analysis: GraphAnalysis, kernel: Kernel, traced: bool) -> list[str]:
     facts = kernel_facts(analysis, kernel)
-    cells = [kernel.location.line, kernel.kind, facts.launches, kernel.load_count]
+    cells: list[object] = [kernel.location.line, kernel.kind, facts.launches, kernel.load_count]
     cells += [format_bytes(facts.bytes_moved), format_time(facts.floor_us)]
     cells += [format_time(facts.measured_us), _percent(facts.bandwidth_share)] * traced
     likely = facts.likely
@@ -101,7 +101,8 @@ def _facts(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> Iterator[st
         floor = "" if facts.floor_us is None else f", which takes at least {format_time(facts.floor_us)}"
         yield f"  a launch moves {format_bytes(facts.bytes_moved)}{floor} (estimated)"
     if facts.measured_us is not None:
-        yield f"  it took {format_time(facts.measured_us)}: {_percent(facts.bandwidth_share)} of peak bandwidth (measured)"
+        share = _percent(facts.bandwidth_share)
+        yield f"  it took {format_time(facts.measured_us)}: {share} of peak bandwidth (measured)"
     if kernel.rsplit_loop:
         loads, accumulators = kernel.rsplit_loop_loads or 0, len(kernel.accumulators)
         yield f"  RSPLIT loop: {plural(loads, 'load')}, {plural(accumulators, 'accumulator')}"

@@ -14,7 +14,8 @@ def rule_page(rule: Rule) -> str:
             f"\n## Options\n\nSet one with `--option {rule.name}.NAME=NUMBER`, or in the configuration.\n\n"
         )
     for name, option in rule.options.items():
-        page += f"- `{name}` ({'off by default' if option.default is None else f'default {option.default}'}): {option.help}\n"
+        default = "off by default" if option.default is None else f"default {option.default}"
+        page += f"- `{name}` ({default}): {option.help}\n"
     return page
 
 

@@ -31,12 +31,10 @@ def describe_input(report: Report) -> str:
     graphs = report.graphs
     ranks = {rank for graph in graphs for rank in graph.ranks}
     sizes = [plural(len(graphs), "graph"), plural(sum(len(graph.kernels) for graph in graphs), "kernel")]
-    releases = dict.fromkeys(f"torch {graph.release}" for graph in graphs)
-    cards = dict.fromkeys(
-        a.card.name if a.card else a.graph.device and a.graph.device.type for a in report.analyses
-    )
-    parts = (sizes + [plural(len(ranks), "rank")] * (len(ranks) > 1), releases, filter(None, cards))
-    return "; ".join(filter(None, (", ".join(part) for part in parts)))
+    sizes += [plural(len(ranks), "rank")] * (len(ranks) > 1)
+    releases = [f"torch {graph.release}" for graph in graphs]
+    cards = [a.card.name if a.card else a.graph.device.type for a in report.analyses if a.graph.device]
+    return "; ".join(", ".join(dict.fromkeys(part)) for part in (sizes, releases, cards) if part)
 
 
 def describe_time(report: Report) -> Iterator[str]:
@@ -53,7 +51,7 @@ def describe_time(report: Report) -> Iterator[str]:
             f"({outside / profile.total_us:.0%}) is outside generated kernels (measured)"
         )
         if profile.unattributed_us:
-            yield f"{format_time(profile.unattributed_us)} of generated kernels matches no one graph of the input"
+            yield f"{format_time(profile.unattributed_us)} of generated kernels could not be tied to a graph"
 
 
 def _graph_time(analysis: GraphAnalysis) -> str:
@@ -75,7 +73,8 @@ def describe_memory(report: Report) -> Iterator[str]:
         names = ", ".join(f"{graph.buffers[life.buffer].name} {format_bytes(life.bytes)}" for life in largest)
         bound = "" if memory.peak_bytes is not None else "at least "
         if memory.at_least:
-            yield f"{graph_label(graph)} peaks at {bound}{format_bytes(memory.at_least)} (estimated); largest: {names}"
+            peak = bound + format_bytes(memory.at_least)
+            yield f"{graph_label(graph)} peaks at {peak} (estimated); largest: {names}"
 
 
 def describe_cost(finding: Finding, analysis: GraphAnalysis) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from kernlint.engine.findings import is_material
 from kernlint.engine.result import Report
 from kernlint.model.finding import Finding
 from kernlint.report.style import SEVERITY_COLOURS, Style
@@ -57,7 +58,8 @@ def _finding(finding: Finding, report: Report, style: Style) -> Iterator[str]:
     place = finding.occurrences[0]
     if place.user_line:
         yield f"{arrow} {style(str(place.user_line))}  {style((place.user_line.code or '').strip())}".rstrip()
-    yield f"{arrow} {style(str(place.location))}  {style(place.buffer or short_name(place.kernel or ''))}".rstrip()
+    subject = place.buffer or short_name(place.kernel or "")
+    yield f"{arrow} {style(str(place.location))}  {style(subject)}".rstrip()
     for detail in finding.details:
         yield f"{bar}  {style(detail)}"
     others = [
@@ -85,10 +87,14 @@ def _skipped(report: Report, style: Style, everything: bool) -> Iterator[str]:
 
 
 def _closing(report: Report, shown: list[Finding], style: Style) -> Iterator[str]:
-    folded = Counter(finding.rule for finding in report.findings if finding not in shown)
+    folded = report.findings[len(shown) :]
     if folded:
-        rules = ", ".join(rule if count == 1 else f"{rule} x{count}" for rule, count in folded.items())
-        yield style(f"{plural(folded.total(), 'note')} not shown ({rules}); add --notes", dim=True)
+        counts = Counter(finding.rule for finding in folded)
+        rules = ", ".join(rule if count == 1 else f"{rule} x{count}" for rule, count in counts.items())
+        yield style(f"{plural(len(folded), 'note')} not shown ({rules}); add --notes", dim=True)
+        analysis = report.program[folded[0].graph]
+        if is_material(folded[0].cost, analysis):
+            yield style(f"the costliest, {folded[0].rule}: {describe_cost(folded[0], analysis)}", dim=True)
     if any(remedy.kind != "source" for finding in shown for remedy in finding.remedies):
         yield "`kernlint fix` prints these settings, and `kernlint verify` measures them on your program."
     if shown:

@@ -71,11 +71,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         return  # without the return statement, an output looks like a temporary
     repeats: dict[str, list[_Temporary]] = defaultdict(list)
     for buffer in analysis.graph.buffers:
-        if buffer.dtype == "float32" and (buffer.bytes or 0) >= options["min-mib"] * 2**20:
-            if temporary := _temporary(analysis, buffer):
-                repeats[
-                    f"{format_shape(buffer.shape)} {' '.join(sorted(temporary.kernel.source_ops))}"
-                ].append(temporary)
+        is_large = buffer.dtype == "float32" and (buffer.bytes or 0) >= options["min-mib"] * 2**20
+        if is_large and (temporary := _temporary(analysis, buffer)):
+            ops = " ".join(sorted(temporary.kernel.source_ops))
+            repeats[f"{format_shape(buffer.shape)} {ops}"].append(temporary)
     for cause, temporaries in repeats.items():
         yield _finding(analysis, cause, temporaries)
 
@@ -121,12 +120,15 @@ def _adds_into(analysis: GraphAnalysis, step: int, chain: list[int]) -> bool:
     return any(tensor.buffer in chain for tensor in analysis.dataflow.writes(step))
 
 
+def _step_name(analysis: GraphAnalysis, index: int) -> str:
+    step = analysis.graph.steps[index]
+    return step.target if isinstance(step, Call) else step.kernel if isinstance(step, Launch) else ""
+
+
 def _reader_name(analysis: GraphAnalysis, temporary: _Temporary, reader: int) -> str:
-    step = analysis.graph.steps[reader]
     if reader == temporary.writer:
         return "a later loop of the same kernel"
-    name = step.target if isinstance(step, Call) else short_name(getattr(step, "kernel", ""))
-    return f"{name} (line {step.location.line})"
+    return f"{short_name(_step_name(analysis, reader))} (line {analysis.graph.steps[reader].location.line})"
 
 
 def _finding(analysis: GraphAnalysis, cause: str, temporaries: list[_Temporary]) -> Finding:
@@ -161,7 +163,8 @@ def _finding(analysis: GraphAnalysis, cause: str, temporaries: list[_Temporary])
         severity="warning" if certain else "note",
         confidence="high" if value.is_cast or (removable and first.readers == (first.writer,)) else "medium",
         evidence="estimated",
-        message=f"a {format_shape(buffer.shape)} fp32 temporary takes {format_bytes(first.size)} in a half-precision computation",
+        message=f"a {format_shape(buffer.shape)} fp32 temporary takes {format_bytes(first.size)} "
+        "in a half-precision computation",
         cause=cause,
         occurrences=tuple(analysis.at(t.kernel, t.buffer) for t in temporaries),
         cost=Cost(analysis.rates.time_for_bytes(saved), analysis.peak_drop(sizes)),
@@ -172,17 +175,15 @@ def _finding(analysis: GraphAnalysis, cause: str, temporaries: list[_Temporary])
             "bytes": buffer.bytes,
             "shape": buffer.shape,
             "writer": first.kernel.name,
-            "readers": [
-                getattr(step, "kernel", None) or getattr(step, "target", None)
-                for step in (analysis.graph.steps[r] for r in first.readers)
-            ],
+            "readers": [_step_name(analysis, reader) for reader in first.readers],
             "reads": value.reads,
         },
     )
 
 
 def _bytes_saved(temporary: _Temporary, removable: bool) -> int:
-    traffic = temporary.size * (1 + len(temporary.readers))
+    rereads = sum(reader != temporary.writer for reader in temporary.readers)  # its own may hit the cache
+    traffic = temporary.size * (1 + rereads)
     if not (removable or temporary.value.is_cast):
         return traffic // 2
-    return max(traffic - temporary.value.source_bytes * len(temporary.readers), 0)
+    return max(traffic - temporary.value.source_bytes * rereads, 0)

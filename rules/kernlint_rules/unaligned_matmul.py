@@ -1,0 +1,95 @@
+"""A half-precision matmul has an operand whose rows do not start on 16-byte boundaries.
+
+## What it does
+
+It checks the strides of each operand and of the result of `mm`, `addmm` and `bmm`.
+
+## Why it is bad
+
+cuBLAS has its fast kernels only for rows aligned to 16 bytes, and falls back to much slower ones.
+
+## Example
+
+8,192 x 4,095 by 4,095 x 8,191 in bfloat16 takes 3.68 ms on an H200. With 4,096 and 8,192 it takes 0.69 ms.
+
+## Remedies
+
+- Round the dimension up to a multiple of 8 in the model, as with a vocabulary of 50,257 padded to 50,304.
+- `shape_padding=True` lets Inductor pad where its own benchmark says that the copies pay, and
+  `force_shape_pad=True` pads regardless. Time both.
+
+## Not reported
+
+An odd size whose stride Inductor has padded, vectors, and matmuls too small to matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernlint.analysis.arithmetic import call_arithmetic, matmul_operands
+from kernlint.analysis.timing import EFFICIENCY
+from kernlint.model.dtypes import HALF_PRECISION
+from kernlint.model.graph import Call, Tensor
+from kernlint.remedy import knobs
+from kernlint.rule import Cost, Finding, GraphAnalysis, Options, Remedy, rule
+from kernlint.text import format_shape
+
+NAME = "unaligned-matmul"
+_ALIGNED_ELEMENTS = 8
+# The time added, in aligned matmuls. From Hopper on, the fallback cannot use the card's own instructions.
+_SLOWDOWN, _SLOWDOWN_BEFORE_HOPPER = 3, 1
+_LEAST_US = 2
+
+
+@rule(NAME)
+def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
+    graph = analysis.graph
+    if graph.device is None or graph.device.type != "cuda":
+        return
+    for index, call in enumerate(graph.steps):
+        if not isinstance(call, Call) or not (operands := matmul_operands(call)):
+            continue
+        if operands[0].dtype not in HALF_PRECISION:
+            continue
+        roles = zip(("left operand", "right operand", "result"), (*operands, *call.writes), strict=False)
+        odd = {role: stride for role, tensor in roles if (stride := _odd_stride(tensor))}
+        arithmetic = call_arithmetic(call) if odd else None
+        aligned_us = analysis.rates.floor_for_matmul(*arithmetic) / EFFICIENCY if arithmetic else 0
+        if aligned_us < _LEAST_US:
+            continue
+        excess = analysis.times[index].excess_us
+        factor = _SLOWDOWN if analysis.rates.card.cc >= 90 else _SLOWDOWN_BEFORE_HOPPER
+        rounded = ", ".join(f"{n} up to {n + -n % _ALIGNED_ELEMENTS}" for n in sorted(set(odd.values())))
+        is_dynamic = any(graph.buffers[tensor.buffer].symbolic_shape for tensor in (*operands, *call.writes))
+        padding = knobs.offer(
+            {"shape_padding": True, "force_shape_pad": True},
+            "force_shape_pad=True pads with copies; time both",
+            analysis.release,
+        )
+        remedies, not_remedies = knobs.sort_offers(Remedy("source", f"round {rounded} in the model"), padding)
+        yield Finding(
+            rule=NAME,
+            severity="warning",
+            confidence="medium" if is_dynamic else "high",
+            evidence="estimated",
+            message=f"a {operands[0].dtype} matmul has rows that are not aligned to 16 bytes",
+            cause=str(sorted(set(odd.values()))),
+            occurrences=(analysis.at(location=call.location),),
+            cost=Cost(aligned_us * factor) if excess is None else Cost(excess, evidence="measured"),
+            details=(
+                f"{call.target} of {format_shape(operands[0].shape)} by {format_shape(operands[1].shape)}",
+                ", ".join(f"the {role} has stride {stride}" for role, stride in odd.items()),
+            ),
+            remedies=remedies,
+            not_remedies=not_remedies,
+            data={"strides": odd},
+        )
+
+
+def _odd_stride(tensor: Tensor) -> int | None:
+    """The leading stride of the last two dimensions, if it is unaligned."""
+    if not tensor.shape or not tensor.strides or 1 in tensor.shape[-2:]:
+        return None
+    stride = max(stride or 0 for stride in tensor.strides[-2:])
+    return stride if stride > 1 and stride % _ALIGNED_ELEMENTS else None

@@ -1,0 +1,113 @@
+"""A long reduction runs in a few blocks, and leaves most of the GPU idle.
+
+## What it does
+
+It finds a looped reduction with fewer blocks than half the card's SMs, whose rows are long enough for that
+to matter.
+
+## Why it is bad
+
+Each block goes through its row one pass after another, and waits for memory in every pass. Inductor
+normally splits such a reduction in two stages, but not `argmax` or `argmin` in older releases, and not where
+the first input that it saw was small.
+
+## Example
+
+```python
+x.argmax(-1)    # x is 4 x 8,388,608
+```
+
+This takes 1.98 ms on an H200. Taking the maximum of 1,024 parts of each row first takes 0.055 ms.
+
+## Remedies
+
+- Reduce in two stages in the source: `x.unflatten(-1, (parts, -1))`, reduce, then reduce the results.
+- `triton.cooperative_reductions=True` shares each row between blocks. Time both.
+- With dynamic shapes, compile with a representative input first.
+
+## Not reported
+
+The second stage of a split reduction, and other short rows where the launch itself dominates; scans.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from kernlint.analysis.launch_configs import tile_shape
+from kernlint.model.config import LaunchConfig
+from kernlint.remedy import knobs
+from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
+from kernlint.text import plural
+from kernlint_rules._launches import Run, kernel_cause, runs, slowdown, source_ops
+
+NAME = "underparallel-reduction"
+_PASS_US = 0.45  # a round trip to memory, which one block an SM cannot hide
+_TWO_STAGES_US = 10
+_FEWEST_PASSES = 64
+_SCANS = ("associative_scan", "cumsum", "cumprod")
+
+
+@rule(NAME)
+def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
+    sms = analysis.rates.card.sms or 1
+    for run in runs(analysis, "reduction"):
+        kernel = run.kernel
+        if kernel.heuristic == "cooperative_reduction" or any(
+            r.function in _SCANS for r in kernel.reductions
+        ):
+            continue
+        lengths = {axis: run.axis_length(axis) or 0 for axis in run.axes}
+        rows = math.prod(length for axis, length in lengths.items() if not axis.startswith("r"))
+        if not 0 < rows < sms / 2:
+            continue
+        passes = min(
+            (_passes(run, lengths, figures.config) for figures in analysis.configs(kernel)), default=0
+        )
+        extra = passes * _PASS_US - run.times[0].healthy_us - _TWO_STAGES_US
+        if passes < _FEWEST_PASSES or extra <= 0:
+            continue
+        length = math.prod(lengths.values()) // rows
+        parts = min(1 << (8 * sms // rows).bit_length(), 1 << math.isqrt(length).bit_length() - 1)
+        summary = "triton.cooperative_reductions=True shares each row between blocks; time both"
+        remedies, not_remedies = knobs.sort_offers(
+            Remedy(
+                "source", f"reduce in two stages: first about {parts} parts of each row, then their results"
+            ),
+            Remedy("source", "compile with a representative input first")
+            if run.launch and run.launch.symbolic
+            else None,
+            knobs.offer({"triton.cooperative_reductions": True}, summary, analysis.release),
+        )
+        yield Finding(
+            rule=NAME,
+            severity="warning",
+            confidence="high",
+            evidence="estimated",
+            message=f"a reduction over {plural(rows, 'row')} of {length:,} runs in at most "
+            + plural(rows, "block"),
+            cause=kernel_cause(kernel),
+            occurrences=(analysis.at(kernel),),
+            cost=slowdown(run, extra),
+            details=(
+                f"each makes {passes:,} passes one after another"
+                + (f", on a card with {sms} SMs" if analysis.rates.known else ""),
+                *source_ops(kernel),
+            ),
+            remedies=remedies,
+            not_remedies=not_remedies,
+            data={"rows": rows, "row_length": length, "passes": passes},
+        )
+
+
+def _passes(run: Run, lengths: dict[str, int], config: LaunchConfig) -> int:
+    tile = tile_shape(run.kernel, config)
+    along = (
+        -(-n // tile.get(f"{axis.upper()}BLOCK", n or 1))
+        for axis, n in lengths.items()
+        if axis.startswith("r")
+    )
+    return math.prod(along) * sum(
+        loop.kind == "reduction" and loop.parent is None for loop in run.kernel.loops
+    )
