@@ -91,9 +91,12 @@ def against_itself(bench):
 
 
 def cuda_graphs(bench):
-    program = "python training/mlp.py --device cuda --width 4096"
+    program = "python training/mlp.py --device cuda --width 4096 --dropout 0.1"
     options = ["--max-remedies", "0", "--rounds", "3", "--set", "triton.autotune_pointwise=False"]
-    programs = {"reduce_overhead": f"{program} --mode reduce-overhead", "replay": f"{program} --loop replay"}
+    programs = {
+        "reduce_overhead": f"{program} --mode reduce-overhead --accumulate 1",
+        "replay": f"{program} --loop replay",
+    }
     with ThreadPoolExecutor() as pool:
         results = pool.map(lambda name: bench.verify(name, programs[name], *options), programs)
     for name, result in zip(programs, results, strict=True):

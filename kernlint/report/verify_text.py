@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
 from kernlint.model.verification import Interval, KernelRow, Measure, Variant, Verification
-from kernlint.text import format_bytes, format_time, plural, printable
+from kernlint.text import format_bytes, format_time, plural, printable, short_name
 
 _WIDTH = 110
 _LABEL_WIDTH = 13
 _MOST_KERNELS = 4
+_KEEP_TOGETHER = "\N{NO-BREAK SPACE}"
 _COLOURS = {"better": "32", "worse": "31", "different": "1;31", "inconclusive": "33", "not applied": "33"}
 
 Format = Callable[[float | None], str]
@@ -53,7 +54,7 @@ def _heading(result: Verification) -> list[str]:
 def _details(variant: Variant, result: Verification) -> list[str]:
     lines = _wrapped(f"{variant.id}: {variant.title}", "")
     if variant.kind != "baseline":
-        lines += _field("effect", _effect(variant, result))
+        lines += _field("effect", describe_effect(variant, result))
     if variant.detail:
         lines += _field(variant.status if variant.status != "measured" else "note", variant.detail)
     if variant.log and variant.status != "not applied":
@@ -66,12 +67,12 @@ def _details(variant: Variant, result: Verification) -> list[str]:
     ]
     for label, quantity, show in quantities:
         if quantity:
-            change = f"  {_percent(quantity.ratio)}" if quantity.ratio else ""
-            lines += _field(label, f"{_span(quantity.estimate, show):34}{change}".rstrip())
+            change = f"  {percent(quantity.ratio)}" if quantity.ratio else ""
+            lines += _field(label, f"{span(quantity.estimate, show):34}{change}".rstrip())
     if variant.compile_seconds:
         lines += _field("compile time", format_time(variant.compile_seconds * 1e6))
     if variant.numerics:
-        lines += _field("results", _results(variant))
+        lines += _field("results", describe_results(variant))
     if variant.kind == "baseline":
         findings = [("finding", finding) for finding in variant.findings or ()]
     else:
@@ -84,7 +85,7 @@ def _details(variant: Variant, result: Verification) -> list[str]:
     return lines
 
 
-def _effect(variant: Variant, result: Verification) -> str:
+def describe_effect(variant: Variant, result: Verification) -> str:
     parts = []
     if variant.took_effect is not None:
         parts.append("the setting took effect" if variant.took_effect else "the setting did not take effect")
@@ -97,7 +98,7 @@ def _effect(variant: Variant, result: Verification) -> str:
     return "; ".join(parts)
 
 
-def _results(variant: Variant) -> str:
+def describe_results(variant: Variant) -> str:
     assert variant.numerics
     numerics = variant.numerics
     if variant.kind == "baseline" and numerics.repeatable is not None:
@@ -115,11 +116,11 @@ def _kernels(variant: Variant, baseline: Variant) -> Iterator[str]:
     known = [kernel for kernel in variant.kernels if kernel.registers is not None]
     if not known:
         return
-    spilling = sum(map(_spills, known))
+    spilling = sum(map(spills, known))
     yield from _field("spills", f"{spilling or 'none'} of {plural(len(known), 'kernel')}")
-    suspects = {kernel.name for kernel in baseline.kernels if kernel.flagged or _spills(kernel)}
-    shown = [kernel for kernel in known if kernel.flagged or _spills(kernel) or kernel.name in suspects]
-    for kernel in sorted(shown, key=lambda kernel: not _spills(kernel))[:_MOST_KERNELS] or known[:1]:
+    suspects = {kernel.name for kernel in baseline.kernels if kernel.flagged or spills(kernel)}
+    shown = [kernel for kernel in known if kernel.flagged or spills(kernel) or kernel.name in suspects]
+    for kernel in sorted(shown, key=lambda kernel: not spills(kernel))[:_MOST_KERNELS] or known[:1]:
         blocks = [f"{name}={size}" for name, size in (kernel.blocks or {}).items() if name != "NUM_STAGES"]
         figures = [
             " ".join([*blocks, f"num_warps={kernel.num_warps}"]),
@@ -127,12 +128,12 @@ def _kernels(variant: Variant, baseline: Variant) -> Iterator[str]:
             f"{'unknown' if kernel.spill_words is None else kernel.spill_words} words spilled",
         ]
         if kernel.time_us:
-            figures.append(_span(kernel.time_us, format_time))
-        yield printable(f"  {'kernel':{_LABEL_WIDTH}} {kernel.name}")
+            figures.append(span(kernel.time_us, format_time).replace(" ", _KEEP_TOGETHER))
+        yield printable(f"  {'kernel':{_LABEL_WIDTH}} {short_name(kernel.name)}")
         yield from _field("", ", ".join(figures))
 
 
-def _spills(kernel: KernelRow) -> bool:
+def spills(kernel: KernelRow) -> bool:
     return (kernel.spill_words or 0) > SPILL_THRESHOLD_WORDS
 
 
@@ -198,24 +199,24 @@ def _conclusion(result: Verification, saved_as: str) -> list[str]:
 def _cell(quantity: Measure | None, show: Format) -> str:
     if quantity is None:
         return ""
-    change = f" ({_signed(quantity.ratio.value)})" if quantity.ratio else ""
+    change = f" ({signed(quantity.ratio.value)})" if quantity.ratio else ""
     return show(quantity.estimate.value) + change
 
 
-def _span(interval: Interval, show: Format) -> str:
+def span(interval: Interval, show: Format) -> str:
     if interval.low is None:
         return f"{show(interval.value)} (one run)"
     low, high = show(interval.low), show(interval.high)
     return show(interval.value) + ("" if low == high else f" [{low}, {high}]")
 
 
-def _percent(ratio: Interval) -> str:
+def percent(ratio: Interval) -> str:
     if ratio.low is None or ratio.high is None or ratio.low == ratio.high:
-        return _signed(ratio.value)
-    return f"{_signed(ratio.value)} [{_signed(ratio.low)}, {_signed(ratio.high)}]"
+        return signed(ratio.value)
+    return f"{signed(ratio.value)} [{signed(ratio.low)}, {signed(ratio.high)}]"
 
 
-def _signed(ratio: float) -> str:
+def signed(ratio: float) -> str:
     return f"{ratio - 1:+.1%}" if ratio < 10 else f"x{ratio:.3g}"
 
 
@@ -228,7 +229,7 @@ def _field(label: str, text: str) -> list[str]:
 
 
 def _wrapped(text: str, lead: str) -> list[str]:
-    return textwrap.wrap(
+    lines = textwrap.wrap(
         printable(text),
         _WIDTH,
         initial_indent=lead,
@@ -236,3 +237,4 @@ def _wrapped(text: str, lead: str) -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
+    return [line.replace(_KEEP_TOGETHER, " ") for line in lines]

@@ -92,3 +92,8 @@ def test_one_wrong_rank_is_named():
 )
 def test_whether_two_runs_agree_bit_for_bit(second, repeatable):
     assert numerics.own_noise([run_of(), run_of(rank(calls=second))]).repeatable is repeatable
+
+
+def test_a_gradient_of_many_small_elements_is_not_hidden_by_one_of_few_large_ones():
+    right, wrong = (step(gradients=[(sign * 0.1,) * 60, (3,)], dtype="bfloat16") for sign in (1, 0.9))
+    assert check(wrong, right).verdict == "different"

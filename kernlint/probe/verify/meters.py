@@ -111,11 +111,9 @@ class KernelTrace:
         torch.cuda.synchronize()
         self._profile.start_trace()
 
-    def stop(self) -> None:
+    def finish(self, steps: int) -> tuple[float, dict[str, float]]:
         torch.cuda.synchronize()
         self._profile.stop_trace()
-
-    def read(self, steps: int) -> tuple[float, dict[str, float]]:
         spans = sorted(
             (event.start_ns(), event.duration_ns(), event.name())
             for event in self._profile.profiler.kineto_results.events()

@@ -86,9 +86,7 @@ class Run:
             self._record["skipped_steps"] = self._steps_taken
             activity, device = self._compiler.activity, meters.gpu_in_use()
             if self._settings["steps"]:
-                yield from self._time_wall_and_memory(device)
-                if device is not None:
-                    yield from self._time_kernels()
+                yield from self._time(device)
             if ballot.unanimous(self._compiler.activity == activity):
                 return
             if self._settings["skip"] is not None:
@@ -108,38 +106,40 @@ class Run:
             if not quiet and not ballot.missed and self._steps_taken > _MOST_RESTLESS_STEPS:
                 self._finish("never settled", f"it still compiled after {_MOST_RESTLESS_STEPS} steps")
 
-    def _time_wall_and_memory(self, device: int | None) -> Steps[None]:
-        stopwatch, peak = meters.Stopwatch(device), meters.PeakMemory(device)
+    def _time(self, device: int | None) -> Steps[None]:
         queues = self._settings["gpu_lock"] and device is not None
         if queues:
-            torch.cuda.empty_cache()  # the runs ahead in the queue need the memory
+            torch.cuda.empty_cache()  # other runs need the memory while this one waits
         with self._turns.alone():
             if queues:
-                yield  # the wait has left the GPU idle, or to others
-            with peak.watching():
+                yield  # to take the memory back, and to wake the GPU
+            yield from self._time_wall_and_memory(device)
+            if device is not None:
+                yield from self._time_kernels()
+            if queues:
+                torch.cuda.empty_cache()
+
+    def _time_wall_and_memory(self, device: int | None) -> Steps[None]:
+        stopwatch, peak = meters.Stopwatch(device), meters.PeakMemory(device)
+        with peak.watching():
+            stopwatch.mark()
+            for _ in range(self._settings["steps"]):
+                yield
                 stopwatch.mark()
-                for _ in range(self._settings["steps"]):
-                    yield
-                    stopwatch.mark()
-                self._record["wall_time_us"] = stopwatch.median_us()
+            self._record["wall_time_us"] = stopwatch.median_us()
         self._record["peak_bytes"] = peak.bytes
 
     def _time_kernels(self) -> Steps[None]:
         """Apart from the wall clock, which tracing slows. A rank that cannot trace takes the steps too."""
         count = self._settings["traced_steps"]
-        with self._turns.away():
-            trace = self._try(meters.KernelTrace)
-        with self._turns.alone():
+        trace = self._try(meters.KernelTrace)
+        yield
+        if trace:
+            self._try(trace.start)
+        for _ in range(count):
             yield
-            if trace:
-                self._try(trace.start)
-            for _ in range(count):
-                yield
-            if trace:
-                self._try(trace.stop)
-        with self._turns.away():
-            if times := trace and self._try(trace.read, count):
-                self._record["gpu_time_us"], self._record["kernel_time_us"] = times
+        if times := trace and self._try(trace.finish, count):
+            self._record["gpu_time_us"], self._record["kernel_time_us"] = times
 
     def _try(self, action: Any, *args: Any) -> Any:
         try:
@@ -159,7 +159,6 @@ class Run:
         if detail:
             self._record["detail"] = detail
         try:
-            self._turns.leave()
             self._write(outcome)
         finally:
             bootstrap.stop_program()

@@ -1,7 +1,8 @@
 """Sharing one GPU between runs that start side by side.
 
 A run holds the GPU's lock shared while it runs its own code, alone while it times anything, and not at
-all while it compiles. So start-up and compilation overlap, and measurements do not.
+all while it compiles. So start-up and compilation overlap, and measurements do not. It dies holding
+the lock, since the driver's clearing up after a process disturbs the next one's kernels.
 """
 
 from __future__ import annotations
@@ -38,12 +39,6 @@ class Turns:
         self._files = gate, lock
         self._step_away_for_import("torch._dynamo")
         self._update()
-
-    def leave(self) -> None:
-        """For good. It does not wait for the GPU, which may be what failed."""
-        if self._files:
-            fcntl.flock(self._files[1], fcntl.LOCK_UN)
-            self._files = None
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:

@@ -59,10 +59,11 @@ def asked_for(request: Request, torch_version: str | None) -> list[Candidate]:
 
 
 def remedies(findings: Sequence[Finding], graphs: Sequence[Graph]) -> list[Candidate]:
-    """The most promising first. Those for notes come after those for warnings."""
+    """Those for warnings first. A third set of launch configs yields to remedies of other kinds."""
+    offered = plan.alternatives(findings, graphs)
+    spare = [alternative for alternative in offered if alternative.fix.launch_configs][2:]
     alternatives = sorted(
-        plan.alternatives(findings, graphs),
-        key=lambda alternative: not any(finding.reaches("warning") for finding in alternative.findings),
+        offered, key=lambda offer: (not any(f.reaches("warning") for f in offer.findings), offer in spare)
     )
     return [
         Candidate("remedy", alternative.fix, cures=frozenset(f.fingerprint for f in alternative.findings))

@@ -16,6 +16,7 @@ from kernlint.text import format_shape, plural
 _TOLERANCE = {"float64": 1e-9, "float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 3e-2}
 _FLOAT8_TOLERANCE = 0.15
 _NOISE_FACTOR = 4
+_NEGLIGIBLE_GRADIENT = 0.25
 
 
 class _Gap(NamedTuple):
@@ -148,21 +149,16 @@ def _layout(call: Call) -> object:
 def _errors(ours: Sequence[TensorSummary], theirs: Sequence[TensorSummary], kind: str) -> Iterator[float]:
     """A gradient that is zero in exact arithmetic, as a key bias's is, holds nothing but rounding.
 
-    So a gradient's error is relative to the call's typical gradient where its own size is less.
+    So a gradient's error is relative to a share of the call's median gradient where its own norm is less.
     """
-    sizes = [math.hypot(*tensor.sketch) / _root_count(tensor) for tensor in theirs]
-    floor = statistics.median_high(sizes) if kind == "gradient" and sizes else 0.0
-    for new, old, size in zip(ours, theirs, sizes, strict=True):
-        distance = math.dist(new.sketch, old.sketch) / _root_count(old)
-        scale = max(size, floor)
+    norms = [math.hypot(*tensor.sketch) for tensor in theirs]
+    floor = _NEGLIGIBLE_GRADIENT * statistics.median(norms) if kind == "gradient" and norms else 0.0
+    for new, old, norm in zip(ours, theirs, norms, strict=True):
+        distance, scale = math.dist(new.sketch, old.sketch), max(norm, floor)
         if new.not_finite != old.not_finite or (distance and not scale):
             yield math.inf
         else:
             yield distance and distance / scale
-
-
-def _root_count(tensor: TensorSummary) -> float:
-    return math.sqrt(math.prod(tensor.shape) or 1)
 
 
 def _tolerance(calls: Sequence[Call]) -> float:
