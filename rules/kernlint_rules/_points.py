@@ -1,0 +1,107 @@
+"""Works out a kernel at single points of its grid: where it reads and writes, and what it stores."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kernlint.analysis.traffic import launch_values
+from kernlint.model.expr import evaluate, symbols
+from kernlint.model.kernel import Access, Op
+from kernlint.rule import GraphAnalysis
+from kernlint_rules._stores import Store, only_store
+
+Point = Mapping[str, int]  # the index along each axis; 0 where it is left out
+_GRID_AXES = ("x", "y", "z")
+_MOST_BUFFERS_BEHIND = 2
+_MOST_OPS = 200
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_FUNCTIONS: Mapping[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in (*_COMPARISONS, "add", "sub", "mul", "neg", "xor", "abs")},
+    **dict.fromkeys(("broadcast_to", "expand", "reshape"), lambda value: value),
+    **dict.fromkeys(("floordiv", "div_floor_integer"), operator.floordiv),
+    **dict.fromkeys(("mod", "remainder_integer"), operator.mod),
+    **{"and": operator.and_, "or": operator.or_, "not": operator.not_, "div": operator.truediv},
+    **{"minimum": min, "maximum": max, "arange": lambda: 0},
+    "where": lambda condition, one, other: one if condition else other,
+}
+
+
+def offset_at(store: Store, access: Access, point: Point, loaded: int = 0) -> int | None:
+    """The element that an access of the store's kernel touches, if every index that it loads is `loaded`."""
+    values = dict(launch_values(store.kernel, store.launch))
+    for variable in access.variables:
+        divisor, extent = evaluate(variable.divisor, values), evaluate(variable.extent, values)
+        if not divisor or not extent:
+            return None
+        values[variable.name] = point.get(variable.axis, 0) // divisor % extent
+    if access.indirect:
+        values.update(dict.fromkeys(symbols(access.index) - set(values), loaded))
+    return evaluate(access.index, values)
+
+
+def point_of(store: Store, offset: int) -> Point | None:
+    """The point at which a store writes this element."""
+    values, origin = launch_values(store.kernel, store.launch), offset_at(store, store.access, {})
+    digits = []
+    for variable in store.access.variables:
+        divisor = evaluate(variable.divisor, values) or 1
+        moved = offset_at(store, store.access, {variable.axis: divisor})
+        if moved is None or origin is None:
+            return None
+        if moved > origin:
+            digits.append((moved - origin, variable.axis, divisor))
+    point: dict[str, int] = {}
+    left = offset - (origin or 0)
+    for stride, axis, divisor in sorted(digits, reverse=True):
+        count, left = divmod(left, stride)
+        point[axis] = point.get(axis, 0) + count * divisor
+    return point if offset_at(store, store.access, point) == offset else None
+
+
+def value_at(analysis: GraphAnalysis, buffer: int, offset: int, depth: int = 0) -> float | None:
+    """An element of a buffer that pointwise kernels compute from positions alone; None for any other."""
+    store = only_store(analysis, buffer)
+    if store is None or store.kernel.kind != "pointwise" or depth > _MOST_BUFFERS_BEHIND:
+        return None
+    point, ops = point_of(store, offset - (store.target.offset or 0)), sorted(store.value_ops())
+    if point is None or not ops or len(ops) > _MOST_OPS:
+        return None
+    arguments = launch_values(store.kernel, store.launch)
+    loads = {load.op: load for load in store.kernel.loads}
+    values: dict[int, Any] = {}
+    for op in (store.kernel.ops[index] for index in ops):
+        if op.id in loads:
+            values[op.id] = _loaded(analysis, store, loads[op.id], point, depth)
+        elif op.opcode == "arg":
+            # With blocks of one element, a program's number is its index.
+            values[op.id] = 1 if str(op.value).endswith("BLOCK") else arguments.get(op.value)
+        elif op.opcode in ("program_id", "num_programs") and op.value in range(len(_GRID_AXES)):
+            values[op.id] = point.get(_GRID_AXES[op.value], 0) if op.opcode == "program_id" else 1
+        else:
+            values[op.id] = _computed(op, [values.get(operand) for operand in op.inputs])
+    result = values[store.kernel.ops[store.access.op].inputs[1]]
+    return result if isinstance(result, (int, float)) else None
+
+
+def _loaded(analysis: GraphAnalysis, store: Store, load: Access, point: Point, depth: int) -> float | None:
+    source, offset = store.tensor(load), offset_at(store, load, point)
+    if source is None or source.offset is None or offset is None or load.indirect:
+        return None
+    return value_at(analysis, source.buffer, source.offset + offset, depth + 1)
+
+
+def _computed(op: Op, operands: list[Any]) -> Any:
+    if op.opcode == "const":
+        return op.value if isinstance(op.value, (int, float)) else None
+    try:
+        if None in operands:
+            return None
+        if op.opcode == "cast":
+            convert = bool if op.dtype == "bool" else int if "int" in (op.dtype or "") else float
+            return convert(operands[0])
+        result = _FUNCTIONS[op.opcode](*operands)
+        return None if isinstance(result, int) and result.bit_length() > 64 else result
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None
