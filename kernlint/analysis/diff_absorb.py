@@ -30,17 +30,19 @@ class _Home:
 
     def __init__(self, beside: list[Placed], across: list[Placed]) -> None:
         self.beside, self.across = beside, across
-        self.unexplained = _arithmetic(across) - _arithmetic(beside)
+        self.arithmetic = _arithmetic(across)
+        self.unexplained = self.arithmetic - _arithmetic(beside)
         self.source_ops = {op for placed in across for op in placed.kernel.source_ops}
 
     def fit(self, placed: Placed) -> float:
         same_size = any(other.elements <= 2 * placed.elements <= 4 * other.elements for other in self.across)
         ops, arithmetic = set(placed.kernel.source_ops), placed.arithmetic
-        if (
-            not same_size
-            or (arithmetic & self.unexplained).total() < _CONTAINED * arithmetic.total()
-            or 2 * len(ops & self.source_ops) < len(ops)
-        ):
+        if not same_size or 2 * len(ops & self.source_ops) < len(ops):
+            return 0
+        # Fused kernels share elementwise values, but every reduction is still there to be counted.
+        reductions = Counter(placed.kernel.ops[each.op].opcode for each in placed.kernel.reductions)
+        pool = self.arithmetic if reductions and reductions <= self.unexplained else self.unexplained
+        if (arithmetic & pool).total() < _CONTAINED * arithmetic.total():
             return 0
         return likeness(arithmetic, self.unexplained)
 

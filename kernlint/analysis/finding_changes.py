@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
@@ -71,13 +73,19 @@ def compare_findings(before: Sequence[FindingRecord], after: Sequence[FindingRec
         lambda record: record.origin and (record.rule, record.origin),
         lambda record: (record.rule, record.message),  # another torch release may word the kernel differently
     )
-    for key in keys:
-        waiting: dict[Hashable, list[int]] = {}
-        for index in sorted(set(range(len(before))) - set(earlier.values()), key=lambda i: _size(before[i])):
-            waiting.setdefault(key(before[index]), []).append(index)
+    unmatched = set(range(len(before)))
+    # A finding counts as worse only if no earlier one like it, and as bad, is left over.
+    for may_be_worse, key in itertools.product((False, True), keys):
+        waiting: dict[Hashable, list[int]] = defaultdict(list)
+        for index in sorted(unmatched, key=lambda i: (_size(before[i]), i), reverse=True):
+            waiting[key(before[index])].append(index)
         for index in sorted(range(len(after)), key=lambda i: _size(after[i]), reverse=True):
-            if index not in earlier and key(after[index]) and waiting.get(key(after[index])):
-                earlier[index] = waiting[key(after[index])].pop()
+            alike = waiting[key(after[index])] if index not in earlier and key(after[index]) else []
+            match = next((i for i in alike if may_be_worse or not _worsening(before[i], after[index])), None)
+            if match is not None:
+                earlier[index] = match
+                alike.remove(match)
+                unmatched.remove(match)
     worse = {
         now: how for now, then in sorted(earlier.items()) if (how := _worsening(before[then], after[now]))
     }
@@ -85,7 +93,7 @@ def compare_findings(before: Sequence[FindingRecord], after: Sequence[FindingRec
         new=tuple(index for index in range(len(after)) if index not in earlier),
         worse=worse,
         same=tuple(sorted(earlier.keys() - worse.keys())),
-        gone=tuple(sorted(set(range(len(before))) - set(earlier.values()))),
+        gone=tuple(sorted(unmatched)),
     )
 
 

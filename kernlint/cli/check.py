@@ -100,7 +100,7 @@ def _dumps(config: Config) -> list[str]:
 
 
 def _target_reports(config: Config, named_gpu: str | None, keywords: dict[str, Any]) -> Iterator[Report]:
-    from kernlint.project.targets import captured, with_lines_from
+    from kernlint.project.targets import captured
 
     with contextlib.ExitStack() as stack:
         scratch = None if keywords["cache"] else Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -110,8 +110,7 @@ def _target_reports(config: Config, named_gpu: str | None, keywords: dict[str, A
                 raise KernlintError(f'{config.file}: {target.name} needs a card, such as gpu = "h100"')
             folder = captured(target, gpu, keywords["python"], config.root, scratch, tell)
             budgets = {**config.budgets, **target.budgets}
-            report = _analyze(str(folder), budgets, keywords | {"gpu": gpu, "torch": None})
-            yield with_lines_from(config.root, report)
+            yield _analyze(str(folder), budgets, keywords | {"gpu": gpu, "torch": None})
 
 
 def _analyze(path: str, budgets: Mapping[str, int], keywords: dict[str, Any]) -> Report:

@@ -43,6 +43,9 @@ def _check(
     config = reviewing.project_config(config_file)
     keywords = reviewing.with_config(flags, config)
     reports = [options.run_analysis([path], allow_empty=True, **keywords) for path in dumps]
+    for item in (item for report in reports if not report.graphs for item in report.skipped):
+        if _looks_generated(item.location.path):
+            tell(f"skipped: {item.location}: {item.reason}")
     if not (reports := [report for report in reports if report.graphs]):
         return False
     review = without_ignored(merge_reports(reports), config)
@@ -52,3 +55,10 @@ def _check(
     fail_on = fail_on or config.fail_on
     emit(reviewing.render(review, "text", wants_colour(), notes or fail_on == "note"))
     return fail_on != "never" and review.report.fails(fail_on)
+
+
+def _looks_generated(path: str) -> bool:
+    """A file can mention Inductor, or be compressed, without being a dump."""
+    from kernlint.inputs.read import read_inputs
+
+    return not read_inputs([path]).empty

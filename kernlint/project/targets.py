@@ -11,15 +11,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from kernlint.cache import Cache, cache_root, digest
 from kernlint.engine.loading import code_stamp
-from kernlint.engine.result import Report
 from kernlint.errors import KernlintError
-from kernlint.model.finding import Occurrence
 from kernlint.project.config import Target
 
 _CHANGES_THE_CODE = ("TORCH", "PYTORCH", "TRITON", "PYTHONPATH")
@@ -126,16 +123,3 @@ def _status(path: str) -> list[int]:
 
 def _content(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
-
-
-def with_lines_from(root: Path, report: Report) -> Report:
-    """A target runs in `root`, and names its source lines from there. Name them from the current folder."""
-
-    def moved(place: Occurrence) -> Occurrence:
-        line = place.user_line
-        if line is None or os.path.isabs(line.path):
-            return place
-        return replace(place, user_line=replace(line, path=os.path.relpath(root / line.path)))
-
-    findings = (replace(f, occurrences=tuple(map(moved, f.occurrences))) for f in report.findings)
-    return replace(report, findings=tuple(findings))

@@ -20,7 +20,7 @@ from kernlint.text import plural, printable, short_name
 # GitHub refuses a comment of more than 65,536 characters.
 _ROOM_FOR_FINDINGS = 40_000
 _MOST_LISTED = 10
-_MARKUP = r"[\\`*\[\]<|&~$#!]|^[>+-]|(?<!\w)_+|_+(?!\w)"
+_MARKUP = r"[\\`*\[\]<&~$#!]|^[>+-]|(?<!\w)_+|_+(?!\w)"
 # What GitHub would turn into a link, a mention or an emoji, whatever is escaped.
 _LINK_STARTS = r"(@|:(?=//|[a-z_]+:)|(?<=www)\.|#(?=\d))"
 
@@ -40,7 +40,7 @@ def code(text: str) -> str:
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     """The cells are Markdown already. A bar ends a cell even inside a code span."""
     lines = (header, ["---"] * len(header), *rows)
-    return ["| " + " | ".join(re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in line) + " |" for line in lines]
+    return ["| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines]
 
 
 def join_sections(sections: Iterable[Iterable[str]]) -> str:
