@@ -67,7 +67,7 @@ def shared_norm(bench):
 
 
 def decoder(bench):
-    result = bench.verify("decoder_recurrent", "python training/decoder.py", "--set", READ_LIMIT)
+    result = bench.verify("decoder_recurrent", "python training/decoder.py", "--set", READ_LIMIT, jobs=4)
     yield "read limit 10 is no change", result.variants[1].time_verdict == "no change"
     spills = [kernel.spill_words for kernel in result.best_variant.kernels]
     yield "the chosen remedy leaves no kernel spilling", max(spills) <= SPILL_THRESHOLD_WORDS

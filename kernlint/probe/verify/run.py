@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import json
 import os
 import random
@@ -107,6 +108,7 @@ class Run:
                 self._finish("never settled", f"it still compiled after {_MOST_RESTLESS_STEPS} steps")
 
     def _time(self, device: int | None) -> Steps[None]:
+        gc.collect()  # after a cache hit, the first step's outputs linger in a cycle and would count as memory
         queues = self._settings["gpu_lock"] and device is not None
         if queues:
             torch.cuda.empty_cache()  # other runs need the memory while this one waits
