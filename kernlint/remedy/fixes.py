@@ -117,7 +117,7 @@ def pin(kernel: Kernel, config: LaunchConfig) -> Fix:
     key, table = kernel_key(kernel.source), config_table(config)
     if key is None or why_not_pinnable(kernel) or config_problem(table):
         return Fix()
-    blocks = [parameter.name for parameter in kernel.parameters if parameter.kind == "constexpr"]
+    blocks = [parameter.name for parameter in kernel.parameters if parameter.name.isupper()]
     try:
         fit_config(table, blocks, kernel.inductor_meta)
     except FixError:

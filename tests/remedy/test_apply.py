@@ -1,0 +1,120 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import kernlint
+from kernlint.analysis.launch_configs import candidate_configs
+from kernlint.model.config import LaunchConfig
+from kernlint.probe.apply_format import FixError, kernel_key
+from kernlint.probe.apply_source import pin_config
+from kernlint.remedy.fixes import Fix, pin
+from kernlint.runtime.capture import capture_without_gpu
+from tests.support import ROOT, analyzed, torch_python
+
+PROGRAMS = Path(__file__).parent / "programs"
+TABLE = {"XBLOCK": 2, "num_warps": 8}
+CONFIG = LaunchConfig({"XBLOCK": 2, "RSPLIT_SIZE": 128, "NUM_STAGES": 1}, 8)
+KEY = "0123456789abcdef"
+IMPORTS = """\
+import triton
+import triton.language as tl
+from torch._inductor.runtime import triton_heuristics
+from torch._inductor.runtime.hints import DeviceProperties
+"""
+
+
+def mix_order_kernels(report):
+    return [kernel for graph in report.graphs for kernel in graph.kernels if kernel.kind == "mix_order"]
+
+
+def tall_kernel(folder=""):
+    return mix_order_kernels(analyzed(f"{folder}tall_rmsnorm_8192"))[0]
+
+
+def test_a_key_follows_the_body_and_nothing_else():
+    source = tall_kernel().source
+    renumbered = source.replace("backward_0", "backward_17").replace("__file__", "'/another/cache.py'")
+    assert kernel_key(source) == kernel_key(renumbered) == kernel_key(pin_config(source, TABLE))
+    assert kernel_key(source) == kernel_key(
+        mix_order_kernels(analyzed("tall_rmsnorm_8192.split_32"))[0].source
+    )
+    assert kernel_key(source) != kernel_key(source.replace("tmp8 - tmp15", "tmp8 + tmp15"))
+    # One release writes kernels into strings, the other as functions.
+    assert kernel_key(tall_kernel("torch_2.13/").source) == kernel_key(tall_kernel("torch_2.16/").source)
+
+
+def test_pinning_again_replaces_the_config():
+    source, other = tall_kernel().source, {"XBLOCK": 1, "num_warps": 4}
+    assert pin_config(pin_config(source, other), TABLE) == pin_config(source, TABLE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "config", "message"),
+    [
+        ("", "", {"XBLOCK": 256, "num_warps": 8}, "does not divide its split size"),
+        ("", "", {"num_warps": 8}, "gives no XBLOCK"),
+        ("'num_load'", "'tma_min_block_sizes': {'XBLOCK': 4}, 'num_load'", TABLE, "at least 4"),
+        ("persistent_reduction", "cooperative_reduction", TABLE, "not a plain"),
+    ],
+)
+def test_a_config_that_would_compute_something_else_is_refused(old, new, config, message):
+    with pytest.raises(FixError, match=message):
+        pin_config(tall_kernel().source.replace(old, new), config)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "needs a fix file"),
+        ({"fix_file": 3}, "takes the path"),
+        ({"fix_file": "missing.json"}, "cannot read missing.json"),
+        ({"max_reads": -1}, "whole number"),
+        ({"launch_configs": {"triton_poi_0": TABLE}}, "not a kernel key"),
+        ({"launch_configs": {KEY: {**TABLE, "XBLOCK": 3}}}, "power of two"),
+        ({"launch_configs": {KEY: {**TABLE, "XBLOCK": 8192}}}, "from 1 to 4096"),
+        ({"launch_configs": {KEY: {**TABLE, "RSPLIT_SIZE": 16}}}, "RSPLIT_SIZE"),
+    ],
+)
+def test_a_malformed_fix_is_refused_before_torch_is_touched(arguments, message):
+    with pytest.raises(kernlint.KernlintError, match=message):
+        kernlint.apply(**arguments)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("release", "folder"), [("2.11", ""), ("2.16", "torch_2.16/")])
+def test_a_fix_from_an_earlier_dump_changes_what_torch_generates(release, folder, tmp_path, monkeypatch):
+    fix = pin(tall_kernel(folder), CONFIG) | Fix(max_reads=10 if release == "2.11" else 0)
+    (tmp_path / "fix.json").write_text(json.dumps(fix.to_json()))
+    monkeypatch.setenv("FIX_FILE", str(tmp_path / "fix.json"))
+    capture_without_gpu(f"{PROGRAMS / 'applied.py'}:build", "h200", tmp_path / "run", torch_python(release))
+
+    report = kernlint.analyze(tmp_path / "run")
+    tall, *shared = sorted(mix_order_kernels(report), key=lambda kernel: -kernel.constants["r0_numel"])
+    assert tall.name == tall_kernel(folder).name
+    assert candidate_configs(tall, report.graphs[0].release) == (CONFIG,)
+    assert all(finding.kernel != tall.name for finding in report.findings if finding.reaches("warning"))
+    recorded = f"{folder}shared_norm_1024x4.max_reads_{fix.max_reads}"
+    assert {kernel_key(k.source) for k in shared} == {
+        kernel_key(k.source) for k in mix_order_kernels(analyzed(recorded))
+    }
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("release", "folder", "knob"), [("2.11", "", None), ("2.16", "torch_2.13/", 7)])
+def test_caches_and_internals_of_a_real_torch(release, folder, knob, tmp_path):
+    (tmp_path / "kernel.py").write_text(IMPORTS + pin_config(tall_kernel(folder).source, TABLE))
+    env = {**os.environ, "PYTHONPATH": str(ROOT), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    command = [torch_python(release), PROGRAMS / "internals.py", tmp_path / "kernel.py"]
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+
+    assert "this is 3.0.0" in report["future"] and "define_kernel" in report["changed"]
+    assert report["after refusals"] == report["plain"]
+    assert len({report["plain"], report["pinned"], report["limited"]}) == 3
+    assert report["pinned, in a thread"] == report["pinned"] and report["autograd key derives"]
+    assert report["knob"] == knob
+    assert report["configs"] == [{**CONFIG.blocks, "num_warps": 8}] and not report["saves its choice"]

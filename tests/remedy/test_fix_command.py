@@ -1,0 +1,144 @@
+import json
+import os
+import shlex
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from kernlint.cli import main
+from kernlint.model.verification import Change, Variant, Verification
+from kernlint.remedy.fixes import Fix
+from kernlint.runtime.verify.records import to_json
+from tests.remedy.mock_torch import run_script
+from tests.support import dump
+
+SPLIT = {"triton.mix_order_reduction_split_size": 64}
+OFF = {"triton.mix_order_reduction": False}
+CONFIGS = {"0123456789abcdef": {"XBLOCK": 2, "num_warps": 8}}
+SCRIPT = b"import torch\r\nnet = torch.compile(model)  # \xc3\xa9"
+TALL = dump("tall_rmsnorm_8192")
+
+
+def fix(*args):
+    return CliRunner().invoke(main, ["fix", *map(str, args)], catch_exceptions=False)
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_bytes(SCRIPT)
+    return tmp_path / "train.py"
+
+
+def fix_file(folder, content, **extra):
+    (folder / "fix.json").write_text(json.dumps(content.to_json() | extra))
+    return folder / "fix.json"
+
+
+def test_the_python_styles_run_as_they_are_printed():
+    assert run_script("import torch\n" + fix(TALL).stdout).compiles == [SPLIT]
+    assert run_script(fix(TALL, "--style", "config").stdout + "torch.compile(model)").compiles == [SPLIT]
+
+
+def test_the_threshold_is_derived_from_the_kernel():
+    printed = fix(dump("ce_scaled"), "--select", "materialized-fp32", "--style", "json").stdout
+    assert Fix.from_json(json.loads(printed)) == Fix({"realize_reads_threshold": 6})
+
+
+def test_the_vllm_style_is_one_argument():
+    flag, value = shlex.split(fix(TALL, "--style", "vllm").stdout, comments=True)
+    assert (flag, json.loads(value)) == ("--compilation-config", {"inductor_compile_config": SPLIT})
+
+
+def test_the_env_style_exports_what_has_a_variable_and_names_the_rest(tmp_path):
+    path = fix_file(tmp_path, Fix(OFF | {"max_fusion_size": 8}, max_reads=10), torch="2.11.0+cu130")
+    printed = fix("--from", path, "--style", "env").stdout
+    assert shlex.split(printed, comments=True) == ["export", "TORCHINDUCTOR_MIX_ORDER_REDUCTION=0"]
+    assert "config.max_fusion_size = 8" in printed and "kernlint.apply(max_reads=10)" in printed
+
+
+def test_a_setting_that_the_release_lacks_is_never_printed():
+    printed = fix(dump("decoder_recurrent"), "--select", "mix-order-overfusion").stdout
+    assert "mix_order_reduction_max_reads" not in printed
+    assert run_script(printed).applied[0]["launch_configs"]
+
+
+def test_a_path_cannot_break_out_of_its_comment(tmp_path):
+    odd = tmp_path / "a\nraise SystemExit\r#.log"
+    odd.write_bytes(TALL.read_bytes())
+    assert run_script("import torch\n" + fix(odd).stdout).compiles == [SPLIT]
+
+
+def test_write_edits_once_and_keeps_the_mode_and_the_link(script):
+    script.chmod(0o755)
+    os.symlink("train.py", "link.py")
+    assert "wrote link.py" in fix(TALL, "--write", "link.py").stderr
+    written = script.read_bytes()
+    assert run_script(written).compiles == [SPLIT]
+    assert script.stat().st_mode & 0o777 == 0o755 and os.path.islink("link.py")
+    assert "has the fix already" in fix(TALL, "--write", "train.py").stderr
+    assert script.read_bytes() == written
+
+
+def test_diff_changes_nothing_and_is_the_patch_that_write_makes(script):
+    patch = fix(TALL, "--diff", "--at", "train.py:2").stdout_bytes
+    assert script.read_bytes() == SCRIPT
+    subprocess.run(["git", "apply", "-p0", "--whitespace=nowarn"], input=patch, check=True)
+    assert "has the fix already" in fix(TALL, "--write", "train.py").stderr
+
+
+@pytest.mark.parametrize("best", ["v1", None])
+def test_from_takes_the_best_variant_of_verify(script, best):
+    baseline = Variant("baseline", "baseline", "as it is", Change(), "measured", torch_version="2.11.0")
+    change = Change(OFF, Fix(launch_configs=CONFIGS).to_json())
+    variants = (baseline, Variant("v1", "remedy", "title", change, "measured"))
+    script.with_name("result.json").write_text(
+        to_json(Verification(("python",), variants, best, None, 3, 0.95))
+    )
+    assert fix("--from", "result.json", "--write", "train.py").exit_code == 0
+    run = run_script(script.read_bytes())
+    assert (run.compiles, run.applied) == (([OFF], [{"launch_configs": CONFIGS}]) if best else ([{}], []))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("{", "not valid JSON"),
+        ("[]", "not a fix file"),
+        (json.dumps(Fix().to_json() | {"version": 2}), "upgrade kernlint"),
+        (json.dumps(Fix({"a = 1; import os; b": 1}).to_json()), "not the name of an Inductor setting"),
+        (json.dumps(Fix({"a": float("inf")}).to_json()), "cannot be written"),
+    ],
+)
+def test_a_bad_result_is_refused(script, content, message):
+    script.with_name("result.json").write_text(content)
+    result = fix("--from", "result.json", "--write", "train.py")
+    assert result.exit_code == 2 and message in result.stderr
+    assert script.read_bytes() == SCRIPT
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "either a dump or --from"),
+        ([TALL, "--diff"], "--diff needs the file"),
+        ([TALL, "--at", "train.py"], "is not FILE:LINE"),
+        ([TALL, "--write", "train.py", "--at", "other.py:1"], "one file is edited at a time"),
+        ([TALL, "--write", "train.py", "--at", "train.py:1"], "Nothing was changed"),
+        ([TALL, "--write", "missing.py"], "cannot read missing.py"),
+        ([TALL, "--write", "run.ipynb"], "not a Python file"),
+        ([TALL, "--write", "."], "not a regular file"),
+        (["train.py"], "no generated code"),
+    ],
+)
+def test_wrong_usage_exits_2_and_changes_nothing(script, arguments, message):
+    result = fix(*arguments)
+    assert result.exit_code == 2 and message in result.stderr
+    assert script.read_bytes() == SCRIPT
+
+
+def test_a_healthy_dump_leaves_the_file_alone(script):
+    result = fix(dump("rmsnorm_2048"), "--write", "train.py")
+    assert result.exit_code == 0 and "no warning or error" in result.stderr
+    assert script.read_bytes() == SCRIPT
