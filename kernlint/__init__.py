@@ -10,18 +10,20 @@ from kernlint._version import __version__
 from kernlint.errors import KernlintError
 
 if TYPE_CHECKING:
+    from kernlint.engine.capturing import capture
     from kernlint.engine.pipeline import analyze
     from kernlint.engine.result import Report
     from kernlint.model.finding import Finding
     from kernlint.remedy.apply import apply
 
-__all__ = ["Finding", "KernlintError", "Report", "__version__", "analyze", "apply"]
+__all__ = ["Finding", "KernlintError", "Report", "__version__", "analyze", "apply", "capture"]
 
 _HOMES = {
     "Finding": "kernlint.model.finding",
     "Report": "kernlint.engine.result",
     "analyze": "kernlint.engine.pipeline",
     "apply": "kernlint.remedy.apply",
+    "capture": "kernlint.engine.capturing",
 }
 
 

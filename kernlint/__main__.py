@@ -1,3 +1,3 @@
 from kernlint.cli import main
 
-main()
+main(prog_name="kernlint")

@@ -51,9 +51,11 @@ def run_kernlint(*args, **options):
 
 
 def torch_python(release="2.11"):
-    """The interpreter of the test environment that has this torch release. `.ci/run` builds them."""
+    """The interpreter of the test environment that has this torch release. `scripts/install` builds them."""
     python = (
         Path(os.environ.get("KERNLINT_TEST_ENVS", ROOT / ".venvs")) / f"torch-{release}" / "bin" / "python"
     )
-    assert python.exists(), f"{python} is missing: run .ci/run, or leave these tests out with -m 'not torch'"
+    assert python.exists(), (
+        f"{python} is missing: run scripts/install, or leave these tests out with -m 'not torch'"
+    )
     return str(python)

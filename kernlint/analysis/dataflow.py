@@ -47,7 +47,11 @@ class Dataflow:
                 self._readers[buffer].append(index)
             for buffer in dict.fromkeys(tensor.buffer for tensor in self.writes(index)):
                 self._writers[buffer].append(index)
-        self._predecessor = {after: before for before, after in self._successor.items()}
+        for buffer in reversed(self._successor):  # a name that is only renamed again holds nothing of its own
+            after = self._successor[buffer]
+            if after in self._successor and after not in self._readers and after not in self._writers:
+                self._successor[buffer] = self._successor[after]
+        self._predecessor = {after: before for before, after in reversed(self._successor.items())}
 
     def reads(self, index: int) -> tuple[Tensor, ...]:
         step = self._graph.steps[index]

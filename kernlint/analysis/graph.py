@@ -43,7 +43,8 @@ class GraphAnalysis:
         self.resources = resources or {}  # compiled, by kernel digest and config
         self.profile = profile
         self.step_memory: StepMemory | None = None  # the training step that it is part of
-        self._saved = saved
+        self.backward: GraphAnalysis | None = None  # of a forward graph
+        self.saved = saved or {}  # of a backward graph: what its forward graph made
         self._configs: dict[str, tuple[ConfigFigures, ...]] = {}
         self._traffic: dict[object, Traffic | None] = {}
 
@@ -53,7 +54,7 @@ class GraphAnalysis:
 
     @cached_property
     def memory(self) -> Timeline | None:
-        return timeline(self.graph, self._saved) if self.graph.has_wrapper else None
+        return timeline(self.graph, self.saved) if self.graph.has_wrapper else None
 
     @cached_property
     def _launch_steps(self) -> Mapping[str, list[int]]:
@@ -162,15 +163,33 @@ class GraphAnalysis:
         """How far the peak would fall if these buffers, by id, had these sizes instead."""
         if self.memory is None or self.memory.peak_bytes is None:
             return None
-        return self.step_drop(self.memory.peak_bytes - self.memory.peak_with(sizes))
+        drops = {self.graph.id: self.memory.peak_bytes - self.memory.peak_with(sizes)}
+        if self.step_memory and self.backward and self.backward.memory:
+            drops |= self._drops_while_saved(sizes, self.step_memory, self.backward, self.backward.memory)
+        return self._step_drop(drops)
+
+    def _drops_while_saved(
+        self, sizes: Mapping[int, int], step: StepMemory, backward: GraphAnalysis, memory: Timeline
+    ) -> dict[str, int]:
+        """A saved tensor also weighs on the backward graph, and on every graph until then."""
+        resized = {at: sizes[made.buffer] for at, made in backward.saved.items() if made.buffer in sizes}
+        carried = {
+            life.buffer: life.bytes for life in memory.lifetimes if life.buffer in resized and life.bytes
+        }
+        between = step.graphs[step.graphs.index(self.graph.id) + 1 : step.graphs.index(backward.graph.id)]
+        drops = dict.fromkeys(between, sum(size - resized[at] for at, size in carried.items()))
+        drops[backward.graph.id] = memory.at_least - memory.peak_with({at: resized[at] for at in carried})
+        return drops
 
     def step_drop(self, drop: int) -> int:
         """What is left of a drop in this graph's own peak, given the other graphs of its step."""
+        return self._step_drop({self.graph.id: drop})
+
+    def _step_drop(self, drops: Mapping[str, int]) -> int:
         if self.step_memory is None:
-            return drop
-        peaks = dict(self.step_memory.peaks)
-        peaks[self.graph.id] -= drop
-        return self.step_memory.low - max(peaks.values())
+            return drops[self.graph.id]
+        peaks = self.step_memory.peaks
+        return self.step_memory.low - max(peak - drops.get(graph, 0) for graph, peak in peaks.items())
 
     def at(
         self, kernel: Kernel | None = None, buffer: Buffer | None = None, location: Location | None = None

@@ -17,7 +17,8 @@ _WIDEST_ITEM = 8
 class Saved(NamedTuple):
     """The memory behind an input of a backward graph, as the forward graph made it."""
 
-    storage: int  # a buffer of the forward graph
+    buffer: int  # of the forward graph
+    storage: int
     bytes: int | None
     kept: bool  # something other than autograd holds it, so the backward graph cannot free it
 

@@ -41,6 +41,8 @@ class ProgramAnalysis:
             for graph in graphs
         )
         self._by_id = {analysis.graph.id: analysis for analysis in self.analyses}
+        for pair in self.pairs:
+            self[pair.forward.id].backward = self[pair.backward.id] if pair.backward else None
         self.steps = step_memories(self.pairs, {a.graph.id: a.memory for a in self.analyses if a.memory})
         for step in self.steps:
             for graph_id in step.graphs:

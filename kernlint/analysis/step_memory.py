@@ -58,7 +58,9 @@ def _pair(forward: Graph, backward: Graph) -> Pair | None:
             return None
         storage = _storage(forward, given)
         size = backward.buffers[received.buffer].bytes if storage.bytes is None else storage.bytes
-        saved[received.buffer] = Saved(storage.id, size, storage.origin in ("input", "constant"))
+        saved[received.buffer] = Saved(
+            given.buffer, storage.id, size, storage.origin in ("input", "constant")
+        )
     return Pair(forward, backward, saved, tuple(returned[:split]))
 
 

@@ -52,7 +52,8 @@ def analyze(
     release = _stated_release(torch) if torch else None
     read = read_inputs([os.fspath(path) for path in inputs])
     graphs = load_graphs(read.modules, cache, workers)
-    skipped = [*read.skipped, *(item for graph in graphs for item in graph.skipped)]
+    explained = {item.location for item in read.skipped}  # the reader knows best why text is missing
+    skipped = [*read.skipped, *(item for g in graphs for item in g.skipped if item.location not in explained)]
     graphs = [
         graph for graph in graphs if graph.kernels or graph.steps or (graph.has_wrapper and graph.complete)
     ]

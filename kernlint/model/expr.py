@@ -37,6 +37,7 @@ OPERATIONS: Mapping[str, Callable[..., Any]] = {
     "ceil": math.ceil,
     "trunc": math.trunc,
     "cdiv": lambda a, b: -(-a // b),
+    "next_power_of_2": lambda n: 1 << (n - 1).bit_length(),
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
@@ -70,7 +71,7 @@ def _is_small(args: tuple[Expr, ...]) -> bool:
 def _apply(op: str, args: Any) -> int | float | None:
     try:
         value = OPERATIONS[op](*args)
-    except (ArithmeticError, KeyError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
         return None
     return value if isinstance(value, (int, float)) and abs(value) < _LARGEST else None
 

@@ -22,14 +22,16 @@ _KERNELS_PER_TASK = 100
 
 
 def parse_modules(modules: Sequence[SourceModule], workers: int = 1) -> list[Graph]:
-    workers = min(workers, sum(len(module.text) for module in modules) // _CHARACTERS_PER_WORKER)
+    shares = sum(len(module.text) for module in modules) // _CHARACTERS_PER_WORKER
+    workers = min(workers, shares)
     syntax, graphs = Syntax(), []
     with collector_paused():
         memo = _kernels_in_parallel(modules, workers) if workers > 1 else {}
         with progress("parsing graphs", len(modules)) as update:
             for module in modules:
                 graphs.append(parse_module(module, syntax=syntax, memo=memo))
-                update(len(graphs))
+                if shares > 1:
+                    update(len(graphs))
     return graphs
 
 

@@ -229,6 +229,8 @@ class Body(Emitter):
             number = term(op, *args)
             if isinstance(number, (int, float)):
                 return number
+        if op in ("==", "!=") and all(isinstance(arg, str) for arg in args):  # two dtypes
+            return OPERATIONS[op](*args)
         inputs = self.operands(args)
         if len(inputs) != len(args):
             return self.unknown(f"it applies `{op}` to something other than numbers", inputs)
@@ -249,6 +251,7 @@ class Body(Emitter):
         return value._replace(
             expr=_index_arithmetic(op, [operand.expr for operand in inputs]),
             pointer=pointers[0] if len(pointers) == 1 and dtype == "pointer" else None,
+            pointee=inputs[0].pointee,
             is_bounds_mask=op == "&" and all(operand.is_bounds_mask for operand in inputs),
             is_literal=all(operand.is_literal for operand in inputs),
         )

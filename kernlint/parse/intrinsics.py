@@ -8,7 +8,7 @@ from typing import Any, Literal
 from kernlint.model.dtypes import ITEM_BYTES, is_float
 from kernlint.model.expr import UNKNOWN, term
 from kernlint.model.kernel import Access, BlockShape, Reduction
-from kernlint.parse.values import Emitter, Value, common_dtype, common_shape, expr_of, items_of
+from kernlint.parse.values import Emitter, PointerType, Value, common_dtype, common_shape, expr_of, items_of
 
 Args = tuple[Any, ...]
 Keywords = Mapping[str, Any]
@@ -21,22 +21,24 @@ def _names(text: str) -> frozenset[str]:
 _ELEMENTWISE = _names(
     "abs ceil floor clamp cos sin exp exp2 log log2 erf sqrt sqrt_rn rsqrt sigmoid fma fdiv div_rn umulhi "
     "maximum minimum cdiv div_floor_integer remainder_integer prod_accumulate pow_integer softmax "
-    "add mul sub fmax fmin"
+    "constexpr_next_power_of_2 add mul sub fmax fmin fmaximum nextafter trunc_to_float flip"
 )
 _PREDICATES = _names("isnan isinf isfinited finitef signbit is_floating")
-_RANDOM = {
+_FIXED_DTYPES = {
     **dict.fromkeys(_names("rand randn rand4x randn4x rand_eager_kernel"), "float32"),
-    **{"randint": "int32", "randint64": "int64"},
+    **{"randint": "int32", "randint64": "int64", "fp8e4m3fn_to_float32": "float32"},
 }
 _HINTS = _names("multiple_of max_contiguous max_constancy promote_to_tensor constexpr")
 _EFFECTS = _names(
     "debug_barrier device_assert static_assert assume device_print static_print gdc_wait "
-    "gdc_launch_dependents x_grid_barrier device_assert_then"
+    "gdc_launch_dependents x_grid_barrier"
 )
 # For each reduction: how many blocks come before the axis, and how many results it has.
 _REDUCTIONS = {
     **dict.fromkeys(_names("sum max min max2 min2 any prod xor_sum argmax argmin reduce"), (1, 1)),
     **dict.fromkeys(_names("max_with_index min_with_index online_softmax_reduce"), (2, 2)),
+    **dict.fromkeys(_names("min2_strict max2_strict fmax2 prod_inner_tree"), (1, 1)),
+    **dict.fromkeys(_names("max_with_first_index min_with_first_index"), (2, 2)),
     "welford": (3, 3),
     "select_one": (2, 1),
 }
@@ -45,11 +47,15 @@ _COMBINERS = {
     "welford_reduce": (1, 2, 3),
     "welford_combine": (0, 1, 2),
     "online_softmax_combine": (0, 1),
+    "online_softmax_combine_with_sum": (0, 1),
     "maximum_with_index": (0, 1),
     "minimum_with_index": (0, 1),
     "sort_with_index": (0, 1),
 }
-_ON_NUMBERS = {"min": "min", "max": "max", "minimum": "min", "maximum": "max", "cdiv": "cdiv", "abs": "abs"}
+_ON_NUMBERS = {
+    **{"min": "min", "max": "max", "minimum": "min", "maximum": "max", "cdiv": "cdiv", "abs": "abs"},
+    **{"div_floor_integer": "//", "constexpr_next_power_of_2": "next_power_of_2"},
+}
 _MATH_LIBRARIES = ("libdevice", "tl_math", "tl.math", "tl.libdevice", "tl.extra.cuda.libdevice")
 
 
@@ -59,6 +65,9 @@ def call(body: Emitter, library: str, name: str, args: Args, kwargs: Keywords) -
         return float(args[0])
     if library in _MATH_LIBRARIES or (not library and name in _ON_NUMBERS):
         return _elementwise(body, name, args, kwargs)
+    if not library and name.startswith("_triton_helper_fn"):  # a scan's combining function
+        result = _elementwise(body, "combine", args, kwargs)
+        return result if len(args) <= 2 else _results(body, result, body.operands(args[: len(args) // 2]))
     if library.split(".")[0] in ("tl", "triton_helpers", "triton"):
         if name in _EFFECTS:
             return body.emit(name, body.operands(args), None, ())
@@ -74,7 +83,7 @@ def call(body: Emitter, library: str, name: str, args: Args, kwargs: Keywords) -
 def _lowering_of(name: str) -> Callable[[Emitter, str, Args, Keywords], Any] | None:
     if name in _SPECIAL:
         return _SPECIAL[name]
-    if name in _ELEMENTWISE or name in _PREDICATES or name in _RANDOM:
+    if name in _ELEMENTWISE or name in _PREDICATES or name in _FIXED_DTYPES:
         return _elementwise
     if name in _REDUCTIONS:
         return _reduce
@@ -101,9 +110,9 @@ def _dtype(operand: Any) -> str | None:
 
 def _elementwise(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value:
     inputs = body.operands(args)
-    dtype = "bool" if name in _PREDICATES else _RANDOM.get(name) or common_dtype(inputs)
+    dtype = "bool" if name in _PREDICATES else _FIXED_DTYPES.get(name) or common_dtype(inputs)
     value = body.emit(name, inputs, dtype, common_shape(inputs))
-    op = "//" if name == "div_floor_integer" else _ON_NUMBERS.get(name)
+    op = _ON_NUMBERS.get(name)
     return value._replace(expr=term(op, *map(expr_of, inputs))) if op and not is_float(dtype) else value
 
 
@@ -144,7 +153,10 @@ def _cast(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | Non
     inputs = body.operands(args[:1])
     if not inputs:
         return None
-    dtype = _dtype(_argument(args, kwargs, 1, "dtype"))
+    wanted = _argument(args, kwargs, 1, "dtype")
+    if isinstance(wanted, PointerType):
+        return inputs[0]._replace(pointee=wanted.pointee)
+    dtype = _dtype(wanted)
     value = body.emit("bitcast" if kwargs.get("bitcast") else "cast", inputs, dtype, inputs[0].shape)
     return value if is_float(dtype) or is_float(inputs[0].dtype) else value._replace(expr=inputs[0].expr)
 
@@ -154,13 +166,20 @@ def _reshape(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | 
     if not inputs:
         return None
     source = inputs[0]
-    if name == "trans":
-        shape = source.shape and source.shape[::-1]
+    if name in ("trans", "permute"):
+        shape = _permuted(source.shape, (items_of(args[1]) or args[1:]) if args[1:] else ())
     else:
         shape = _block_shape(_argument(args, kwargs, 1, "shape")) or _block_shape(args[1:] or None)
     if shape is None:
         return None
     return source._replace(op=body.emit(name, inputs, source.dtype, shape).op, shape=shape, is_literal=False)
+
+
+def _permuted(shape: BlockShape | None, order: Args) -> BlockShape | None:
+    if shape is None or not order:
+        return shape and (*shape[:-2], *shape[:-3:-1])
+    is_order = all(type(axis) is int for axis in order) and sorted(order) == list(range(len(shape)))
+    return tuple(shape[axis] for axis in order) if is_order else None
 
 
 def _dot(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
@@ -204,6 +223,15 @@ def _combine(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
     return _results(body, body.emit(name, inputs, like[0].dtype, common_shape(inputs)), like)
 
 
+def _reduce_into(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
+    """Reduces a block, and folds the result into a pair of accumulators that have one value a row."""
+    running = body.operands(args[:2])
+    reduced = _reduce(body, "online_softmax_reduce", args[2:5], {})
+    if reduced is None or len(running) != 2:
+        return None
+    return _results(body, body.emit(name, [*running, *reduced], running[0].dtype, running[0].shape), running)
+
+
 def _scan(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
     several = items_of(args[0]) if args else None
     inputs = body.operands(several or args[:1])
@@ -220,22 +248,48 @@ def _lookback(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value |
     return body.emit(name, inputs, inputs[1].dtype, inputs[1].shape) if len(inputs) == 3 else None
 
 
+def _block_pointer(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
+    """One address that stands for a whole block. Which elements it covers is left unknown."""
+    base = _argument(args, kwargs, 0, "base")
+    shape = _block_shape(_argument(args, kwargs, 3 if "descriptor" in name else 4, "block_shape"))
+    if not isinstance(base, Value) or (shape is None and name != "advance"):
+        return None
+    return body.emit(name, (base,), "pointer", ())._replace(shape=shape or base.shape, pointer=base.pointer)
+
+
+def _frexp(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
+    whole = _elementwise(body, name, args, kwargs)
+    return _results(body, whole, [whole, whole._replace(dtype="int32")])
+
+
+def _with_stated_dtype(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
+    operands = items_of(_argument(args, kwargs, 2, "args")) if name == "inline_asm_elementwise" else args[:1]
+    inputs = body.operands(operands or ())
+    dtype = next(filter(None, map(_dtype, (*args, *kwargs.values()))), None)
+    return body.emit(name, inputs, dtype, common_shape(inputs)) if dtype and inputs else None
+
+
+def _pointee(body: Emitter, address: Value) -> str | None:
+    return address.pointee or body.pointee.get(address.pointer or "")
+
+
 def _load(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
     address, mask = _argument(args, kwargs, 0, "pointer"), _argument(args, kwargs, 1, "mask")
     if not isinstance(address, Value):
         return None
     inputs = body.operands((address, mask, _argument(args, kwargs, 2, "other") if mask is not None else None))
-    value = body.emit(name, inputs, body.pointee.get(address.pointer or ""), common_shape(inputs[:2]))
+    value = body.emit(name, inputs, _pointee(body, address), common_shape(inputs[:2]))
     _record(body, "load", value, address, mask)
     return value._replace(from_data=True)
 
 
 def _store(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
+    args = tuple(arg for arg in args if items_of(arg) is None)  # a descriptor takes offsets first
     address, mask = _argument(args, kwargs, 0, "pointer"), _argument(args, kwargs, 2, "mask")
     if not isinstance(address, Value):
         return None
     inputs = body.operands((address, _argument(args, kwargs, 1, "value", "val"), mask))
-    value = body.emit(name, inputs, body.pointee.get(address.pointer or ""), common_shape(inputs))
+    value = body.emit(name, inputs, _pointee(body, address), common_shape(inputs))
     _record(body, "store" if name == "store" else "atomic", value, address, mask)
     return value._replace(from_data=True)
 
@@ -268,10 +322,20 @@ _SPECIAL: dict[str, Callable[[Emitter, str, Args, Keywords], Any]] = {
     "where": _where,
     "arange": _arange,
     "dot": _dot,
+    "online_softmax_reduce_scalar_combine": _reduce_into,
+    "frexp": _frexp,
+    "pointer_type": lambda body, name, args, kwargs: PointerType(_dtype(_argument(args, kwargs, 0))),
+    **dict.fromkeys(
+        ("if_mask", "device_assert_then"), lambda body, name, args, kwargs: args[-1] if args else None
+    ),
+    **dict.fromkeys(("make_block_ptr", "make_tensor_descriptor", "advance"), _block_pointer),
+    **dict.fromkeys(
+        ("bucketize_binary_search", "inline_asm_elementwise", "rounding_to_int"), _with_stated_dtype
+    ),
     **dict.fromkeys(("to", "cast"), _cast),
     **dict.fromkeys(("full", "zeros", "zeros_like"), _full),
     **dict.fromkeys(("program_id", "num_programs"), _program),
-    **dict.fromkeys(("broadcast_to", "reshape", "view", "trans"), _reshape),
+    **dict.fromkeys(("broadcast_to", "reshape", "view", "trans", "permute"), _reshape),
     **dict.fromkeys(("associative_scan", "cumsum", "cumprod"), _scan),
     **dict.fromkeys(("exclusive_scan_decoupled_lookback", "exclusive_scan_decoupled_lookback_64"), _lookback),
 }

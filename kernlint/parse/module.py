@@ -50,7 +50,8 @@ def parse_module(
         run=module.run,
     )
     if _CPP_WRAPPER.search(module.text):
-        reason = "the wrapper is C++, so only its kernels were read: buffers, launches and memory are unknown"
+        read = "only its Triton kernels were read" if kernels else "it was not read"
+        reason = f"the wrapper is C++, so {read}: buffers, launches and memory are unknown"
         skipped.append(Skipped(graph.location, reason))
     elif "call" in parts.functions and _is_wrapper(module.text):
         replay = Replay(parts, {kernel.name: kernel for kernel in kernels}, syntax, module.location)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 _HEURISTICS = "pointwise|reduction|persistent_reduction|split_scan|template|foreach|user_autotune"
 _KERNEL_DECORATOR = re.compile(rf"@(?:triton_heuristics\.\w+|{_HEURISTICS})\(")
 _DEFINITION = re.compile(r"(\w+) = async_compile\.(\w+)\(")
+_MULTI_KERNEL = re.compile(r"(\w+) = async_compile\.multi_kernel\('\w+', \[\s*(\w+)")
 _EMBEDDED = re.compile(r"^(\w+) = async_compile\.(\w+)\([^\n]*?('''|\"\"\")", re.M)
 _TOP_LEVEL = re.compile(
     r"^(?:@\w|def |class |import |from \S+ import |if __name__|del |# kernel path|[\w.]+(?:: [\w.]+)? = "
@@ -51,6 +52,8 @@ class Outline:
     kernels: list[KernelText] = field(default_factory=list)
     functions: dict[str, Piece] = field(default_factory=dict)  # `call`, subgraphs, the example inputs
     partitions: tuple[str, ...] = ()
+    # A multi-kernel is timed against its twins on first use. The first of them stands for it here.
+    stand_ins: dict[str, str] = field(default_factory=dict)
 
 
 def origins(comments: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -132,6 +135,8 @@ def _read_top_level(region: Piece, found: Outline) -> None:
             found.functions["call"] = Piece(text[method.start() :], first)
         elif text.startswith("runner = "):
             found.partitions = tuple(re.findall(r"\w+", text.partition("[")[2].partition("]")[0]))
+        elif choice := _MULTI_KERNEL.match(text):
+            found.stand_ins[choice[1]] = choice[2]
         elif definition := _DEFINITION.match(text):
             found.kernels.append(KernelText(definition[1], definition[2], piece.first, (), comments))
 

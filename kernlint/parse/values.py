@@ -22,6 +22,11 @@ class Value(NamedTuple):
     from_data: bool = False
     is_bounds_mask: bool = False
     is_literal: bool = False
+    pointee: str | None = None  # where an address was cast to another type than its parameter's
+
+
+class PointerType(NamedTuple):
+    pointee: str | None
 
 
 class Emitter:

@@ -308,6 +308,7 @@ class Replay:
         if isinstance(receiver, Bag) and path.endswith(".clear"):
             return self._calls.heap.replace_items(receiver, [])
         name = path.removesuffix(".run")
+        name = self._outline.stand_ins.get(name, name)
         if path.endswith(".run") or name in self._defined:
             if name not in self._defined:
                 self._defined.add(name)

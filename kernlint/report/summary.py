@@ -71,9 +71,9 @@ def describe_memory(report: Report) -> Iterator[str]:
         graph, memory = max(timelines, key=lambda pair: pair[1].at_least)
         largest = [life for life in memory.alive_at(memory.peak_step)[:3] if life.bytes]
         names = ", ".join(f"{graph.buffers[life.buffer].name} {format_bytes(life.bytes)}" for life in largest)
-        bound = "" if memory.peak_bytes is not None else "at least "
+        bound = "" if memory.peak_bytes is not None else " or more"
         if memory.at_least:
-            peak = bound + format_bytes(memory.at_least)
+            peak = format_bytes(memory.at_least) + bound
             yield f"{graph_label(graph)} peaks at {peak} (estimated); largest: {names}"
 
 

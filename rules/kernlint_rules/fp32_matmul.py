@@ -20,12 +20,13 @@ precision may be intended, so this is a note.
 
 ## Not reported
 
-A library call does not show the setting. A capture records it, and a trace shows it by the time taken: with
+A library call does not show the setting. A capture records it, and a trace shows it by the kernels that ran: with
 either, matmuls that use TF32 already are left out. So are cards without TF32, and small matmuls.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from kernlint.analysis.arithmetic import call_arithmetic, matmul_operands
@@ -33,17 +34,27 @@ from kernlint.analysis.timing import EFFICIENCY
 from kernlint.model.finding import Confidence, Occurrence
 from kernlint.model.graph import Call
 from kernlint.model.kernel import Kernel
-from kernlint.rule import Cost, Finding, GraphAnalysis, Options, Remedy, rule
+from kernlint.rule import Cost, Finding, GraphAnalysis, Options, ProgramAnalysis, Remedy, rule
 from kernlint.text import format_shape
 
 NAME = "fp32-matmul"
 _LEAST_US = 10
+# How cuBLAS names its TF32 kernels. cuDNN has a setting of its own, which is on by default.
+_TF32_KERNEL = re.compile(r"tf32|s1688gemm")
+_CONVOLUTION_KERNEL = re.compile(r"implicit|fprop|dgrad|wgrad|cudnn")
 
 
-@rule(NAME)
-def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
+@rule(NAME, scope="program")
+def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
+    traced = [work.name for work in program.profile.other] if program.profile else []
+    seen_tf32 = any(_TF32_KERNEL.search(name) and not _CONVOLUTION_KERNEL.search(name) for name in traced)
+    for analysis in program.analyses:
+        stated = analysis.graph.run.matmul_precision if analysis.graph.run else None
+        yield from _matmuls(analysis, stated or ("high" if seen_tf32 else None))
+
+
+def _matmuls(analysis: GraphAnalysis, precision: str | None) -> Iterator[Finding]:
     graph, rates = analysis.graph, analysis.rates
-    precision = graph.run.matmul_precision if graph.run else None
     if graph.device is None or graph.device.type != "cuda" or not rates.card.tf32_flops:
         return
     for kernel in filter(_is_fp32_template, graph.kernels):

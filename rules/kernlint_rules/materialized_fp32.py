@@ -65,7 +65,11 @@ class _Temporary:
     chain: tuple[int, ...]  # the buffer, and those that it becomes in place
 
 
-@rule(NAME, options={"min-mib": Option(32, "Leave out buffers smaller than this many MiB.")})
+@rule(
+    NAME,
+    options={"min-mib": Option(32, "Leave out buffers smaller than this many MiB.")},
+    yields_to=("aten-fallback",),
+)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     if not analysis.graph.complete:
         return  # without the return statement, an output looks like a temporary
@@ -74,7 +78,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         is_large = buffer.dtype == "float32" and (buffer.bytes or 0) >= options["min-mib"] * 2**20
         if is_large and (temporary := _temporary(analysis, buffer)):
             ops = " ".join(sorted(temporary.kernel.source_ops))
-            repeats[f"{format_shape(buffer.shape)} {ops}"].append(temporary)
+            repeats[f"{(buffer.shape or ())[-1:]} {ops}"].append(temporary)
     for cause, temporaries in repeats.items():
         yield _finding(analysis, cause, temporaries)
 

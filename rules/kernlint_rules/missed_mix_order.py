@@ -40,6 +40,7 @@ from typing import NamedTuple
 from kernlint.analysis.launch_configs import candidate_configs
 from kernlint.analysis.occupancy import register_budget
 from kernlint.analysis.traffic import distinct_points, launch_values
+from kernlint.model.config import SPILL_THRESHOLD_WORDS
 from kernlint.model.device import Release
 from kernlint.model.graph import Launch
 from kernlint.model.kernel import Kernel
@@ -158,7 +159,8 @@ def _would_spill(analysis: GraphAnalysis, row: _Pass, column: _Pass, split: int)
     for config in candidate_configs(fused, Release(version, version), analysis.rates.card):
         threads = 32 * config.num_warps
         held = config.blocks["XBLOCK"] * values + len(column.run.kernel.reductions)
-        if held * width / threads + _FIXED_REGISTERS <= register_budget(analysis.rates.card, threads):
+        demand = round(held * width / threads) + _FIXED_REGISTERS
+        if demand <= register_budget(analysis.rates.card, threads) + SPILL_THRESHOLD_WORDS:
             return False
     return True
 
@@ -182,7 +184,7 @@ def _finding(analysis: GraphAnalysis, row: _Pass, column: _Pass, is_on: bool) ->
         severity="warning" if accepted and not is_on else "note",
         confidence="medium" if accepted and not is_on else "low",
         evidence="estimated",
-        message=f"a row reduction and a column reduction each read the same "
+        message="a row reduction and a column reduction each read the same "
         + format_bytes(sum(shared.values())),
         cause=f"{row.columns} {kernel_cause(column.run.kernel)}",
         occurrences=(analysis.at(column.run.kernel),),

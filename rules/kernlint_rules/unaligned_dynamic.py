@@ -58,8 +58,9 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             p.name for p in kernel.parameters if p.name in run.launch.symbolic and not p.divisible_by_16
         }
         large = {(a.pointer, a.kind): a for a in kernel.accesses if run.bytes_of(a) >= _SMALLEST_BYTES}
-        blocked = {a: sizes for a in large.values() if (sizes := _blocking_sizes(run, a, unproven))}
-        if not blocked:
+        found = {access: _blocking_sizes(run, access, unproven) for access in large.values()}
+        blocked = {access: sizes for access, sizes in found.items() if sizes}
+        if not blocked or None in found.values():
             continue
         names = sorted(set().union(*blocked.values()))
         shown = ", ".join(dict.fromkeys(f"{render(run.launch.symbolic[n])} = {run.values[n]}" for n in names))
@@ -71,8 +72,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             evidence="estimated",
             message=f"a dynamic inner size keeps {format_bytes(sum(map(run.bytes_of, blocked)))} of accesses "
             "from being vectorized",
-            cause=" ".join(sorted({s for name in names for s in symbols(run.launch.symbolic[name])}))
-            + kernel_cause(kernel),
+            cause=kernel_cause(kernel),
             occurrences=(analysis.at(kernel),),
             cost=slowdown(run, analysis.rates.time_for_bytes(extra)),
             details=(f"not known to be a multiple of 16: {shown} in the example", *source_ops(kernel)),
@@ -87,8 +87,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         )
 
 
-def _blocking_sizes(run: Run, access: Access, unproven: set[str]) -> set[str]:
-    """The symbolic sizes that alone stand between this access and 16-byte vectors."""
+def _blocking_sizes(run: Run, access: Access, unproven: set[str]) -> set[str] | None:
+    """The symbolic sizes that alone stand between this access and 16-byte vectors. None if it is odd."""
     width = item_bytes(access.dtype) or _VECTOR_BYTES
     inner = next((v for v in access.variables if v.divisor == 1 and run.stride(access, v) == 1), None)
     if inner is None or width not in _SLOWDOWN:
@@ -97,7 +97,7 @@ def _blocking_sizes(run: Run, access: Access, unproven: set[str]) -> set[str]:
     steps = [inner.extent, *(part for part in _summands(access.index) if part != inner.name)]
     ones = {**dict.fromkeys(symbols(access.index), 1), **run.values}
     if any((evaluate(step, ones) or 0) % lanes for step in steps):
-        return set()
+        return None
     unaligned = (step for step in steps if _known_multiple(step, run, unproven) % lanes)
     return {name for step in unaligned for name in symbols(step) & unproven}
 

@@ -1,0 +1,107 @@
+"""The rules about a kernel's insides, beyond their pairs in cases.tsv."""
+
+import pytest
+
+import kernlint
+from tests.generated import analyze_text, empty, module_text, pointwise, tensor
+from tests.support import analyzed, dump, dump_text, trace, truth
+
+
+def found(report, rule):
+    assert report.skipped == ()
+    return [finding for finding in report.findings if finding.rule == rule]
+
+
+def edited(tmp_path, name, *changes, **flags):
+    text = dump_text(name)
+    for old, new in changes:
+        assert old in text
+        text = text.replace(old, new)
+    return analyze_text(tmp_path, text, **flags)
+
+
+@pytest.mark.parametrize(
+    ("rule", "name", "cured"),
+    [
+        ("missed-mix-order", "tall_rmsnorm_4096.no_mix_order", "tall_rmsnorm_4096"),
+        ("uncoalesced-access", "strided_groups", "strided_groups.cured"),
+        ("unaligned-dynamic", "dynamic_width", "dynamic_width.cured"),
+        ("unaligned-matmul", "odd_matmul", "odd_matmul.cured"),
+        ("fp64-compute", "float_argument", "float_argument.cured"),
+        ("fp32-matmul", "tf32", "tf32.cured"),
+        ("underparallel-reduction", "row_argmax", "row_argmax.cured"),
+        ("broadcast-recompute", "rotary_trig", "rotary_trig.cured"),
+    ],
+)
+def test_the_estimated_cost_is_within_a_factor_of_two_of_the_measured_gain(rule, name, cured):
+    (finding,) = found(kernlint.analyze(dump(name), gpu="h200"), rule)
+    gain = 1000 * (truth(name)["gpu_busy_ms"] - truth(cured)["gpu_busy_ms"])
+    assert gain / 2 <= finding.cost.time_us <= gain * 2
+
+
+def test_a_trace_turns_the_cost_into_a_measurement():
+    (finding,) = found(kernlint.analyze(dump("hot_rows"), profile=trace("hot_rows")), "atomic-accumulation")
+    assert (finding.cost.evidence, round(finding.cost.time_us, -1)) == ("measured", 460)
+    assert found(analyzed("hot_rows"), "atomic-accumulation")[0].cost.time_us is None
+
+
+def test_integer_atomics_are_not_reported(tmp_path):
+    assert found(edited(tmp_path, "hot_rows", ("*bf16", "*i32")), "atomic-accumulation") == []
+
+
+def test_a_trace_shows_that_tf32_is_on():
+    assert found(analyzed("tf32.cured"), "fp32-matmul")[0].confidence == "low"
+    assert found(kernlint.analyze(dump("tf32.cured"), profile=trace("tf32.cured")), "fp32-matmul") == []
+    assert found(kernlint.analyze(dump("tf32"), gpu="t4"), "fp32-matmul") == []
+
+
+def test_a_really_odd_dynamic_size_is_not_reported(tmp_path):
+    report = edited(
+        tmp_path, "dynamic_width", ("arg1_1 = 4096", "arg1_1 = 4095"), ("arg3_1 = 2048", "arg3_1 = 2047")
+    )
+    assert found(report, "unaligned-dynamic") == []
+
+
+def test_a_padded_stride_is_aligned(tmp_path):
+    call = (
+        f"buf0 = {empty(8192, 50257, strides=(50304, 1))}\nextern_kernels.mm(a, b, out=buf0)\nreturn (buf0, )"
+    )
+    inputs = {"a": tensor(8192, 768), "b": tensor(768, 50257, strides=(1, 768))}
+    assert found(analyze_text(tmp_path, module_text(call, inputs)), "unaligned-matmul") == []
+    (finding,) = found(
+        analyze_text(tmp_path, module_text(call.replace("50304", "50257"), inputs)), "unaligned-matmul"
+    )
+    assert finding.data == {"strides": {"result": 50257}}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "expected"),
+    [
+        ("fp32", "libdevice.exp(data * wide) / data", 1),
+        ("fp32", "data * libdevice.exp(wide).to(tl.float32)", 0),
+        ("fp64", "libdevice.exp(data * wide) / data", 0),
+    ],
+    ids=["promoted", "scalar cast down", "intended"],
+)
+def test_fp64(tmp_path, dtype, value, expected):
+    body = f"data = tl.load(in_ptr0 + x0)\nwide = tl.full([1], 2.0, tl.float64)\ntl.store(out_ptr0 + x0, {value})"
+    text = pointwise("k", body, 1 << 26, in_ptr0=dtype, out_ptr0=dtype)
+    assert len(found(analyze_text(tmp_path, text), "fp64-compute")) == expected
+
+
+def test_missed_mix_order_before_the_release_that_has_it():
+    (finding,) = found(kernlint.analyze(dump("rmsnorm_2048.no_mix_order"), torch="2.9"), "missed-mix-order")
+    assert [remedy.kind for remedy in finding.remedies] == ["source"]
+    assert "needs torch 2.10" in finding.not_remedies[0]
+
+
+def test_partial_reduction_says_what_an_in_kernel_sum_and_atomics_would_do():
+    (finding,) = found(analyzed("gated_norm_4096x3"), "partial-reduction")
+    assert finding.data["workspace_bytes"] == 64 << 20
+    assert all(word in " ".join(finding.not_remedies) for word in ("2048", "3072", "determinism"))
+
+
+def test_branchy_cat_counts_branches_and_offers_no_knob_that_cannot_work():
+    (finding,) = found(analyzed("cat_norm"), "branchy-cat")
+    assert finding.data == {"branches": 8}
+    assert [remedy.kind for remedy in finding.remedies] == ["source"]

@@ -1,0 +1,65 @@
+import pytest
+
+from tests.generated import analyze_text, copy, empty, module_text, tensor
+from tests.support import analyzed, dump_text, truth
+
+RULE = "materialized-fp32"
+LARGE = 1 << 26
+
+
+def findings(report):
+    return [finding for finding in report.findings if finding.rule == RULE]
+
+
+@pytest.mark.parametrize("name", ["ce_scaled", "torch_2.13/ce_scaled", "torch_2.16/ce_scaled"])
+def test_the_chunked_logits_gradient_is_one_finding(name):
+    (finding,) = findings(analyzed(name))
+    assert (finding.severity, finding.data["shape"]) == ("warning", (4096, 200003))
+    assert "3.05 GiB" in finding.message
+    assert f"{finding.buffer} = empty_strided_cuda" in dump_text(name).split("\n")[finding.location.line - 1]
+    assert finding.remedies[0].options == {"realize_reads_threshold": 6}
+    measured = truth("ce_scaled")["peak_bytes"] - truth("ce_scaled.threshold_6")["peak_bytes"]
+    assert finding.cost.memory_bytes == pytest.approx(measured, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["ce_scaled.threshold_6", "ce_plain", "tf32", "tall_rmsnorm_8192", "adamw"])
+def test_silent(name):
+    assert findings(analyzed(name)) == []
+
+
+@pytest.mark.parametrize("name", ["shared_norm_1024x4", "gated_norm_4096x3"])
+def test_both_thresholds_are_raised_where_one_is_a_half_measure(name):
+    options = findings(analyzed(name))[0].remedies[0].options
+    assert options == {"realize_reads_threshold": 16, "realize_acc_reads_threshold": 16}
+
+
+def test_no_threshold_is_offered_for_the_operand_of_a_library_call():
+    (finding,) = findings(analyzed("upcast_logits"))
+    assert [remedy.kind for remedy in finding.remedies] == ["source"]
+    assert finding.data["readers"] == ["corpus.row_max"]
+
+
+@pytest.mark.parametrize(
+    ("outer", "elements", "returned", "expected"),
+    [
+        ("bf16", LARGE, "buf1", 1),
+        ("bf16", LARGE, "buf1, buf0", 0),
+        ("fp32", LARGE, "buf1", 0),
+        ("bf16", 4096, "buf1", 0),
+    ],
+    ids=["temporary", "saved for backward", "fp32 throughout", "small"],
+)
+def test_only_large_temporaries_between_half_precision_tensors_count(
+    tmp_path, outer, elements, returned, expected
+):
+    dtype = {"bf16": "bfloat16", "fp32": "float32"}[outer]
+    call = f"""
+        buf0 = {empty(elements, dtype="float32")}
+        up.run(arg0_1, buf0, {elements})
+        buf1 = {empty(elements, dtype=dtype)}
+        down.run(buf0, buf1, {elements})
+        return ({returned}, )
+    """
+    kernels = [copy("up", outer, "fp32", elements), copy("down", "fp32", outer, elements)]
+    report = analyze_text(tmp_path, module_text(call, {"arg0_1": tensor(elements, dtype=dtype)}, kernels))
+    assert len(findings(report)) == expected
