@@ -179,7 +179,8 @@ def _side(side: Analyzed) -> Side:
     cards = dict.fromkeys(a.card.name for a in analyses if a.card)
     releases = dict.fromkeys(str(analysis.release) for analysis in analyses)
     totals = replace(_totals(analyses, side.program.peak_bytes), step_us=_step_time(side.program))
-    return Side(side.name, ", ".join(releases), ", ".join(cards) or None, totals, tuple(side.skipped))
+    graphs = tuple(analysis.graph for analysis in analyses)
+    return Side(side.name, ", ".join(releases), ", ".join(cards) or None, totals, tuple(side.skipped), graphs)
 
 
 def _graph(graph: Graph | None, program: ProgramAnalysis) -> GraphSummary | None:

@@ -18,15 +18,21 @@ _STABLE_NAMES = 0.7
 def pair_graphs(old: Sequence[Graph], new: Sequence[Graph]) -> list[tuple[Graph | None, Graph | None]]:
     """In the order of the new dump, then the graphs that are gone."""
     before, after = [*map(_contents, old)], [*map(_contents, new)]
+    # Most graphs of a long log are unchanged, and only the others need comparing each with each.
+    twins: dict[Hashable, list[int]] = defaultdict(list)
+    for i in reversed(range(len(old))):
+        twins[old[i].phase, frozenset(before[i].items())].append(i)
+    partner: dict[int, int] = {}
+    for j, graph in enumerate(new):
+        if waiting := twins[graph.phase, frozenset(after[j].items())]:
+            partner[j] = waiting.pop()
+    taken = set(partner.values())
     scores = [
         (-likeness(before[i], after[j]), old[i].compile_id != new[j].compile_id, abs(i - j), i, j)
-        for i in range(len(old))
-        for j in range(len(new))
-        if None in (old[i].phase, new[j].phase)
-        or (old[i].phase == "backward") == (new[j].phase == "backward")
+        for i in set(range(len(old))) - taken
+        for j in set(range(len(new))) - partner.keys()
+        if _same_direction(old[i], new[j])
     ]
-    partner: dict[int, int] = {}
-    taken: set[int] = set()
     for score, other_id, _, i, j in sorted(scores):
         if j not in partner and i not in taken and (-score >= _ALIKE_GRAPHS or not other_id):
             partner[j] = i
@@ -52,6 +58,10 @@ def match_kernels(pairs: Sequence[tuple[Graph | None, Graph | None]]) -> list[Gr
     # A graph break that came or went moves kernels from one graph to another.
     groups += [*_pair_equal(strays, _digest), *_pair_equal(strays, _same_work_and_size)]
     return [*groups, *(Group([p], []) for p in strays.old), *(Group([], [p]) for p in strays.new)]
+
+
+def _same_direction(old: Graph, new: Graph) -> bool:
+    return None in (old.phase, new.phase) or (old.phase == "backward") == (new.phase == "backward")
 
 
 def _contents(graph: Graph) -> Counter[str]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from kernlint.model.config import Evidence
 from kernlint.model.finding import Finding, Severity
+from kernlint.model.graph import Graph
 from kernlint.model.source import Location, Skipped
 
 Change = Literal["fused", "split", "regrouped", "changed", "added", "removed"]
@@ -130,6 +131,7 @@ class Side:
     card: str | None
     totals: Totals
     skipped: tuple[Skipped, ...]
+    graphs: tuple[Graph, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)

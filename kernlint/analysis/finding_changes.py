@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
@@ -74,6 +74,11 @@ def compare_findings(before: Sequence[FindingRecord], after: Sequence[FindingRec
         lambda record: (record.rule, record.message),  # another torch release may word the kernel differently
     )
     unmatched = set(range(len(before)))
+    spreading = _places_by_rule(after) - _places_by_rule(before)
+
+    def worsening(then: int, now: int) -> str | None:
+        return _worsening(before[then], after[now], after[now].rule in spreading)
+
     # A finding counts as worse only if no earlier one like it, and as bad, is left over.
     for may_be_worse, key in itertools.product((False, True), keys):
         waiting: dict[Hashable, list[int]] = defaultdict(list)
@@ -81,14 +86,12 @@ def compare_findings(before: Sequence[FindingRecord], after: Sequence[FindingRec
             waiting[key(before[index])].append(index)
         for index in sorted(range(len(after)), key=lambda i: _size(after[i]), reverse=True):
             alike = waiting[key(after[index])] if index not in earlier and key(after[index]) else []
-            match = next((i for i in alike if may_be_worse or not _worsening(before[i], after[index])), None)
+            match = next((i for i in alike if may_be_worse or not worsening(i, index)), None)
             if match is not None:
                 earlier[index] = match
                 alike.remove(match)
                 unmatched.remove(match)
-    worse = {
-        now: how for now, then in sorted(earlier.items()) if (how := _worsening(before[then], after[now]))
-    }
+    worse = {now: how for now, then in sorted(earlier.items()) if (how := worsening(then, now))}
     return FindingChanges(
         new=tuple(index for index in range(len(after)) if index not in earlier),
         worse=worse,
@@ -101,7 +104,15 @@ def _size(record: FindingRecord) -> tuple[int, float, int]:
     return SEVERITIES.index(record.severity), record.time_us or 0, record.memory_bytes or 0
 
 
-def _worsening(then: FindingRecord, now: FindingRecord) -> str | None:
+def _places_by_rule(records: Sequence[FindingRecord]) -> Counter[str]:
+    places: Counter[str] = Counter()
+    for record in records:
+        places[record.rule] += record.occurrences
+    return places
+
+
+def _worsening(then: FindingRecord, now: FindingRecord, spreading: bool) -> str | None:
+    """Unless its rule is `spreading`, a finding with more places has only taken over those of another."""
     if SEVERITIES.index(now.severity) > SEVERITIES.index(then.severity):
         return f"it was a {then.severity}"
     if _grew(then.memory_bytes, now.memory_bytes, _LEAST_BYTES):
@@ -110,7 +121,7 @@ def _worsening(then: FindingRecord, now: FindingRecord) -> str | None:
     alike = (then.evidence, then.time_evidence) == (now.evidence, now.time_evidence)
     if alike and _grew(then.time_us, now.time_us, _LEAST_TIME_US):
         return f"its cost grew from {format_time(then.time_us)} to {format_time(now.time_us)}"
-    if _grew(then.occurrences, now.occurrences, 1):
+    if spreading and _grew(then.occurrences, now.occurrences, 1):
         return f"it occurs in {now.occurrences} places, up from {then.occurrences}"
     return None
 

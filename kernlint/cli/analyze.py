@@ -5,6 +5,8 @@ from typing import Any
 import click
 
 from kernlint.cli import options, reviewing
+from kernlint.cli.memo import Memo
+from kernlint.cli.output import wants_colour
 
 
 @click.command("analyze")
@@ -42,12 +44,29 @@ def command(
     INPUT is a TORCH_LOGS=output_code log, an output_code.py, a kernel file, a folder or an archive of
     those, or - for standard input. Without --compile, nothing in it is imported or run.
     """
-    from kernlint.project.review import without_ignored
-
     config = reviewing.project_config(config_file, no_config)
     reviewing.refuse_to_overwrite(output, (*inputs, flags["profile"], baseline, write_baseline, config.file))
-    accepted = reviewing.open_baselines(baseline, write_baseline)
-    report = options.run_analysis(inputs, **reviewing.with_config(flags, config))
-    review = without_ignored(report, config)
-    notes = notes or bool(flags["select"])
-    reviewing.conclude(review, accepted, write_baseline, fail_on or config.fail_on, format_, output, notes)
+    notes, fail_on = notes or bool(flags["select"]), fail_on or config.fail_on
+    flags = reviewing.with_config(flags, config)
+    compiles = flags["compile"] or flags["compile_all"]
+    settings = (format_, notes, fail_on, baseline, wants_colour(output), config, sorted(flags.items()))
+    memo = Memo(
+        [*inputs, *filter(None, (flags["profile"], baseline))],
+        (settings, _compiler(flags) if compiles else None),
+        enabled=flags["cache"] and not write_baseline,
+    )
+    if (outcome := memo.recall()) is None:
+        from kernlint.project.review import without_ignored
+
+        accepted = reviewing.open_baselines(baseline, write_baseline)
+        review = without_ignored(options.run_analysis(inputs, **flags), config)
+        outcome = reviewing.judge(review, accepted, write_baseline, fail_on, format_, output, notes)
+        if not (compiles and review.report.skipped):  # a compile may have failed by chance
+            memo.remember(*outcome)
+    reviewing.conclude(*outcome, output)
+
+
+def _compiler(flags: dict[str, Any]) -> str:
+    from kernlint.runtime.compile_toolchain import compiler_settings, find_toolchain
+
+    return f"{find_toolchain(flags['python'], flags['cache'])} {compiler_settings()}"

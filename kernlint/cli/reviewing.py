@@ -63,7 +63,7 @@ def with_config(flags: dict[str, Any], config: Config) -> dict[str, Any]:
         "select": selected or config.select,
         "ignore": (*flags["ignore"], *(rule for rule in config.ignored_rules if rule not in selected)),
         "options": {
-            rule: {**config.options.get(rule, {}), **flags["options"].get(rule, {})} for rule in rules
+            rule: {**config.options.get(rule, {}), **flags["options"].get(rule, {})} for rule in sorted(rules)
         },
     }
 
@@ -94,7 +94,7 @@ def open_baselines(baseline: str | None, write_to: str | None) -> list[FindingRe
     return read_baseline(baseline) if baseline and not rewritten else None
 
 
-def conclude(
+def judge(
     review: Review,
     accepted: list[FindingRecord] | None,
     write_to: str | None,
@@ -102,8 +102,8 @@ def conclude(
     format_: str,
     output: str | None,
     notes: bool,
-) -> None:
-    """Apply or write the baseline, print the report and set the exit code."""
+) -> tuple[str, bool]:
+    """Apply or write the baseline. Returns the report, and whether it fails the run."""
     from kernlint.project.review import against_baseline, records
     from kernlint.text import plural
 
@@ -115,8 +115,13 @@ def conclude(
         tell(f"accepted {plural(len(entries), 'finding')} in {write_to}")
     if accepted is not None:
         review = against_baseline(review, accepted)
-    emit(render(review, format_, wants_colour(output), notes or fail_on == "note"), output)
-    if fail_on != "never" and not write_to and review.report.fails(fail_on):
+    text = render(review, format_, wants_colour(output), notes or fail_on == "note")
+    return text, fail_on != "never" and not write_to and review.report.fails(fail_on)
+
+
+def conclude(text: str, failed: bool, output: str | None) -> None:
+    emit(text, output)
+    if failed:
         raise click.exceptions.Exit(1)
 
 
@@ -139,11 +144,9 @@ def render(review: Review, format_: str, colour: bool, notes: bool) -> str:
 
         return render_markdown(review, notes)
     if format_ == "html":
-        from dataclasses import replace
-
         from kernlint.report.html import render_report
 
-        return render_report(replace(report, assumptions=(*report.assumptions, *review.left_out)))
+        return render_report(report, review.left_out)
     from kernlint.report.terminal import render_text
 
     return render_text(report, colour, notes) + "".join(f"{line}\n" for line in review.left_out)

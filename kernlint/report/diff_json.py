@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict
 
 from kernlint._version import __version__
-from kernlint.analysis.diff_records import Diff
+from kernlint.analysis.diff_records import Diff, Side
 from kernlint.report.json_report import finding_to_json
 
 SCHEMA_VERSION = 1
@@ -16,8 +16,8 @@ def render_diff_json(diff: Diff) -> str:
     document = {
         "schema_version": SCHEMA_VERSION,
         "kernlint_version": __version__,
-        "old": asdict(diff.old),
-        "new": asdict(diff.new),
+        "old": _side(diff.old),
+        "new": _side(diff.new),
         "findings": {
             "new": [*map(finding_to_json, diff.new_findings)],
             "worse": [*map(finding_to_json, diff.worse_findings)],
@@ -39,3 +39,13 @@ def render_diff_json(diff: Diff) -> str:
         "assumptions": diff.assumptions,
     }
     return json.dumps(document, indent=1, default=str) + "\n"
+
+
+def _side(side: Side) -> dict[str, object]:
+    return {
+        "name": side.name,
+        "torch": side.torch,
+        "gpu": side.card,
+        "totals": asdict(side.totals),
+        "skipped": [*map(asdict, side.skipped)],
+    }

@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
 from kernlint.project.config import load_config
 from tests.project.support import HEALTHY, SPILLS, rules_of, save, write
+from tests.support import ROOT
 
 
 def test_settings_come_from_the_nearest_file_that_has_them(project, monkeypatch):
@@ -94,3 +97,11 @@ def test_a_rules_option_is_set_from_the_configuration(kernlint):
     log = save(HEALTHY)
     assert "4 loads in its RSPLIT loop; max-loads is 3" in kernlint("analyze", log).stdout
     assert kernlint("analyze", log, "--option", "mix-order-overfusion.max-loads=4").exit_code == 0
+
+
+@pytest.mark.parametrize("page", ["configuration.md", "hooks-and-ci.md"])
+def test_the_manuals_examples_are_valid(page):
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert examples
+    for example in examples:
+        assert load_config(write("pyproject.toml", example)).targets

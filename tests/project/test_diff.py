@@ -76,7 +76,7 @@ def test_traces_give_the_change_in_time(as_json):
 
 
 @pytest.mark.parametrize(("old", "new", "status"), [(HEALTHY, SPILLS, 1), (SPILLS, HEALTHY, 0)])
-@pytest.mark.parametrize("form", ["text", "markdown", "json"])
+@pytest.mark.parametrize("form", ["text", "markdown", "json", "html"])
 def test_only_new_findings_fail(kernlint, old, new, status, form):
     result = kernlint("diff", dump(old), dump(new), "--format", form)
     assert (result.exit_code, "mix-order-overfusion" in result.stdout) == (status, True)
