@@ -7,6 +7,7 @@ As each job ends it appends a JSON line to `results`: the job's `index`, and its
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import select
@@ -33,6 +34,7 @@ class _Fork(NamedTuple):
 
 def main(request: Mapping[str, Any]) -> None:
     warm_up()
+    gc.freeze()  # or each fork copies the pages of every object that the collector visits
     scratch = Path(request["scratch"])
     with contextlib.closing(_results(request, scratch)) as results:
         for result in results:

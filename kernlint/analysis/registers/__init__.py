@@ -4,24 +4,70 @@ from __future__ import annotations
 
 import math
 
+from kernlint.analysis.registers.constants import Constants
+from kernlint.analysis.registers.fitted import FITTED
+from kernlint.analysis.registers.pressure import Pressure
+from kernlint.analysis.registers.spans import pinch_points
 from kernlint.model.config import LaunchConfig, Range
 from kernlint.model.kernel import Kernel
 
+__all__ = ["assigned_registers", "estimate_registers", "live_registers_by_line", "spill_words"]
 
-def estimate_registers(kernel: Kernel, config: LaunchConfig) -> Range | None:
-    """Registers a thread needs to run with no spill."""
-    if kernel.opaque or kernel.kind in ("template", "cpp", "unknown"):
+CALIBRATED_KINDS = ("mix_order", "pointwise", "reduction", "persistent_reduction")
+_OTHER_KINDS = ("split_scan", "foreach", "user")
+_KERNELS_REMEMBERED = 1024
+_pressures: dict[str, Pressure | None] = {}  # by digest
+
+
+def estimate_registers(kernel: Kernel, config: LaunchConfig, constants: Constants = FITTED) -> Range | None:
+    """The registers that a thread needs to run with no spill. None where the text does not tell."""
+    pressure = pressure_of(kernel)
+    totals = pressure.weighted(config, constants.weights(kernel)) if pressure else None
+    if not totals:
         return None
-    sizes = {**kernel.constants, **config.blocks}
-    block = math.prod(n for name, n in sizes.items() if name.endswith("BLOCK") and name != "RBLOCK")
-    elements = max(1, block // (32 * config.num_warps))
-    demand = round(16 + elements * (1.5 + 0.25 * len(kernel.loads) + 0.25 * len(kernel.accumulators)))
-    return Range(round(demand * 0.8), demand, round(demand * 1.25))
+    demand = max(totals)
+    spread = constants.spread if kernel.kind in CALIBRATED_KINDS else constants.spread**2
+    return Range(math.floor(demand / spread), round(demand), math.ceil(demand * spread))
 
 
-def assigned_registers(demand: int, budget: int) -> int:
-    return min(budget, round(demand * 1.2))
+def assigned_registers(demand: int, budget: int, constants: Constants = FITTED) -> int:
+    """What ptxas is likely to assign: given room, it takes more than it needs, to overlap work."""
+    return min(budget, max(demand, round(constants.slack_scale * math.pow(demand, constants.slack_power))))
 
 
 def spill_words(demand: int, budget: int) -> int:
+    """A lower bound where demand is far over the budget: ptxas may then spill nearly everything."""
     return max(0, demand - budget)
+
+
+def live_registers_by_line(kernel: Kernel, config: LaunchConfig) -> dict[int, int]:
+    """By index into the lines of `kernel.source`. The largest is the estimate; empty without one."""
+    demand = estimate_registers(kernel, config)
+    if demand is None:
+        return {}
+    totals = Pressure(kernel, range(len(kernel.ops))).weighted(config, FITTED.weights(kernel)) or ()
+    by_line: dict[int, int] = {}
+    for op, total in zip(kernel.ops, totals, strict=False):
+        if op.opcode != "arg":
+            # Away from the pinch points the compiler reorders work so as to stay under their peak.
+            by_line[op.line] = max(by_line.get(op.line, 0), min(round(total), demand.value))
+    return by_line
+
+
+def pressure_of(kernel: Kernel) -> Pressure | None:
+    if kernel.digest not in _pressures:
+        if len(_pressures) >= _KERNELS_REMEMBERED:
+            _pressures.clear()
+        _pressures[kernel.digest] = Pressure(kernel, pinch_points(kernel)) if _is_covered(kernel) else None
+    return _pressures.get(kernel.digest)
+
+
+def _is_covered(kernel: Kernel) -> bool:
+    """Matrix products have layouts of their own, and two axes of one size cannot be told apart."""
+    if kernel.opaque or kernel.kind not in CALIBRATED_KINDS + _OTHER_KINDS:
+        return False
+    for shape in {op.shape for op in kernel.ops}:
+        axes = [length for length in shape or () if length != 1]
+        if shape is None or len(set(axes)) < len(axes):
+            return False
+    return not any(op.opcode == "dot" for op in kernel.ops)

@@ -1,0 +1,136 @@
+"""What occupies registers, and over which operations. None of it depends on the launch config."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from kernlint.analysis.registers.layout import Stream
+from kernlint.analysis.registers.values import WORD_BYTES, Axes, Value
+from kernlint.model.kernel import Kernel, Loop
+
+# These expand to many instructions, whose temporaries the compiler overlaps across elements.
+_LONG_FUNCTIONS = frozenset(
+    {"div", "sqrt", "sqrt_rn", "pow", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid"}
+    | {"tanh", "erf", "erfc", "erfinv", "sin", "cos", "tan", "online_softmax_combine", "welford_reduce"}
+)
+# These hold a branch, which ends the basic block that the compiler schedules.
+_BRANCHING = frozenset({"tanh", "sin", "cos", "tan", "atan2", "pow", "log1p", "erfinv", "device_assert"})
+
+
+class Span(NamedTuple):
+    """`words` for each element that a thread holds of `axes`, from operation `start` until `stop`."""
+
+    term: str
+    axes: Axes
+    start: int
+    stop: int
+    words: float
+
+
+def pinch_points(kernel: Kernel) -> list[int]:
+    """The operations that the compiler cannot move work across freely.
+
+    Between them it finishes one element before it starts the next, so little is live at once.
+    """
+    points = {reduction.op for reduction in kernel.reductions}
+    points.update(store.op - 1 for store in kernel.stores)
+    points.update(loop.ops.stop - 1 for loop in kernel.loops)
+    for op in kernel.ops:
+        if op.opcode in _BRANCHING or (op.dtype == "float64" and op.opcode in _LONG_FUNCTIONS):
+            points.add(op.id)
+    return sorted(points)
+
+
+class Liveness:
+    """Finds the spans of `values`, which are all of a kernel's or those of one of its sub-kernels."""
+
+    def __init__(self, kernel: Kernel, values: Sequence[Value], streams: Mapping[int, Stream]) -> None:
+        self._values, self._streams = values, streams
+        self._loops: dict[int | None, Loop] = {loop.id: loop for loop in kernel.loops}
+        self._stretches = _stretches(kernel)
+        self._earliest = self._earliest_schedule(kernel)
+
+    def spans(self) -> Iterator[Span]:
+        for value in self._values:
+            if value.axes:
+                yield from self._temporaries(value)
+                if value.carried:
+                    yield from self._accumulator(value)
+                elif value.from_data and value.readers and value.op.dtype != "pointer":
+                    yield from self._data(value)
+
+    def _earliest_schedule(self, kernel: Kernel) -> dict[int, int]:
+        """Where each value would be if all arithmetic ran as soon as its inputs were there."""
+        # A mix-order kernel's sums over rows need no other thread, and so hold nothing up.
+        barriers = {r.op for r in kernel.reductions if not (r.axis == 0 and kernel.kind == "mix_order")}
+        earliest: dict[int, int] = {}
+        for value in self._values:
+            op = value.op
+            position = op.id if op.id in self._streams or op.opcode == "phi" else self._stretches[op.id].start
+            for source in value.inputs:
+                if source.from_data:
+                    ready = source.op.id if source.op.id in barriers else earliest.get(source.op.id, 0)
+                    position = max(position, ready)
+            earliest[op.id] = position
+        return earliest
+
+    def _temporaries(self, value: Value) -> Iterator[Span]:
+        """What an operation needs while it runs. The compiler spreads that over its whole stretch."""
+        op, stretch = value.op, self._stretches[value.op.id]
+        if op.id in self._streams:
+            yield Span("address", value.axes, stretch.start, stretch.stop, 1 / self._streams[op.id].width)
+        elif op.opcode == "device_assert":
+            yield Span("bounds_check", value.axes, stretch.start, stretch.stop, 1)
+        elif op.opcode in _LONG_FUNCTIONS and value.from_data:
+            yield Span("long_function", value.axes, stretch.start, stretch.stop, _words(value))
+
+    def _accumulator(self, value: Value) -> Iterator[Span]:
+        """Updated in place: the phi stands for it in its loop, and the last value after it."""
+        op, loop = value.op, self._loops.get(value.op.loop)
+        if loop and op.opcode == "phi":
+            yield Span("accumulator", value.axes, op.id, loop.ops.stop, _words(value))
+        elif loop and value.readers:
+            yield Span("accumulator", value.axes, loop.ops.stop, value.readers[-1].op.id, _words(value))
+
+    def _data(self, value: Value) -> Iterator[Span]:
+        op, axes, readers = value.op, value.axes, value.readers
+        if readers[0].op.opcode == "result":  # a tuple: its items are counted
+            return
+        last = max([self._held_until(value, reader, reader.op.id) for reader in readers])
+        if op.dtype == "bool":
+            yield Span("condition", axes, op.id, last, 1)
+            return
+        only_stored = all(r.op.id in self._streams and r.item_bytes < WORD_BYTES for r in readers)
+        packed = 0.5 if only_stored else value.item_bytes / WORD_BYTES
+        soonest = max([self._held_until(value, r, self._earliest.get(r.op.id, r.op.id)) for r in readers])
+        yield Span("unavoidable", axes, self._earliest[op.id], soonest, packed)
+        if op.opcode == "load":  # narrow elements share registers until their first use
+            yield Span("loaded", axes, op.id, readers[0].op.id, packed)
+            yield Span("loaded", axes, readers[0].op.id, last, _words(value))
+        else:
+            yield Span("computed", axes, op.id, last, packed if only_stored else _words(value))
+            if op.opcode in _LONG_FUNCTIONS:
+                yield Span("costly", axes, op.id, last, _words(value))
+
+    def _held_until(self, value: Value, reader: Value, position: int) -> int:
+        """What a loop reads from outside, it reads again on its next pass."""
+        loop = self._loops.get(reader.op.loop)
+        while loop and value.op.id not in loop.ops and reader.op.opcode != "phi":
+            position = max(position, loop.ops.stop)
+            loop = self._loops.get(loop.parent)
+        return position
+
+
+def _words(value: Value) -> int:
+    return max(1, value.item_bytes // WORD_BYTES)
+
+
+def _stretches(kernel: Kernel) -> list[range]:
+    """For each operation, the run of straight-line code that it is in."""
+    stretches: list[range] = []
+    for _, ops in groupby(kernel.ops, lambda op: (op.loop, op.branch)):
+        run = range(len(stretches), len(stretches) + len(list(ops)))
+        stretches += [run] * len(run)
+    return stretches

@@ -1,0 +1,59 @@
+"""The values of a kernel that take registers: which block axes each spans, and who reads it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from kernlint.model.dtypes import item_bytes
+from kernlint.model.expr import Expr
+from kernlint.model.kernel import Kernel, Op
+
+# The sizes of the block axes that a value really varies along: a broadcast copies nothing.
+Axes = frozenset[Expr]
+_SCALAR: Axes = frozenset()
+_VIEWS = frozenset(("expand", "broadcast_to", "reshape", "view", "trans", "bitcast"))
+WORD_BYTES = 4
+
+
+@dataclass(slots=True)
+class Value:
+    op: Op
+    axes: Axes
+    item_bytes: int
+    from_data: bool  # as opposed to indices and bounds masks, which the compiler recomputes at will
+    inputs: list[Value]
+    readers: list[Value] = field(default_factory=list)
+    carried: bool = False  # an accumulator, or the value that replaces it
+
+
+def kernel_values(kernel: Kernel) -> list[Value]:
+    """One for each operation that makes something new, in order. Views and idle casts make nothing."""
+    reductions = {reduction.op for reduction in kernel.reductions}
+    accumulators = {accumulator.op for accumulator in kernel.accumulators}
+    by_op: list[Value] = []
+    values = []
+    for op in kernel.ops:
+        inputs = [by_op[source] for source in op.inputs if source < op.id]
+        size = item_bytes(op.dtype) or WORD_BYTES
+        if inputs and (op.opcode in _VIEWS or (op.opcode == "cast" and _is_idle(op, size, inputs[0]))):
+            by_op.append(inputs[0])
+            continue
+        value = Value(op, _SCALAR, size, op.opcode == "load" or op.id in accumulators, inputs)
+        for source in inputs:
+            source.readers.append(value)
+            value.from_data = value.from_data or source.from_data
+            if not source.axes <= value.axes:
+                value.axes |= source.axes
+        if op.opcode in ("arange", "phi") or op.id in reductions:
+            value.axes = frozenset(length for length in op.shape or () if length != 1)
+        by_op.append(value)
+        values.append(value)
+    for phi in (by_op[op] for op in accumulators):
+        phi.carried = by_op[phi.op.inputs[-1]].carried = True
+    return values
+
+
+def _is_idle(cast: Op, size: int, source: Value) -> bool:
+    """Widening a load is put off until it is used, so the load stands for both."""
+    widens_load = source.op.opcode == "load" and source.item_bytes <= size <= WORD_BYTES
+    return widens_load or cast.dtype == source.op.dtype
