@@ -16,10 +16,10 @@ Point = Mapping[str, int]  # the index along each axis; 0 where it is left out
 _GRID_AXES = ("x", "y", "z")
 _MOST_BUFFERS_BEHIND = 2
 _MOST_OPS = 200
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in (*_COMPARISONS, "add", "sub", "mul", "neg", "xor", "abs")},
-    **dict.fromkeys(("broadcast_to", "expand", "reshape"), lambda value: value),
+    **{name: getattr(operator, name) for name in (*COMPARISONS, "add", "sub", "mul", "neg", "xor", "abs")},
+    **{name: lambda value: value for name in ("broadcast_to", "expand", "reshape")},
     **dict.fromkeys(("floordiv", "div_floor_integer"), operator.floordiv),
     **dict.fromkeys(("mod", "remainder_integer"), operator.mod),
     **{"and": operator.and_, "or": operator.or_, "not": operator.not_, "div": operator.truediv},

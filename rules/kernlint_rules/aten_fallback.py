@@ -29,7 +29,8 @@ it took 162 us and 264 MiB.
 
 Matmul, attention, convolution, pooling, sorting, scatters, FFTs, linear algebra, random numbers, views,
 collectives and custom ops. Norms belong to `unfused-norm`, and ops whose size depends on data to
-`host-sync`. Complex arithmetic in a graph with an FFT is a note, since the FFT needs complex buffers anyway.
+`host-sync`. Complex arithmetic in a graph with an FFT is at most a note, since the FFT needs complex
+buffers anyway. A call with no generated kernel beside it has nothing to fuse with, and is left out.
 """
 
 from __future__ import annotations
@@ -69,7 +70,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     needs_complex = any(re.search(_NEEDS_COMPLEX, call.target) for _, call in aten)
     for cause, found in groups.items():
         found.sort(key=lambda item: -_bytes(item[1]))
-        if _bytes(found[0][1]) >= options["min-mib"] * 2**20 and found[0][1].reads:
+        is_large = _bytes(found[0][1]) >= options["min-mib"] * 2**20
+        if is_large and found[0][1].reads and any(_has_neighbour(analysis, call) for _, call in found):
             yield _finding(analysis, cause, found, cause == _COMPLEX and not needs_complex)
 
 
@@ -81,6 +83,18 @@ def _is_complex_arithmetic(call: Call) -> bool:
     name = call.target.partition(".")[2]
     has_complex = any((tensor.dtype or "").startswith("complex") for tensor in (*call.reads, *call.writes))
     return name in ("polar", "complex") or (name in _ELEMENTWISE and has_complex)
+
+
+def _has_neighbour(analysis: GraphAnalysis, call: Call) -> bool:
+    """Whether a generated kernel, or more complex arithmetic, makes its operands or takes its results."""
+    flow, steps = analysis.dataflow, analysis.graph.steps
+    before = (step for tensor in call.reads for step in flow.writers(tensor.buffer))
+    after = (step for tensor in call.writes for step in flow.readers(tensor.buffer))
+    return any(
+        is_generated(analysis, index)
+        or (isinstance(step := steps[index], Call) and step is not call and _is_complex_arithmetic(step))
+        for index in (*before, *after)
+    )
 
 
 def _staged(analysis: GraphAnalysis, call: Call, steps: set[int]) -> list[Tensor]:

@@ -41,9 +41,9 @@ from typing import Literal
 
 from kernlint.model.graph import Tensor
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, rule
-from kernlint.text import format_bytes, format_shape, plural
+from kernlint.text import format_bytes, format_shape
 from kernlint_rules._calls import Attention, attention_calls
-from kernlint_rules._points import value_at
+from kernlint_rules._points import COMPARISONS, value_at
 from kernlint_rules._stores import drop_without, is_given, only_store, share_of_time
 
 NAME = "dense-attention-mask"
@@ -103,7 +103,18 @@ def _pattern(analysis: GraphAnalysis, mask: Tensor) -> _Pattern | None:
         is_causal &= value is not None and (value == 0 if column <= row else value <= _MASKED_OUT)
         if not (is_open or is_causal):
             return "positional"
+    if _may_differ_at_other_sizes(analysis, mask, is_causal):
+        return "positional"
     return "causal" if is_causal else "open"
+
+
+def _may_differ_at_other_sizes(analysis: GraphAnalysis, mask: Tensor, is_causal: bool) -> bool:
+    """A window that is longer than the example sizes hides nothing at them, but has its own comparison."""
+    store = only_store(analysis, mask.buffer)
+    if store is None or not store.launch.symbolic:
+        return False
+    ops = (store.kernel.ops[op] for op in store.value_ops())
+    return sum(op.opcode in COMPARISONS and len(op.variables) > 1 for op in ops) > is_causal
 
 
 def _inputs_behind(analysis: GraphAnalysis, mask: Tensor) -> list[Tensor] | None:
@@ -133,7 +144,7 @@ def _samples(mask: Tensor, queries: int, keys: int) -> Iterator[tuple[int, int, 
     *outer, row_stride, column_stride = (stride or 0 for stride in mask.strides or ())
     last = sum(((size or 1) - 1) * stride for size, stride in zip(mask.shape or (), outer, strict=False))
     for start, row in ((0, 0), (last, 1), (0, queries // 3), (last, queries - 2), (0, queries - 1)):
-        for column in sorted({0, row // 3, row // 2, row - 1, row, row + 1, keys - 1}):
+        for column in sorted({0, row // 16, row // 3, row // 2, row - 1, row, row + 1, keys - 1}):
             if 0 <= column < keys:
                 yield row, column, (mask.offset or 0) + start + row * row_stride + column * column_stride
 
@@ -173,7 +184,7 @@ def _finding(
         ),
         details=(
             f"{buffer.name} takes {format_bytes(buffer.bytes)} (line {buffer.location.line})",
-            f"{plural(len(attentions), 'call')} of {attentions[0].call.target} cannot skip masked blocks",
+            f"read by {attentions[0].call.target}, which cannot skip masked blocks",
         ),
         remedies=(Remedy("source", remedy),),
         data={"pattern": pattern, "shape": mask.shape, "bytes": buffer.bytes, "calls": len(attentions)},

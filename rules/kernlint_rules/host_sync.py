@@ -87,7 +87,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         ):
             is_queue_empty = False
     for (kind, _), found in waits.items():
-        yield _finding(analysis, kind, found)
+        if any(stalls for _, stalls in found):
+            yield _finding(analysis, kind, found)
 
 
 def _wait(graph: Graph, call: Call, following: Launch | Call | None) -> _Kind | None:

@@ -24,6 +24,7 @@ and `table[at] = values`, it took 1 us and 256 MiB.
 
 - Index the tensor that the compiled function receives, not a view of it: make the view outside, or
   convert the indices.
+- Torch 2.16 updates a view of the whole input in place, but still copies for a view of a part of it.
 - For an op that mutates a slice, pass it the whole tensor and slice inside the op.
 
 ## Not reported
@@ -143,7 +144,7 @@ def _finding(analysis: GraphAnalysis, cause: str, trips: list[_RoundTrip]) -> Fi
         severity="warning",
         confidence="high",
         evidence="estimated",
-        message=f"a {format_shape(first.input.shape)} input ({format_bytes(first.input.bytes)}) "
+        message=f"an input ({format_shape(first.input.shape)}, {format_bytes(first.input.bytes)}) "
         "is copied out and back to update part of it",
         cause=cause,
         occurrences=tuple(

@@ -199,7 +199,7 @@ def _remedy(analysis: GraphAnalysis, matrix: _Matrix) -> tuple[str, bool]:
 
 def _finding(analysis: GraphAnalysis, cause: str, matrices: list[_Matrix]) -> Finding:
     first, flow, steps = matrices[0], analysis.dataflow, analysis.graph.steps
-    is_logits = first.kind == "logits"
+    is_logits, shape = first.kind == "logits", format_shape(first.buffer.shape)
     remedy, applies = _remedy(analysis, first)
     writers = flow.writers(first.buffer.id)
     readers = [steps[step] for step in flow.readers(first.buffer.id) if step not in writers]
@@ -210,7 +210,7 @@ def _finding(analysis: GraphAnalysis, cause: str, matrices: list[_Matrix]) -> Fi
         severity="warning" if applies else "note",
         confidence="high" if applies and first.kind == "one-hot" else "medium",
         evidence="estimated",
-        message=f"a {format_shape(first.buffer.shape)} {_WHAT[first.kind]} takes {format_bytes(first.size)}",
+        message=f"a {_WHAT[first.kind]} takes {format_bytes(first.size)} ({shape})",
         cause=cause,
         occurrences=tuple(
             analysis.at(analysis.kernel_at(flow.writers(m.buffer.id)[0]), m.buffer) for m in matrices

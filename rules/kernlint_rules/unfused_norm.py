@@ -32,7 +32,7 @@ the fallback is there to match them.
 ## Not reported
 
 Norms in custom ops and hand-written kernels. A forward norm with no generated kernel beside it gains
-little, and is a note.
+little, and is a note unless a trace shows it to be slow.
 """
 
 from __future__ import annotations
@@ -82,7 +82,8 @@ def _passes_saved(analysis: GraphAnalysis, call: Call) -> int:
     flow, passes = analysis.dataflow, 0
     source = call.reads[0].buffer
     if any(is_generated(analysis, step) for step in flow.writers(source)):
-        passes += 1 + (len(flow.readers(source)) == 1 and source not in flow.outputs)
+        readers = set(flow.readers(source)) - set(flow.writers(source))
+        passes += 1 + (len(readers) == 1 and source not in flow.outputs)
     for result in call.writes[:1]:
         fusable = [is_generated(analysis, step) for step in flow.readers(result.buffer)]
         if any(fusable):
@@ -152,7 +153,7 @@ def _between_regions(program: ProgramAnalysis, profile: Profile, in_wrappers: fl
         for w in profile.other
         if "at::native" in w.name and re.search(f"{_ONCE_A_CALL}|{_WEIGHT_GRADIENT}", w.name)
     ]
-    count = sum(work.count for work in norms if re.search(_ONCE_A_CALL, work.name))
+    count = sum(work.calls for work in norms if re.search(_ONCE_A_CALL, work.name))
     if count <= in_wrappers or not program.analyses:
         return None
     outside = (count - in_wrappers) / count

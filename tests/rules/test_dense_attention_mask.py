@@ -1,0 +1,52 @@
+import pytest
+
+from tests.generated import analyze_text
+from tests.rules.support import findings, measured_bytes, measured_us, only, warned_rules
+from tests.support import dump_text
+
+RULE = "dense-attention-mask"
+
+
+def test_the_cost_is_what_the_pair_measured():
+    finding = only(RULE, "causal_mask")
+    assert finding.cost.time_us == pytest.approx(measured_us("causal_mask"), rel=0.1)
+    assert finding.cost.memory_bytes == pytest.approx(measured_bytes("causal_mask"), rel=0.01)
+    assert warned_rules("causal_mask") == [RULE]
+
+
+@pytest.mark.parametrize(
+    "name", ["tril_mask", "additive_mask", "torch_2.16/additive_mask", "odd_length_mask"]
+)
+def test_a_causal_mask_is_known_however_it_is_written(name):
+    finding = only(RULE, f"variants/{name}")
+    assert (finding.severity, finding.data["pattern"]) == ("warning", "causal")
+    assert finding.remedies[0].summary == "pass is_causal=True and no mask"
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("variants/window_mask", "positional"),
+        ("variants/long_window_mask", "positional"),
+        ("variants/upper_mask", "positional"),
+        ("variants/given_mask", "given"),
+        ("hf_llama", "positional"),
+        ("hf_t5", "open"),
+    ],
+)
+def test_any_other_is_a_note(name, pattern):
+    finding = only(RULE, name)
+    assert (finding.severity, finding.data["pattern"], finding.cost.time_us) == ("note", pattern, None)
+
+
+@pytest.mark.parametrize(("old", "new"), [("tmp0 >= tmp1", "tmp0 > tmp1"), ("-65536.0", "-1.0")])
+def test_a_mask_that_is_nearly_causal_is_not_called_so(tmp_path, old, new):
+    report = analyze_text(tmp_path, dump_text("causal_mask").replace(old, new))
+    assert only(RULE, report).data["pattern"] == "positional"
+
+
+@pytest.mark.parametrize(
+    "name", ["causal_mask.cured", "vision_vit", "flex", "variants/padding_mask", "variants/key_padding_mask"]
+)
+def test_silent(name):
+    assert findings(RULE, name) == []

@@ -1,0 +1,63 @@
+import pytest
+
+from tests.rules.support import findings, measured_bytes, measured_us, only, warned_rules
+from tests.support import analyzed
+
+RULE = "large-intermediate"
+
+
+def test_the_cost_is_what_the_pair_measured():
+    finding = only(RULE, "label_lookup")
+    assert finding.cost.time_us == pytest.approx(measured_us("label_lookup"), rel=0.1)
+    assert finding.cost.memory_bytes == pytest.approx(measured_bytes("label_lookup"), rel=0.05)
+    assert warned_rules("label_lookup") == [RULE]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "remedy"),
+    [
+        ("scatter_one_hot_matmul", "one-hot", "F.embedding"),
+        ("one_hot_trained", "one-hot", "F.embedding"),
+        ("torch_2.16/one_hot_trained", "one-hot", "F.embedding"),
+        ("scatter_labels", "scattered", "as integers"),
+        ("torch_2.16/scatter_labels", "scattered", "as integers"),
+        ("gathered_log_probs", "scattered", 'reduction="none"'),
+    ],
+)
+def test_other_label_matrices(name, kind, remedy):
+    finding = only(RULE, f"variants/{name}")
+    assert (finding.severity, finding.data["kind"], finding.data["shape"]) == ("warning", kind, (4096, 32000))
+    assert remedy in finding.remedies[0].summary
+
+
+def test_the_remedy_for_a_gather_drops_the_peak_as_promised():
+    before, after = (
+        analyzed(f"variants/{n}").program.peak_bytes
+        for n in ("gathered_log_probs", "cross_entropy_log_probs")
+    )
+    assert only(RULE, "variants/gathered_log_probs").cost.memory_bytes == pytest.approx(
+        before - after, rel=0.02
+    )
+
+
+def test_logits_that_are_only_reduced_are_a_note():
+    finding = only(RULE, "variants/evaluation_loss")
+    assert (finding.severity, finding.data["kind"], finding.cost.time_us) == ("note", "logits", None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "label_lookup.cured",
+        "upcast_logits",
+        "ce_unchunked",
+        "ce_plain",
+        "hf_gpt2",
+        "variants/embedding_gradient",
+        "variants/cross_entropy_log_probs",
+        "variants/loss_sum",
+        "variants/padding_mask",
+    ],
+)
+def test_silent(name):
+    assert findings(RULE, name) == []

@@ -1,0 +1,46 @@
+import pytest
+
+import kernlint
+from tests.rules.support import findings, measured_bytes, measured_us, only, warned_rules
+from tests.support import dump
+
+RULE = "repeated-kv"
+
+
+def test_the_cost_is_what_the_pair_measured():
+    finding = only(RULE, "repeated_kv")
+    assert (finding.data["factor"], len(finding.occurrences)) == (8, 2)
+    assert finding.cost.time_us == pytest.approx(measured_us("repeated_kv"), rel=0.2)
+    assert finding.cost.memory_bytes == pytest.approx(measured_bytes("repeated_kv"), rel=0.01)
+    assert warned_rules("repeated_kv") == [RULE]
+
+
+@pytest.mark.parametrize("name", ["expanded_kv", "expanded_kv_dynamic", "torch_2.16/expanded_kv_dynamic"])
+def test_expand_and_reshape(name):
+    finding = only(RULE, f"variants/{name}")
+    assert (finding.severity, finding.data["factor"], len(finding.occurrences)) == ("warning", 4, 2)
+
+
+@pytest.mark.parametrize("name", ["hf_llama", "hf_llama_dynamic", "variants/expanded_kv_fp32"])
+def test_a_note_where_enable_gqa_could_lose_the_fused_kernel(name):
+    finding = only(RULE, name)
+    assert (finding.severity, finding.data["factor"]) == ("note", 4)
+    assert "unfused attention" in finding.not_remedies[0]
+
+
+def test_attention_written_as_matmuls_is_a_note():
+    finding = only(RULE, "variants/expanded_kv_matmul")
+    assert (finding.severity, finding.data["reader"]) == ("note", "bmm")
+
+
+def test_a_release_without_enable_gqa():
+    finding = only(RULE, kernlint.analyze(dump("repeated_kv"), torch="2.4"))
+    assert finding.severity == "note"
+    assert "needs torch 2.5" in finding.not_remedies[0]
+
+
+@pytest.mark.parametrize(
+    "name", ["repeated_kv.cured", "decoder_plain", "hf_t5", "variants/tiled_kv", "variants/shared_prefix_kv"]
+)
+def test_silent(name):
+    assert findings(RULE, name) == []
