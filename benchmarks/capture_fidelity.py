@@ -22,6 +22,7 @@ from kernlint.runtime.capture import capture_without_gpu
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 TARGET_SHARE = 0.98
+DECORATOR = re.compile(r"^@triton_heuristics\..*?^(?=@triton\.jit)", re.MULTILINE | re.DOTALL)
 TARGET = """\
 import sys
 sys.path.insert(0, {programs!r})
@@ -47,13 +48,10 @@ def default_programs():
 
 
 def bodies(report):
-    """Each Triton kernel's text from `def` on, without its name, which holds a serial number."""
+    """Each Triton kernel's text without its decorator, which names the machine, and its numbered name."""
     kernels = [kernel for graph in report.graphs for kernel in graph.kernels if kernel.kind != "cpp"]
     return Counter(
-        re.split(r"^def ", kernel.source, maxsplit=1, flags=re.MULTILINE)[-1]
-        .replace(kernel.function, "")
-        .strip()
-        for kernel in kernels
+        DECORATOR.sub("", kernel.source).replace(kernel.function, "").strip() for kernel in kernels
     )
 
 

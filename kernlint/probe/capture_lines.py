@@ -131,8 +131,8 @@ def locate(
     by_kernel = {name: _ranked(stacks) or _named(fallback[name], traced) for name, stacks in kernels.items()}
     for kernel, numbers in launches.items():
         # A definition describes its first launch in full. Others that share it may come from elsewhere.
-        like_the_first = ([], statements[numbers[0]])
-        statements.update({n: by_kernel[kernel] for n in numbers if statements[n] in like_the_first})
+        first = statements[numbers[0]]
+        statements.update({n: by_kernel[kernel] for n in numbers if statements[n] in ([], first)})
     return {k: v for k, v in by_kernel.items() if v}, {k: v for k, v in statements.items() if v}
 
 

@@ -75,7 +75,7 @@ def _capture(request: dict[str, Any]) -> None:
 def _without_gpu(request: dict[str, Any], recorder: Recorder) -> Iterator[None]:
     import torch
 
-    from . import fake_inductor, fake_tensors, fake_training
+    from . import fake_inductor, fake_modules, fake_tensors, fake_training
 
     assumed: dict[str | None, list[str]] = defaultdict(list)  # by compile; None for the whole program
 
@@ -98,7 +98,7 @@ def _without_gpu(request: dict[str, Any], recorder: Recorder) -> Iterator[None]:
     fake_device.give_triton_a_driver(request["card"])
     fake_inductor.install(assume)
     fake_training.install(request["world_size"], assume)
-    fake_tensors.pass_for_real()
+    fake_modules.install()
     overrides = fake_tensors.run_cuda_kernels_on_host()
     torch.cuda.init()
     try:

@@ -23,6 +23,7 @@ def fake_mode() -> Any:
     mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
     # Dynamo compiles nothing under a second mode, and higher-order operators refuse a subclass.
     mode.dispatch = _Router(mode).dispatch
+    mode.__deepcopy__ = lambda _memo: mode  # a copy of a module belongs to the same mode
     return mode
 
 
@@ -38,6 +39,8 @@ class _Router:
         kwargs = kwargs or {}
         if not isinstance(op, torch._ops.OpOverload):
             return self._fake_dispatch(op, types, args, kwargs)
+        if op is torch.ops.aten.record_stream.default:
+            return None
         leaves = tree_leaves((args, kwargs))
         if (
             not self._mode.in_kernel_invocation
@@ -84,25 +87,6 @@ def _written(op: Any, args: Any, kwargs: Any) -> Iterator[Any]:
         for index, argument in enumerate(op._schema.arguments):
             if argument.alias_info and argument.alias_info.is_write:
                 yield from tree_leaves(args[index] if index < len(args) else kwargs.get(argument.name))
-
-
-def pass_for_real() -> None:
-    """Let torch's own Python treat fake tensors as it would real ones."""
-
-    # `Module.to` swaps parameters, so that tied weights stay tied. torch's own swap refuses a fake one.
-    def swap_tensors(first: Any, second: Any) -> None:
-        first.__class__, second.__class__ = second.__class__, first.__class__
-        first.__dict__, second.__dict__ = second.__dict__, first.__dict__
-        torch._C._swap_tensor_impl(first, second)
-
-    torch.utils.swap_tensors = swap_tensors
-    torch.__future__.set_swap_module_params_on_conversion(True)
-
-    from torch.optim.optimizer import _foreach_supported_types as of_optimizers
-    from torch.utils._foreach_utils import _foreach_supported_types as of_clipping
-
-    of_optimizers.append(FakeTensor)
-    of_clipping.append(FakeTensor)
 
 
 def run_cuda_kernels_on_host() -> Any:

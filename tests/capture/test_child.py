@@ -89,7 +89,8 @@ def wait_for(name):
 def test_a_signal_to_kernlint_kills_the_whole_tree(number):
     code = (
         "import signal; from kernlint.runtime.child import run_command;"
-        "signal.signal(signal.SIGINT, signal.default_int_handler); signal.signal(signal.SIGHUP, signal.SIG_DFL);"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL);"
         f"run_command(['sh', '-c', {SCATTER!r}])"
     )
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as parent:

@@ -37,8 +37,9 @@ def test_a_training_step_with_a_terabyte_of_weights(release, card, cc):
 def test_the_kernels_and_findings_are_those_of_the_real_dump():
     recorded = truth("ce_scaled")
     Path("model.py").write_text(
-        f"import sys\nsys.path.insert(0, {str(PROGRAMS)!r})\nimport workloads\n"
-        f"def build():\n    return workloads.{recorded['workload']}(**{recorded['args']})\n"
+        f"import sys\nsys.path.insert(0, {str(PROGRAMS)!r})\nimport torch._inductor.config, workloads\n"
+        + "".join(f"torch._inductor.config.{name} = {value}\n" for name, value in recorded["config"].items())
+        + f"def build():\n    return workloads.{recorded['workload']}(**{recorded['args']})\n"
     )
     done = run_kernlint("capture", "-o", "run", "--gpu", "h200", "--python", torch_python(), "model.py:build")
     assert done.returncode == 0 and "assumed: matmuls with unaligned sizes were padded" in done.stderr
@@ -64,6 +65,11 @@ def test_a_fake_group_stands_in_for_other_ranks(release, target, ranks):
     )
     assert (captured.graphs, captured.ranks) == (2, (0,))
     assert any(f"rank 0 of {ranks}" in text for text in captured.assumptions)
+
+
+def test_the_usual_ways_to_build_a_model_work():
+    target = f"{copy_program('targets.py')}:builds_in_every_way"
+    assert capture_without_gpu(target, "l4", "run", torch_python("2.16")).graphs == 2
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Targets for `capture --gpu`. Tests find lines by the comments at their ends."""
 
+import copy
 import ctypes
 import json
 import os
@@ -95,6 +96,24 @@ def sharded():
         optimizer.zero_grad()
 
     return step
+
+
+def builds_in_every_way():
+    block = nn.init.trunc_normal_(nn.Parameter(torch.empty(4096, 4096)))
+    block.data = block.data.cuda()
+    original = Block()
+    for parameter in original.parameters():
+        parameter.data = parameter.data.cuda()
+    assert block.is_cuda and all(parameter.is_cuda for parameter in original.parameters())
+    model = copy.deepcopy(original)
+    torch.save({"rows": torch.tensor([8, 3])}, "sizes.pt")
+    x = torch.randn(*torch.load("sizes.pt")["rows"].tolist(), 64, device="cuda")
+    x.record_stream(torch.cuda.Stream())
+    recurrent = nn.LSTM(64, 64).cuda()
+    torch._dynamo.config.capture_dynamic_output_shape_ops = True
+    positive_sum = torch.compile(lambda y: y[y > 0].sum())
+    model.compile(mode="reduce-overhead")
+    return torch.no_grad()(lambda: positive_sum(model(recurrent(x)[0])))
 
 
 def reads_a_value():
