@@ -85,7 +85,10 @@ def command(
     reports += _target_reports(config, flags["gpu"], keywords)
     review = without_ignored(merge_reports(reports), config)
     notes = notes or bool(flags["select"])
-    reviewing.conclude(review, accepted, write_baseline, fail_on or config.fail_on, format_, output, notes)
+    outcome = reviewing.judge(
+        review, accepted, write_baseline, fail_on or config.fail_on, format_, output, notes
+    )
+    reviewing.conclude(*outcome, output)
 
 
 def _dumps(config: Config) -> list[str]:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import io
-import os
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernlint._version import __version__
-from kernlint.cache import Cache, digest
+from kernlint.cache import Cache, code_stamp, digest
 from kernlint.model.graph import Graph
 from kernlint.model.source import SourceModule
 
@@ -29,14 +27,6 @@ class _ModelUnpickler(pickle.Unpickler):
             if isinstance(found, type) and found.__module__ == module:
                 return found
         raise pickle.UnpicklingError(f"{module}.{name} is not part of the model")
-
-
-def code_stamp(folders: Iterable[Path]) -> str:
-    """Changes whenever the code in these folders does, in an editable install too."""
-    files = sorted(path for folder in folders for path in folder.rglob("*.py"))
-    return digest(
-        __version__, *(f"{path.name} {(s := os.stat(path)).st_mtime_ns} {s.st_size}" for path in files)
-    )
 
 
 def load_graphs(modules: Sequence[SourceModule], use_cache: bool, workers: int) -> list[Graph]:

@@ -10,14 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernlint.analysis.cards import find_card
-from kernlint.engine.registry import choose_rules, find_rule
 from kernlint.errors import KernlintError
 from kernlint.inputs.streams import read_text
 from kernlint.model.device import OLDEST_KNOWN
 from kernlint.parse.release import parse_version
 from kernlint.project.table import Table
-from kernlint.rule import Options
 
 VERSION = 1
 _KEYS = (
@@ -58,7 +55,7 @@ class Config:
     select: tuple[str, ...] = ()
     ignored_rules: tuple[str, ...] = ()
     ignored_places: tuple[Ignore, ...] = ()
-    options: Mapping[str, Options] = field(default_factory=dict)
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     budgets: Mapping[str, int] = field(default_factory=dict)
     fail_on: str = "warning"
     baseline: str | None = None
@@ -138,6 +135,8 @@ def _python(given: str | None, root: Path) -> str | None:
 
 
 def _gpu(table: Table) -> str | None:
+    from kernlint.analysis.cards import find_card
+
     name = table.text("gpu")
     with table.checking("gpu"):
         return find_card(name).name if name else None
@@ -151,12 +150,16 @@ def _torch(table: Table) -> str | None:
 
 
 def _select(table: Table) -> tuple[str, ...]:
+    from kernlint.engine.registry import find_rule
+
     names = table.texts("select")
     with table.checking("select"):
         return tuple(find_rule(name).name for name in names)
 
 
 def _ignore(table: Table) -> Ignore:
+    from kernlint.engine.registry import find_rule
+
     ignore = Ignore(table.text("rule"), table.text("kernel"), table.text("path"))
     if ignore == Ignore(None, None, None):
         table.refuse("rule", "given, where there is no kernel or path")
@@ -166,9 +169,11 @@ def _ignore(table: Table) -> Ignore:
     return ignore
 
 
-def _rule_options(table: Table) -> dict[str, Options]:
+def _rule_options(table: Table) -> dict[str, Mapping[str, Any]]:
+    from kernlint.engine.registry import choose_rules
+
     rules = table.table("rules", None)
-    options: dict[str, Options] = {name: rules.table(name, None).content for name in rules.content}
+    options: dict[str, Mapping[str, Any]] = {name: rules.table(name, None).content for name in rules.content}
     with table.checking("rules"):
         if options:
             choose_rules(None, (), options)

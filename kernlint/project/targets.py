@@ -14,8 +14,7 @@ from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernlint.cache import Cache, cache_root, digest
-from kernlint.engine.loading import code_stamp
+from kernlint.cache import Cache, cache_root, code_stamp, digest
 from kernlint.errors import KernlintError
 from kernlint.project.config import Target
 

@@ -14,13 +14,11 @@ from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.kernel import Kernel
 from kernlint.progress import progress
 from kernlint.runtime.compile_job import describe_job, why_not_compilable
-from kernlint.runtime.compile_toolchain import Toolchain, find_toolchain
+from kernlint.runtime.compile_toolchain import Toolchain, compiler_settings, find_toolchain
 
 TIME_LIMIT_SECONDS = 120.0
 _CACHE_FORMAT = "2"
 _MOST_WORKERS = 16
-_AFFECTS_CODE = ("TRITON_", "PTXAS_", "DISABLE_LLVM_OPT", "DISABLE_PTXAS_OPT")
-_ONLY_NAMES_A_FOLDER = ("TRITON_CACHE_DIR", "TRITON_HOME")
 
 Key = tuple[str, LaunchConfig]  # a kernel's digest, and its config
 Job = tuple[Kernel, LaunchConfig]
@@ -48,7 +46,7 @@ def compile_configs(
     """Compile each kernel under its config for compute capability `cc` (90 for 9.0)."""
     toolchain = find_toolchain(python, use_cache)
     cache = Cache("compiled", use_cache)
-    target = digest(_CACHE_FORMAT, str(cc), str(toolchain), _compiler_settings())
+    target = digest(_CACHE_FORMAT, str(cc), str(toolchain), compiler_settings())
     answers: dict[Key, Answer] = {}
     pending: list[Job] = []
     for key, (kernel, config) in {(job[0].digest, job[1]): job for job in jobs}.items():
@@ -77,11 +75,6 @@ def compile_configs(
         failures={key: answer["error"] for key, answer in answers.items() if "error" in answer},
         toolchain=toolchain,
     )
-
-
-def _compiler_settings() -> str:
-    names = (name for name in os.environ if name.startswith(_AFFECTS_CODE))
-    return repr(sorted((name, os.environ[name]) for name in names if name not in _ONLY_NAMES_A_FOLDER))
 
 
 def _cache_key(target: str, key: Key) -> str:

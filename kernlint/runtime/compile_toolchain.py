@@ -13,6 +13,8 @@ from kernlint.cache import Cache, digest
 from kernlint.errors import KernlintError
 from kernlint.model.device import Release
 
+_AFFECTS_CODE = ("TRITON_", "PTXAS_", "DISABLE_LLVM_OPT", "DISABLE_PTXAS_OPT")
+_ONLY_NAMES_A_FOLDER = ("TRITON_CACHE_DIR", "TRITON_HOME")
 _SELECTS_PACKAGES = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE", "PYENV_VERSION")
 
 
@@ -52,6 +54,11 @@ def find_toolchain(python: str | None, use_cache: bool = True) -> Toolchain:
     if not found["triton"]:
         raise KernlintError(_how_to_install(python))
     return Toolchain(found["torch"], found["triton"])
+
+
+def compiler_settings() -> str:
+    names = (name for name in os.environ if name.startswith(_AFFECTS_CODE))
+    return repr(sorted((name, os.environ[name]) for name in names if name not in _ONLY_NAMES_A_FOLDER))
 
 
 def _interpreter_key(python: str | None) -> str:

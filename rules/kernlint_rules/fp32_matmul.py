@@ -20,8 +20,8 @@ precision may be intended, so this is a note.
 
 ## Not reported
 
-A library call does not show the setting. A capture records it, and a trace shows it by the kernels that ran: with
-either, matmuls that use TF32 already are left out. So are cards without TF32, and small matmuls.
+A library call does not show the setting. A capture records it, and a trace shows it by the kernels that ran:
+with either, matmuls that use TF32 already are left out. So are cards without TF32, and small matmuls.
 """
 
 from __future__ import annotations

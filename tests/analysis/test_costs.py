@@ -87,7 +87,8 @@ def test_saved_views_are_sized_as_the_forward_graph_made_them(tmp_path):
     forward = f"""
         buf0 = {empty(MIB, 2)}
         buf1 = {empty(1)}
-        return (buf1, reinterpret_tensor(buf0, ({MIB}, ), (2, ), 0), reinterpret_tensor(buf0, ({MIB}, ), (2, ), 1), )
+        even = reinterpret_tensor(buf0, ({MIB}, ), (2, ), 0)
+        return (buf1, even, reinterpret_tensor(buf0, ({MIB}, ), (2, ), 1), )
     """
     half = tensor(MIB, strides=(2,))
     (tmp_path / "a.py").write_text(module_text(forward, {"primals_1": tensor(1)}, phase="forward"))

@@ -206,3 +206,25 @@ def test_two_runs_at_once_share_a_cache_and_an_output_file(tmp_path):
     runs = [subprocess.Popen(command, env=environment) for _ in range(2)]
     assert [run.wait() for run in runs] == [1, 1]
     assert len(json.loads((tmp_path / "out.json").read_text())["graphs"]) == 2
+
+
+def test_a_remembered_report_follows_the_input_the_flags_and_the_configuration(tmp_path):
+    def analyze(*flags):
+        done = run_kernlint(
+            "analyze", "train.log", *flags, cwd=tmp_path, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+        )
+        return done.returncode, "kernlint.engine.pipeline" in done.stderr, done.stdout
+
+    log = tmp_path / "train.log"
+    log.write_text(dump_text("tall_rmsnorm_8192"))
+    first = analyze()
+    assert first[:2] == (1, True)
+    assert analyze() == (1, False, first[2])
+    assert analyze("--fail-on", "error")[0] == 0
+    written = log.stat()
+    log.write_text(dump_text("tall_rmsnorm_8192").replace("'RSPLIT_SIZE': 128", "'RSPLIT_SIZE':  32"))
+    os.utime(log, ns=(written.st_atime_ns, written.st_mtime_ns))
+    assert analyze()[0] == 0
+    log.write_text(dump_text("tall_rmsnorm_8192"))
+    (tmp_path / "kernlint.toml").write_text('fail-on = "error"')
+    assert analyze()[0] == 0

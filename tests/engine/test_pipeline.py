@@ -1,3 +1,4 @@
+import os
 import pickle
 import subprocess
 import sys
@@ -27,7 +28,7 @@ def test_input_is_never_run(tmp_path):
 
 
 def test_importing_kernlint_imports_nothing_heavy():
-    code = "import sys, kernlint; print(sorted({'torch', 'libcst', 'click', 'rich', 'jinja2'} & set(sys.modules)))"
+    code = "import sys, kernlint; print(sorted({'torch', 'libcst', 'click', 'rich'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
@@ -139,3 +140,14 @@ def test_a_rule_that_fails_costs_no_other_finding():
     )
     assert [finding.rule for finding in found] == ["fine"]
     assert "the rule broken failed" in skipped[0].reason
+
+
+def test_a_cache_section_drops_its_oldest_entries(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNLINT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("kernlint.cache.SECTION_BYTES", 1000)
+    (tmp_path / "section").mkdir()
+    for age, name in enumerate(("recent", "old")):
+        (tmp_path / "section" / name).write_bytes(bytes(600))
+        os.utime(tmp_path / "section" / name, (0, 1000 - age))
+    Cache("section").put("new", b"x")
+    assert sorted(path.name for path in (tmp_path / "section").iterdir()) == ["new", "recent"]

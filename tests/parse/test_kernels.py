@@ -105,7 +105,8 @@ def test_an_old_kernel_with_positional_metadata():
 @reduction(
     size_hints=[64, 4096],
     reduction_hint=ReductionHint.INNER,
-    meta={'signature': {0: '*fp16', 1: 'i32'}, 'device': 0, 'configs': [instance_descriptor(divisible_by_16=(0,))]}
+    meta={'signature': {0: '*fp16', 1: 'i32'}, 'device': 0,
+          'configs': [instance_descriptor(divisible_by_16=(0,))]}
 )
 @triton.jit
 def triton_(out_ptr0, xnumel, XBLOCK : tl.constexpr):

@@ -84,7 +84,8 @@ def test_a_padded_stride_is_aligned(tmp_path):
     ids=["promoted", "scalar cast down", "intended"],
 )
 def test_fp64(tmp_path, dtype, value, expected):
-    body = f"data = tl.load(in_ptr0 + x0)\nwide = tl.full([1], 2.0, tl.float64)\ntl.store(out_ptr0 + x0, {value})"
+    body = "data = tl.load(in_ptr0 + x0)\nwide = tl.full([1], 2.0, tl.float64)\n"
+    body += f"tl.store(out_ptr0 + x0, {value})"
     text = pointwise("k", body, 1 << 26, in_ptr0=dtype, out_ptr0=dtype)
     assert len(found(analyze_text(tmp_path, text), "fp64-compute")) == expected
 

@@ -1,0 +1,68 @@
+"""Remembers what `analyze` printed, so that asking again costs no more than hashing the input."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from kernlint.cache import Cache, code_stamp, digest
+
+_LARGEST_INPUT_BYTES = 256 << 20  # hashing more would delay the progress bar of a first run
+_CHUNK_BYTES = 1 << 20
+
+
+class Memo:
+    """Does nothing unless every file is a plain one: a folder or a pipe cannot be hashed ahead."""
+
+    def __init__(self, files: Sequence[str], settings: Any, enabled: bool) -> None:
+        """`settings` is whatever else decides the output. Its `repr` goes into the key."""
+        self._files = files
+        self._stamps = _stamps(files)
+        enabled = enabled and "-" not in files and all(map(os.path.isfile, files))
+        contents = _contents(files) if enabled else None
+        self._cache = Cache("reports", contents is not None)
+        # Installing or removing a package of rules changes the time of the folder that holds it.
+        installed = _stamps(path for path in sys.path if path not in ("", os.getcwd()))
+        self._key = digest(contents or "", repr((files, settings, installed, sys.version, os.getcwd())))
+
+    def recall(self) -> tuple[str, bool] | None:
+        """The output, and whether it fails the run."""
+        entry = json.loads(self._cache.get(self._key) or "null")
+        if entry is None or entry["code"] != code_stamp(entry["packages"]):
+            return None
+        return entry["text"], entry["failed"]
+
+    def remember(self, text: str, failed: bool) -> None:
+        from kernlint.engine.registry import all_rules
+
+        if _stamps(self._files) != self._stamps:
+            return  # a log that is still being written
+        names = {"kernlint", *(rule.check.__module__.partition(".")[0] for rule in all_rules().values())}
+        modules = [sys.modules[name] for name in sorted(names)]
+        packages = [path for module in modules for path in getattr(module, "__path__", [module.__file__])]
+        entry = {"text": text, "failed": failed, "packages": packages, "code": code_stamp(packages)}
+        self._cache.put(self._key, json.dumps(entry).encode())
+
+
+def _stamps(paths: Iterable[str]) -> list[tuple[str, int, int]]:
+    found = ((path, os.stat(path)) for path in paths if os.path.exists(path))
+    return [(path, status.st_mtime_ns, status.st_size) for path, status in found]
+
+
+def _contents(files: Sequence[str]) -> str | None:
+    state = hashlib.sha256()
+    try:
+        sizes = [os.path.getsize(path) for path in files]
+        if sum(sizes) > _LARGEST_INPUT_BYTES:
+            return None
+        for path in files:
+            with open(path, "rb") as file:
+                while chunk := file.read(_CHUNK_BYTES):
+                    state.update(chunk)
+    except OSError:
+        return None  # the analysis will say what is wrong
+    return f"{state.hexdigest()} {sizes}"
