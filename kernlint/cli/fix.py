@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kernlint.cli import options
+from kernlint.cli import options, reviewing
 from kernlint.cli.output import emit, tell
 from kernlint.errors import KernlintError
 from kernlint.files import write_atomically
@@ -66,6 +66,8 @@ def _places(
 @options.rule_options
 @options.evidence_options
 @options.dump_options
+@reviewing.config_option
+@reviewing.no_config_option
 def command(
     inputs: tuple[str, ...],
     result: str | None,
@@ -96,6 +98,9 @@ def command(
         raise click.UsageError(f"--style {style} is not Python, so it cannot go with --write or --diff")
     if write and output and not diff:
         raise click.UsageError("--write edits FILE in place; -o goes with --diff")
+    reviewing.refuse_to_overwrite(output, (*inputs, result, write, *(path for path, _ in at)))
+    if output and output.endswith(".py") and os.path.exists(output):
+        raise KernlintError(f"-o would replace {output}; --write {output} edits it")
     settings_only = settings_only or style in ("env", "vllm")
     proposal = _measured(result) if result else _derived(inputs, settings_only, notes, flags)
     if result and settings_only and proposal.fix.needs_apply and style not in ("env", "vllm"):
@@ -112,11 +117,15 @@ def command(
     )
 
 
-def _derived(inputs: Sequence[str], settings_only: bool, notes: bool, flags: Mapping[str, Any]) -> _Proposal:
+def _derived(inputs: Sequence[str], settings_only: bool, notes: bool, flags: dict[str, Any]) -> _Proposal:
+    from kernlint.project.review import without_ignored
     from kernlint.remedy.plan import captured_sites, recommend
     from kernlint.report.fix_text import comment, explain_plan
 
-    report = options.run_analysis(inputs, **flags)
+    config = reviewing.project_config(flags.pop("config_file"), flags.pop("no_config"))
+    report = without_ignored(
+        options.run_analysis(inputs, **reviewing.with_config(flags, config)), config
+    ).report
     findings = [
         finding for finding in report.findings if notes or flags["select"] or finding.reaches("warning")
     ]
@@ -134,7 +143,7 @@ def _derived(inputs: Sequence[str], settings_only: bool, notes: bool, flags: Map
 def _measured(path: str) -> _Proposal:
     from kernlint.model.device import Release
     from kernlint.parse.release import parse_version
-    from kernlint.remedy.fixes import Fix, read_document, read_fix
+    from kernlint.remedy.fixes import Fix, for_release, read_document, read_fix
     from kernlint.report.fix_text import comment, explain_settings
     from kernlint.runtime.verify.records import read_result
 
@@ -148,12 +157,14 @@ def _measured(path: str) -> _Proposal:
     else:
         fix, stated = read_fix(path), document.get("torch")
     version = parse_version(stated) if isinstance(stated, str) else None
+    release = version and Release(version, version, stated=True)
+    fix = for_release(fix, release) if release else fix
     lines = (
         explain_settings(fix, f"from {path}")
         if fix
         else comment(f"Nothing in {path} beat the program as it is.")
     )
-    return _Proposal(fix, lines, version and Release(version, version, stated=True))
+    return _Proposal(fix, lines, release)
 
 
 def _file_to_edit(write: str | None, at: Sequence[tuple[str, int]], proposal: _Proposal) -> str:

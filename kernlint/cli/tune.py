@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from kernlint.cli import options
+from kernlint.cli import options, reviewing
 from kernlint.cli.output import emit, tell
 from kernlint.errors import KernlintError
 from kernlint.files import write_atomically
@@ -38,6 +38,8 @@ from kernlint.text import plural
 @options.rule_options
 @options.evidence_options
 @options.dump_options
+@reviewing.config_option
+@reviewing.no_config_option
 def command(
     inputs: tuple[str, ...],
     output: str,
@@ -53,12 +55,15 @@ def command(
     agree, and writes the configs that are clearly faster to a fix file. This compiles and runs kernels from
     the dump: use it only on dumps that you trust.
     """
+    from kernlint.project.review import without_ignored
     from kernlint.report.tune_text import render_tuning, render_tuning_json
     from kernlint.runtime.tune import tune
     from kernlint.runtime.tune_targets import choose_targets
 
     _check_destination(output)
-    report = options.run_analysis(inputs, **flags)
+    config = reviewing.project_config(flags.pop("config_file"), flags.pop("no_config"))
+    flags = reviewing.with_config(flags, config)
+    report = without_ignored(options.run_analysis(inputs, **flags), config).report
     targets = choose_targets(report.analyses, report.findings, names)
     if not targets and format_ == "text":
         emit(

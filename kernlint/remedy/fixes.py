@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from kernlint.errors import KernlintError
 from kernlint.model.config import LaunchConfig
+from kernlint.model.device import Release
 from kernlint.model.kernel import Kernel
 from kernlint.probe import apply_format
 from kernlint.probe.apply_format import FixError, config_problem, kernel_key
 from kernlint.probe.apply_source import HEURISTICS, fit_config
+from kernlint.remedy import knobs
 from kernlint.text import plural
 
 ConfigTable = Mapping[str, int]  # {"XBLOCK": 2, "num_warps": 8}
@@ -73,6 +75,17 @@ class Fix:
         names = document.get("kernels")
         known = names.items() if isinstance(names, Mapping) else ()
         return Fix(**parts, kernels={key: str(name) for key, name in known if key in parts["launch_configs"]})
+
+
+def for_release(fix: Fix, release: Release) -> Fix:
+    """`fix` with its read limit in the form that the release takes: torch's setting if it has one."""
+    options = dict(fix.options)
+    if knobs.available(knobs.MAX_READS, release) and fix.max_reads is not None:
+        return replace(fix, options={**options, knobs.MAX_READS: fix.max_reads}, max_reads=None)
+    if not knobs.available(knobs.MAX_READS, release) and type(options.get(knobs.MAX_READS)) is int:
+        limit = options.pop(knobs.MAX_READS)
+        return replace(fix, options=options, max_reads=limit)
+    return fix
 
 
 def read_document(path: str | Path) -> Any:

@@ -107,7 +107,7 @@ def recommend(findings: Sequence[Finding], graphs: Sequence[Graph], settings_onl
     for at in order:
         chosen, conflict = None, None
         for offer in offers[at]:
-            rival = next((earlier for earlier in taken if _at_odds(earlier, offer)), None)
+            rival = next((earlier for earlier in taken if _at_odds(earlier, offer, graphs)), None)
             if rival is None and (merged := combine(fix, offer.fix)) is not None:
                 fix, chosen = merged, offer
                 taken.append(offer)
@@ -231,11 +231,12 @@ def _reshapes(fix: Fix) -> bool:
     return any(name not in _KEEPS_KERNELS and not name.startswith(knobs.MIX_ORDER) for name in fix.options)
 
 
-def _at_odds(first: Alternative, second: Alternative) -> bool:
-    return combine(first.fix, second.fix) is None or _undoes(first, second) or _undoes(second, first)
+def _at_odds(first: Alternative, second: Alternative, graphs: Sequence[Graph]) -> bool:
+    contradict = combine(first.fix, second.fix) is None
+    return contradict or _undoes(first, second, graphs) or _undoes(second, first, graphs)
 
 
-def _undoes(setting: Alternative, other: Alternative) -> bool:
+def _undoes(setting: Alternative, other: Alternative, graphs: Sequence[Graph]) -> bool:
     """Whether `setting` takes away what `other` works on."""
     ours, theirs = setting.findings[0], other.findings[0]
     split, wanted = (offer.fix.options.get(knobs.SPLIT_SIZE) for offer in (setting, other))
@@ -246,7 +247,18 @@ def _undoes(setting: Alternative, other: Alternative) -> bool:
     if setting.fix.options.get(knobs.MIX_ORDER) is False and theirs.rule == _OVERFUSION:
         return True
     regenerates = setting.fix.max_reads is not None or not _KEEPS_KERNELS.issuperset(setting.fix.options)
-    places = {(occurrence.graph, occurrence.kernel) for occurrence in ours.occurrences}
-    return regenerates and any(
-        (occurrence.graph, occurrence.kernel) in places for occurrence in theirs.occurrences
-    )
+    pinned = {(occurrence.graph, occurrence.kernel) for occurrence in theirs.occurrences}
+    return regenerates and not pinned.isdisjoint(_kernels_involved(ours, graphs))
+
+
+def _kernels_involved(finding: Finding, graphs: Sequence[Graph]) -> Iterator[tuple[str, str | None]]:
+    """Those that the finding names, and all that read or write a buffer that it names."""
+    by_id = {graph.id: graph for graph in graphs}
+    for occurrence in finding.occurrences:
+        graph = by_id[occurrence.graph]
+        yield graph.id, occurrence.kernel
+        for launch in graph.launches if occurrence.buffer else ():
+            if any(
+                graph.buffers[tensor.buffer].name == occurrence.buffer for tensor in launch.tensors.values()
+            ):
+                yield graph.id, launch.kernel

@@ -13,7 +13,7 @@ from kernlint.model.device import Release
 from kernlint.remedy import knobs
 from kernlint.remedy.fixes import Fix
 from kernlint.remedy.literals import apply_call, assignments, literal
-from kernlint.remedy.plan import Choice, Plan
+from kernlint.remedy.plan import Alternative, Choice, Plan
 from kernlint.text import plural, printable
 
 _WIDTH = 108
@@ -40,6 +40,11 @@ def explain_plan(plan: Plan) -> list[str]:
     lines = comment(f"torch {plan.release}: a fix for {cured} of {plural(len(plan.choices), 'finding')}")
     for choice in plan.choices:
         lines += ["#", *_choice(choice)]
+    if plan.fix.options and plan.fix.launch_configs:
+        lines += [
+            "#",
+            *comment("The settings may change other kernels: run `kernlint fix` again on a new dump."),
+        ]
     if plan.fix:
         advice = (
             "Nothing here has been timed, and no remedy wins everywhere: `kernlint verify` measures them."
@@ -87,7 +92,7 @@ def _choice(choice: Choice) -> list[str]:
     else:
         facts += [f"by hand: {remedy.summary}" for remedy in finding.remedies if remedy.kind == "source"]
     settings = [other for other in choice.others if not other.fix.launch_configs]
-    facts += [f"or: {_short(other.fix)}: {other.summary}" for other in settings[:_MOST_ALTERNATIVES]]
+    facts += [f"or: {_summary(other)}" for other in settings[:_MOST_ALTERNATIVES]]
     if not facts:
         facts.append(f"no setting cures this; see `kernlint explain {finding.rule}`")
     return [
@@ -96,8 +101,12 @@ def _choice(choice: Choice) -> list[str]:
     ]
 
 
-def _short(fix: Fix) -> str:
-    return apply_call(fix)[0] if fix.needs_apply else str(fix)
+def _summary(alternative: Alternative) -> str:
+    """With the setting in front, unless the summary names it."""
+    fix, summary = alternative.fix, alternative.summary
+    if fix.needs_apply:
+        return f"{apply_call(fix)[0]}: {summary}"
+    return summary if all(name in summary for name in fix.options) else f"{fix}: {summary}"
 
 
 def _options(options: Mapping[str, Any], _release: Release | None) -> Iterator[str]:

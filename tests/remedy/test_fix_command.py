@@ -129,6 +129,8 @@ def test_a_bad_result_is_refused(script, content, message):
         ([TALL, "--write", "missing.py"], "cannot read missing.py"),
         ([TALL, "--write", "run.ipynb"], "not a Python file"),
         ([TALL, "--write", "."], "not a regular file"),
+        ([TALL, "-o", "train.py"], "--write train.py edits it"),
+        ([TALL, "--write", "train.py", "--diff", "-o", "train.py"], "would overwrite"),
         (["train.py"], "no generated code"),
     ],
 )
@@ -142,3 +144,17 @@ def test_a_healthy_dump_leaves_the_file_alone(script):
     result = fix(dump("rmsnorm_2048"), "--write", "train.py")
     assert result.exit_code == 0 and "no warning or error" in result.stderr
     assert script.read_bytes() == SCRIPT
+
+
+def test_what_the_project_ignores_is_not_fixed(script):
+    script.with_name("pyproject.toml").write_text('[[tool.kernlint.ignore]]\nrule = "mix-order-overfusion"\n')
+    assert "split_size" not in fix(TALL).stdout
+    assert "split_size" in fix(TALL, "--no-config").stdout
+
+
+@pytest.mark.parametrize(("torch", "emulated"), [("2.11.0", True), ("2.13.0", False)])
+@pytest.mark.parametrize("limit", [Fix(max_reads=8), Fix({"triton.mix_order_reduction_max_reads": 8})])
+def test_a_measured_read_limit_takes_the_form_that_its_release_has(tmp_path, limit, torch, emulated):
+    run = run_script("import torch\n" + fix("--from", fix_file(tmp_path, limit, torch=torch)).stdout)
+    assert run.applied == ([{"max_reads": 8}] if emulated else [])
+    assert run.compiles == ([] if emulated else [{"triton.mix_order_reduction_max_reads": 8}])

@@ -104,3 +104,10 @@ def test_settings_go_to_the_site_that_compiled_their_graph(graph):
     plan = recommend([finding(graph, option(SPLIT_SIZE, 32))], [graph])
     assert captured_sites(plan, [replace(graph, run=RunFacts(compile_site=site))]) == {site: {SPLIT_SIZE: 32}}
     assert captured_sites(plan, [graph]) == {}
+
+
+def test_a_kernel_that_only_reads_the_temporary_is_regenerated_too(graph):
+    temporary = next(f for f in analyzed("shared_norm_1024x4").findings if f.rule == "materialized-fp32")
+    spill = finding(graph, SMALLER, kernel=1)
+    assert spill.kernel != temporary.kernel
+    assert not recommend([spill, temporary], [graph]).fix.launch_configs
