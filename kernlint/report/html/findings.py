@@ -12,6 +12,7 @@ from markupsafe import Markup
 from kernlint.engine.registry import all_rules
 from kernlint.engine.result import Report
 from kernlint.model.finding import Finding, Occurrence
+from kernlint.model.graph import Graph
 from kernlint.remedy.fixes import Fix
 from kernlint.remedy.plan import alternatives, recommend
 from kernlint.report.fix_text import render_fix
@@ -22,7 +23,7 @@ from kernlint.report.summary import describe_cost, graph_label
 class Place(NamedTuple):
     occurrence: Occurrence
     graph: str
-    line_address: str
+    line_address: str | None
     kernel_address: str | None
     buffer_address: str | None
 
@@ -76,7 +77,7 @@ class Flags:
         self._flags: dict[tuple[str, str | int], dict[str, Flag]] = defaultdict(dict)
         for finding in findings:
             for place in finding.occurrences:
-                for subject in (place.kernel, links[place.graph].buffer_of(place)):
+                for subject in (place.kernel, *links[place.graph].buffers_of(place)):
                     if subject is not None:
                         flag = Flag(finding, place.location.line)
                         self._flags[place.graph, subject].setdefault(finding.fingerprint, flag)
@@ -91,13 +92,17 @@ def finding_views(report: Report, links: Mapping[str, GraphLinks]) -> list[Findi
         FindingView(
             finding,
             finding_address(finding),
-            address("rule", finding.rule) if finding.rule in all_rules() else None,
+            rule_address(finding),
             describe_cost(finding, report.program[finding.graph]),
             [_place(place, links[place.graph]) for place in finding.occurrences],
-            _offers(finding, report),
+            offers(finding, report.graphs),
         )
         for finding in report.findings
     ]
+
+
+def rule_address(finding: Finding) -> str | None:
+    return address("rule", finding.rule) if finding.rule in all_rules() else None
 
 
 def fix_code(fix: Fix) -> str:
@@ -113,7 +118,9 @@ def combined_fix(report: Report) -> tuple[int, str] | None:
 
 def rule_pages(findings: Sequence[Finding]) -> list[RulePage]:
     """Whoever receives the report may have no kernlint to ask."""
-    markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
+    markdown = (
+        MarkdownIt("commonmark", {"html": False}).enable("table").disable(["link", "image", "autolink"])
+    )
     pages = []
     for name in dict.fromkeys(finding.rule for finding in findings):
         if rule := all_rules().get(name):
@@ -126,21 +133,21 @@ def rule_pages(findings: Sequence[Finding]) -> list[RulePage]:
 
 
 def _place(place: Occurrence, links: GraphLinks) -> Place:
-    buffer = links.buffer_of(place)
+    buffers = links.buffers_of(place)
     return Place(
         place,
         graph_label(links.graph),
         links.place(place),
         links.kernel(place.kernel) if place.kernel and links.graph.kernel(place.kernel) else None,
-        None if buffer is None else links.buffer(buffer),
+        links.buffer(buffers[0]) if buffers else None,
     )
 
 
-def _offers(finding: Finding, report: Report) -> list[Offer]:
+def offers(finding: Finding, graphs: Sequence[Graph]) -> list[Offer]:
     """The rule's own remedies in its order, then those that only `kernlint fix` knows."""
     settings = {
         offer.summary: Offer(offer.summary, offer.caveat, fix_code(offer.fix))
-        for offer in alternatives([finding], report.graphs)
+        for offer in alternatives([finding], graphs)
     }
     own = [settings.pop(r.summary, Offer(r.summary, r.caveat, None)) for r in finding.remedies]
     return [*own, *settings.values()]

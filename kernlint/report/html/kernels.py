@@ -56,9 +56,9 @@ def kernel_rows(links: GraphLinks, flags: Flags) -> Iterator[KernelRow]:
 def kernel_data(row: KernelRow) -> dict[str, Any]:
     """What static/kernel.js draws. Lines of the source are named by their index."""
     kernel, links = row.kernel, row.links
-    source = source_lines(kernel)
+    source = source_data(kernel)
     loop, run = kernel.rsplit_loop, links.graph.run
-    return {
+    return source | {
         "name": kernel.name,
         "kind": kernel.kind,
         "graph": row.graph,
@@ -67,10 +67,10 @@ def kernel_data(row: KernelRow) -> dict[str, Any]:
         "line": kernel.location.line,
         "facts": list(_facts(row)),
         "flags": [flag.to_data() for flag in row.flags],
-        "configs": [_config(figures, remark, row, len(source)) for figures, remark in _configs(row)],
+        "configs": [
+            _config(figures, remark, row, len(source["source"])) for figures, remark in _configs(row)
+        ],
         "noEstimate": _why_no_estimate(links.analysis, kernel),
-        "source": source,
-        "lines": list(kernel.lines[: len(source)]),
         "loop": loop and [loop.line, loop.last_line],
         "loads": loop and [load.line for load in kernel.loads if load.op in loop.ops],
         "ops": kernel.source_ops,
@@ -82,8 +82,9 @@ def kernel_data(row: KernelRow) -> dict[str, Any]:
     }
 
 
-def source_lines(kernel: Kernel) -> list[str]:
-    return kernel.source.rstrip("\n").split("\n")
+def source_data(kernel: Kernel) -> dict[str, Any]:
+    source = kernel.source.rstrip("\n").split("\n")
+    return {"source": source, "lines": list(kernel.lines[: len(source)])}
 
 
 def _facts(row: KernelRow) -> Iterator[tuple[str, str, str | None]]:
@@ -94,9 +95,9 @@ def _facts(row: KernelRow) -> Iterator[tuple[str, str, str | None]]:
     yield "Least time", format_time(facts.floor_us), "estimated"
     if row.links.analysis.profile:
         yield "Time a launch", format_time(facts.measured_us), "measured"
-        yield "Of peak bandwidth", format_share(facts.bandwidth_share), "measured time, estimated bytes"
+        yield "Of peak bandwidth", format_share(facts.bandwidth_share), "by the measured time"
     if kernel.rsplit_loop:
-        yield "Loads in the RSPLIT loop", str(kernel.rsplit_loop_loads), None
+        yield "RSPLIT loop loads", str(kernel.rsplit_loop_loads), None
         yield "Accumulators", str(len(kernel.accumulators)), None
     elif kernel.load_count is not None:
         yield "Loads", str(kernel.load_count), None
@@ -124,7 +125,10 @@ def _configs(row: KernelRow) -> Iterator[tuple[ConfigFigures, str]]:
     offered = (remedy.config for flag in row.flags for remedy in flag.finding.remedies if remedy.config)
     for config in dict.fromkeys(offered):
         if all(config != figures.config for figures in candidates):
-            yield figures_for(row.kernel, config, analysis.card, analysis.resources), "remedy, not a candidate"
+            yield (
+                figures_for(row.kernel, config, analysis.card, analysis.resources),
+                "remedy, not a candidate",
+            )
 
 
 def _config(figures: ConfigFigures, remark: str, row: KernelRow, lines: int) -> dict[str, Any]:

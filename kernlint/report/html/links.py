@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.model.finding import Finding, Occurrence
-from kernlint.model.graph import Call, Launch
+from kernlint.model.graph import Buffer, Call, Launch
 
 
 def address(*parts: str) -> str:
@@ -61,10 +61,11 @@ class GraphLinks:
         """The first stop at or after a step."""
         return bisect_left(self.stops, index)
 
-    def buffer_of(self, place: Occurrence) -> int | None:
-        named = [buffer for buffer in self.graph.buffers if buffer.name == place.buffer] if place.buffer else []
-        here = [buffer for buffer in named if buffer.location == place.location]
-        return next((buffer.id for buffer in (*here, *named)), None)
+    def buffers_of(self, place: Occurrence) -> list[int]:
+        """One for each call of the subgraph that makes it. One that is alive at the peak comes first."""
+        named = self._buffers_by_name.get(place.buffer or "", [])
+        here = [buffer for buffer in named if buffer.location == place.location] or named
+        return sorted((buffer.id for buffer in here), key=lambda buffer: buffer not in self._alive_at_peak)
 
     def place(self, place: Occurrence) -> str:
         """Where the line of an occurrence is shown."""
@@ -72,13 +73,24 @@ class GraphLinks:
         line = place.location.line
         if kernel and (place.location == kernel.location or line in kernel.lines):
             return f"{self.kernel(kernel.name)}?line={line}"
-        buffer, step = self.buffer_of(place), self._steps_by_line.get(line)
-        if buffer is not None:
-            return self.buffer(buffer)
-        if step is not None:
+        if buffers := self.buffers_of(place):
+            return self.buffer(buffers[0])
+        if (step := self._steps_by_line.get(line)) is not None:
             return self.step(step)
         return self.kernel(kernel.name) if kernel else self.memory
 
     @cached_property
     def _steps_by_line(self) -> dict[int, int]:
         return {step.location.line: index for index, step in reversed(list(enumerate(self.graph.steps)))}
+
+    @cached_property
+    def _buffers_by_name(self) -> dict[str, list[Buffer]]:
+        named: dict[str, list[Buffer]] = {}
+        for buffer in self.graph.buffers:
+            named.setdefault(buffer.name, []).append(buffer)
+        return named
+
+    @cached_property
+    def _alive_at_peak(self) -> set[int]:
+        memory = self.analysis.memory
+        return {life.buffer for life in memory.alive_at(memory.peak_step)} if memory else set()

@@ -76,7 +76,10 @@ def _step(links: GraphLinks, index: int) -> dict[str, Any]:
         if analysis.rates.known and time.bytes_moved is not None:
             data["floor"] = format_time(time.floor_us)
     user_lines = graph.run.statement_lines.get(step.location.line) if graph.run else None
-    return data | {"from": str(user_lines[0]) if user_lines else None, "conditional": step.conditional or None}
+    return data | {
+        "from": str(user_lines[0]) if user_lines else None,
+        "conditional": step.conditional or None,
+    }
 
 
 def _view(links: GraphLinks, tensor: Tensor) -> list[str]:

@@ -88,4 +88,5 @@ def _environment() -> Environment:
         embedded=_embedded,
         at=lambda share: f"{share:.2%}",  # a position in a chart
     )
+    environment.globals.update(format_bytes=format_bytes, format_time=format_time)
     return environment

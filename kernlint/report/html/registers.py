@@ -32,8 +32,10 @@ def fit_of(figures: ConfigFigures | None) -> Fit:
     evidence = "estimated" if words is None else figures.evidence
     if figures.spills:
         return Fit(3, "bad", "spills" if words is None else f"spills {words} words", evidence)
-    if figures.evidence == "estimated" and demand and budget and would_spill(demand.high, budget):
-        return Fit(2, "doubt", "in doubt", evidence)
+    if evidence == "estimated" and demand and budget and would_spill(demand.high, budget):
+        has_room = figures.evidence != "estimated" and (figures.registers or 0) < budget
+        if not has_room:
+            return Fit(2, "doubt", "in doubt", evidence)
     return Fit(1, "good", "fits", evidence)
 
 

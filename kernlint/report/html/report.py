@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from kernlint.engine.result import Report
@@ -17,7 +17,8 @@ from kernlint.report.summary import count_findings, describe_memory, describe_ti
 from kernlint.text import plural
 
 
-def render_report(report: Report) -> str:
+def render_report(report: Report, left_out: Sequence[str] = ()) -> str:
+    """`left_out` holds a sentence for each kind of finding that a baseline or a configuration took out."""
     links = {analysis.graph.id: GraphLinks(analysis) for analysis in report.analyses}
     flags = Flags(report.findings, links)
     kernels = [row for each in links.values() for row in kernel_rows(each, flags)]
@@ -28,6 +29,7 @@ def render_report(report: Report) -> str:
         "report.html",
         scripts=("source", "steps", "kernel", "timeline", "memory"),
         report=report,
+        left_out=left_out,
         subject=_subject(paths),
         paths=paths,
         headline=count_findings(report),
@@ -62,7 +64,10 @@ def _facts(report: Report) -> Iterator[tuple[str, list[str]]]:
     if not report.graphs:
         return
     ranks = {rank for graph in report.graphs for rank in graph.ranks}
-    sizes = [plural(len(report.graphs), "graph"), plural(sum(len(g.kernels) for g in report.graphs), "kernel")]
+    sizes = [
+        plural(len(report.graphs), "graph"),
+        plural(sum(len(g.kernels) for g in report.graphs), "kernel"),
+    ]
     yield "Card", list(dict.fromkeys(_cards(report))) or ["unknown"]
     yield "torch", list(dict.fromkeys(_releases(report)))
     yield "Read", [", ".join(sizes + [plural(len(ranks), "rank")] * (len(ranks) > 1))]
@@ -78,7 +83,9 @@ def _cards(report: Report) -> Iterator[str]:
             rate = f", {card.bandwidth / 1e12:.3g} TB/s" if card.bandwidth else ""
             yield f"{card.product or card.name}{rate}{' (assumed)' if card.assumed else ''}"
         elif device and device.type != "cuda":
-            yield "CPU" if device.type == "cpu" else " ".join(map(str, filter(None, (device.type, device.cc))))
+            yield (
+                "CPU" if device.type == "cpu" else " ".join(map(str, filter(None, (device.type, device.cc))))
+            )
 
 
 def _releases(report: Report) -> Iterator[str]:

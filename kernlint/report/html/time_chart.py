@@ -15,6 +15,9 @@ from kernlint.report.summary import graph_label
 from kernlint.text import format_bytes, format_time
 
 _MOST_TICKS = 6
+# Launches this short show only what a launch costs, and would squeeze the others into a corner.
+_TRIVIAL_US = 5
+_TRIVIAL_SHARE = 0.02  # of the longest
 _SLOW_SHARE = 0.1  # of the bandwidth: the second line
 
 
@@ -71,6 +74,8 @@ class Line(NamedTuple):
 
 
 class TimeChart(NamedTuple):
+    marks: list[Work]
+    left_out: int
     x: LogAxis
     y: LogAxis
     x_ticks: list[tuple[float, str]]
@@ -85,19 +90,25 @@ def measured_work(every: Iterable[GraphLinks], flags: Flags) -> list[Work]:
 
 
 def time_chart(work: Sequence[Work], every: Iterable[GraphLinks]) -> TimeChart | None:
-    drawn = [(item.bytes_moved, item.measured_us) for item in work if item.bytes_moved]
-    if not drawn:
+    sized = [item for item in work if item.bytes_moved]
+    if not sized:
         return None
-    x = LogAxis.holding([size for size, _ in drawn], 2)
-    y = LogAxis.holding([time for _, time in drawn], 10)
+    shortest = min(_TRIVIAL_US, _TRIVIAL_SHARE * max(item.measured_us for item in sized))
+    marks = [item for item in sized if item.flagged or item.measured_us >= shortest]
+    x = LogAxis.holding([item.bytes_moved or 1 for item in marks], 2)
+    y = LogAxis.holding([item.measured_us for item in marks], 10)
     cards = {card.name: card.bandwidth for links in every if (card := links.analysis.card) and card.bandwidth}
     lines = []
     for name, bandwidth in cards.items():
-        for share, label in ((1, f"{name} peak, {bandwidth / 1e12:.3g} TB/s"), (_SLOW_SHARE, "a tenth of it")):
+        for share, label in (
+            (1, f"{name} peak, {bandwidth / 1e12:.3g} TB/s"),
+            (_SLOW_SHARE, "a tenth of it"),
+        ):
             left, right = (y.at(size * 1e6 / bandwidth / share) for size in (x.ticks[0], x.ticks[-1]))
             lines.append(Line(label, share == 1, left, right))
     x_ticks = [(x.at(size), format_bytes(size)) for size in x.ticks if size >= 1]
-    return TimeChart(x, y, x_ticks, [(y.at(time), format_time(time)) for time in y.ticks], lines)
+    y_ticks = [(y.at(time), format_time(time)) for time in y.ticks]
+    return TimeChart(marks, len(work) - len(marks), x, y, x_ticks, y_ticks, lines)
 
 
 def _work(links: GraphLinks, flags: Flags) -> Iterator[Work]:

@@ -39,10 +39,12 @@ const muted = (...children) => el("span", { class: "muted" }, children);
 const badge = (tone, text) => el("span", { class: `badge ${tone}` }, text);
 const evidence = (level) => el("i", { class: `evidence ${level}` }, level);
 
+// A long name loses its middle, since both ends tell it apart.
 function longName(text, address) {
   const attributes = { class: "name", title: text, href: address && `#${address}` };
-  const ends = [text.slice(0, -12), text.slice(-12)];
-  return el(address ? "a" : "span", attributes, ends.map((end) => el("span", {}, end)));
+  const letters = [...text];
+  const ends = [el("span", {}, letters.slice(0, -12).join("")), letters.slice(-12).join("")];
+  return el(address ? "a" : "span", attributes, letters.length > 12 ? ends : text);
 }
 
 function column(key, label, note, numeric = true) {

@@ -28,7 +28,8 @@ function configTable(kernel, chosen, choose) {
     );
   });
   const labels = ["Register budget", "Needed", "Assigned", "Shared memory", "Occupancy", "Spill"];
-  const columns = [column(null, "Config", null, false), labels.map((label) => column(null, label))];
+  const notes = { Needed: "registers", Assigned: "registers", Occupancy: "theoretical" };
+  const columns = [column(null, "Config", null, false), labels.map((label) => column(null, label, notes[label]))];
   return scrollingTable("Launch configs", columns, rows);
 }
 
@@ -72,7 +73,10 @@ function sourceKey(kernel, path, config) {
     sentences.push(link(`${path}?${query}`, `line ${line}`), ". ");
     if (peak > config.budget) sentences.push(`\u25b2 is over the budget of ${config.budget}. `);
   }
-  if (kernel.loop) sentences.push("A bar marks the RSPLIT loop, and \u201cload\u201d each load in it.");
+  if (kernel.loop) {
+    const loop = link(`${path}?line=${kernel.lines[kernel.loop[0]]}`, "the RSPLIT loop");
+    sentences.push("A bar marks ", loop, ", and \u201cload\u201d each load in it.");
+  }
   return sentences.length > 0 && el("p", { class: "muted" }, sentences);
 }
 

@@ -69,7 +69,7 @@ function bufferPanel(graph, buffer) {
     el("h2", { class: "identifier" }, buffer.name),
     el("p", {}, `${buffer.layout}, ${size}; ${buffer.role}, at line ${buffer.line}`),
     el("p", {}, lifeSentence(graph, buffer)),
-    buffer.storage != null && el("p", { class: "where" }, "It reuses the memory of ", bufferLink(graph, graph.buffers[buffer.storage])),
+    buffer.storage != null && el("p", {}, "It reuses the memory of ", bufferLink(graph, graph.buffers[buffer.storage])),
     buffer.flags?.map(flagLine),
     stepList(graph, "Written by", buffer.writers, given ? "Nothing here: the caller passes it in." : "No step that is known."),
     stepList(graph, "Read by", buffer.readers, buffer.role === "output" ? "Nothing here: it is returned." : "No step that is known."),

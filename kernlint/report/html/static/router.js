@@ -70,10 +70,7 @@ function arrive(view, target, stays) {
 history.scrollRestoration = "manual";
 addEventListener("scroll", () => shownHash === location.hash && scrollPositions.set(history.state, scrollY));
 addEventListener("hashchange", show);
-addEventListener("DOMContentLoaded", () => {
-  show();
-  document.documentElement.classList.add("ready");
-});
+addEventListener("DOMContentLoaded", show);
 // A link to where the page already is changes no address, and should still lead there.
 addEventListener("click", (event) => {
   const plain = !(event.ctrlKey || event.metaKey || event.shiftKey);

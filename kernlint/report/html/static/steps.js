@@ -1,6 +1,6 @@
 // A graph's steps and buffers, as both the kernel view and the memory view show them.
 
-const ACCESS = { r: "reads", w: "writes", rw: "updates", "": "takes" };
+const ACCESS = { r: "reads", w: "writes", rw: "r + w", "": "takes" };
 
 // The same as text.format_bytes.
 function formatBytes(count) {
@@ -12,7 +12,8 @@ function formatBytes(count) {
 }
 
 const bufferKey = (buffer) => buffer.key ?? buffer.name;
-const bufferLink = (graph, buffer) => longName(buffer.name, `${graph.address}/${bufferKey(buffer)}`);
+const bufferLink = (graph, buffer) =>
+  el("a", { class: "path", href: `#${graph.address}/${bufferKey(buffer)}` }, buffer.name);
 const stepAddress = (graph, index) => `${graph.address}?step=${index + 1}`;
 
 function stepFigures(step) {
@@ -31,8 +32,8 @@ function stepFigures(step) {
 function stepTensors(graph, step) {
   const items = (step.tensors ?? []).map(([parameter, id, access, layout]) => {
     const buffer = graph.buffers[id];
-    const description = [layout ?? buffer.layout, parameter && `as ${parameter}`].filter(Boolean).join(" ");
-    return el("li", {}, el("span", {}, ACCESS[access]), el("span", {}, bufferLink(graph, buffer), muted(description)));
+    const name = el("span", {}, parameter && el("code", {}, `${parameter} = `), bufferLink(graph, buffer));
+    return el("li", {}, muted(ACCESS[access]), el("span", {}, name, muted(layout ?? buffer.layout)));
   });
   return el("ul", { class: "tensors" }, items);
 }

@@ -1,0 +1,116 @@
+"""The page of `kernlint diff`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from kernlint.analysis.diff_records import Diff, KernelChange, KernelSummary
+from kernlint.model.finding import Finding
+from kernlint.model.graph import Graph
+from kernlint.report import diff_facts
+from kernlint.report.html.findings import FindingView, Place, offers, rule_address, rule_pages
+from kernlint.report.html.kernels import source_data
+from kernlint.report.html.links import address
+from kernlint.report.html.page import render_page
+
+
+class ChangeView(NamedTuple):
+    change: KernelChange
+    address: str
+
+    @property
+    def sides(self) -> tuple[tuple[str, tuple[KernelSummary, ...]], ...]:
+        return ("old", self.change.old), ("new", self.change.new)
+
+
+def render_diff(diff: Diff) -> str:
+    changes = list(_changes(diff.kernels))
+    graphs = {"old": diff.old.graphs, "new": diff.new.graphs}
+    places = {
+        (side, kernel.graph, kernel.name): f"{view.address}?{side}={position}"
+        for view in reversed(changes)
+        for side, kernels in view.sides
+        for position, kernel in enumerate(kernels, 1)
+    }
+    labelled = diff_facts.labelled_findings(diff, notes=True)
+    return render_page(
+        "diff.html",
+        scripts=("source", "compare"),
+        subject=f"{PurePath(diff.old.name).name} \u2192 {PurePath(diff.new.name).name}",
+        diff=diff,
+        facts=diff_facts,
+        findings=[(state, _finding(state, finding, graphs, places)) for state, finding in labelled],
+        rules=rule_pages([finding for _, finding in labelled]),
+        changes=changes,
+        sources=_sources(changes, graphs),
+        change_data=_change_data,
+    )
+
+
+def _changes(changes: Sequence[KernelChange]) -> Iterator[ChangeView]:
+    """A kernel that is launched several times can be part of several changes."""
+    seen: Counter[str] = Counter()
+    for change in changes:
+        first = (change.old or change.new)[0]
+        at = address("change", change.change, first.graph, first.name)
+        seen[at] += 1
+        yield ChangeView(change, at if seen[at] == 1 else f"{at}:{seen[at]}")
+
+
+def _finding(
+    state: str,
+    finding: Finding,
+    graphs: Mapping[str, Sequence[Graph]],
+    changes: Mapping[tuple[str, str, str], str],
+) -> FindingView:
+    side = "old" if state == "resolved" else "new"
+    return FindingView(
+        finding,
+        address("finding", state, finding.fingerprint),
+        rule_address(finding),
+        diff_facts.finding_cost(finding),
+        [
+            Place(place, place.graph, None, changes.get((side, place.graph, place.kernel or "")), None)
+            for place in finding.occurrences
+        ],
+        [] if state == "resolved" else offers(finding, graphs[side]),
+    )
+
+
+def _source_address(side: str, kernel: KernelSummary) -> str:
+    return address("source", side, kernel.graph, kernel.name)
+
+
+def _sources(changes: Sequence[ChangeView], graphs: Mapping[str, Sequence[Graph]]) -> dict[str, Any]:
+    by_id = {(side, graph.id): graph for side, each in graphs.items() for graph in each}
+    return {
+        _source_address(side, summary): source_data(kernel)
+        for view in changes
+        for side, kernels in view.sides
+        for summary in kernels
+        if (kernel := by_id[side, summary.graph].kernel(summary.name))
+    }
+
+
+def _change_data(view: ChangeView) -> dict[str, Any]:
+    """What static/compare.js draws."""
+    data: dict[str, Any] = {
+        "title": diff_facts.change_title(view.change),
+        "figures": ", ".join(diff_facts.change_figures(view.change)).replace("->", "\u2192"),
+    }
+    for side, kernels in view.sides:
+        data[side] = [
+            {
+                "name": kernel.name,
+                "kind": kernel.kind,
+                "label": diff_facts.kernel_label(kernel),
+                "location": str(kernel.location),
+                "ops": kernel.source_ops,
+                "source": _source_address(side, kernel),
+            }
+            for kernel in kernels
+        ]
+    return data
