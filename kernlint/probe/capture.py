@@ -143,9 +143,7 @@ def _compile_facts(graph: Any) -> dict[str, Any]:
 
 
 def _user_lines(graph: Any) -> dict[str, Any]:
-    fx_text = getattr(graph, "inductor_post_grad_graph_str", None) or ""
-    linemap = graph.cache_linemap or ()
-    kernels, statements = capture_lines.locate(graph.source_code, fx_text, linemap, capture_origins.traced())
+    kernels, statements = capture_lines.locate(graph, capture_origins.traced())
     return {"kernel_lines": kernels, "statement_lines": statements}
 
 

@@ -6,7 +6,8 @@ import functools
 import sys
 from typing import Any
 
-from .capture_lines import Line, Traced, calling_line
+from .capture_lines import keep_stacks
+from .capture_stacks import Line, Traced, calling_line
 from .hooks import when_imported, wrap
 
 _sites: dict[str | None, Line | None] = {}
@@ -17,6 +18,7 @@ _traces: dict[str | None, dict[str, str | None]] = {}
 def install() -> None:
     when_imported("torch", _watch_compile_calls)
     when_imported("torch._dynamo.output_graph", _watch_dynamo_graphs)
+    when_imported("torch._inductor.output_code", _watch_inductor_graphs)
 
 
 def compile_id() -> str | None:
@@ -58,3 +60,10 @@ def _watch_dynamo_graphs(module: Any) -> None:
         _sites.pop(compile_id(), None)  # ids start again after `torch.compiler.reset()`
 
     wrap(module.OutputGraph, "call_user_compiler", note)
+
+
+def _watch_inductor_graphs(module: Any) -> None:
+    def made(graph: Any, _callable: Any, _lowering: Any, graph_module: Any, *_: Any) -> None:
+        keep_stacks(graph, graph_module)
+
+    wrap(module.CompiledFxGraph, "__init__", made)

@@ -15,7 +15,7 @@ from typing import Any
 
 from . import capture_origins, fake_device, steps
 from .capture import Recorder
-from .capture_lines import Line, Stack, most_telling, parse_stack
+from .capture_stacks import Line, Stack, most_telling, parse_stack
 from .target import TargetError, load_step
 
 _LARGEST_DATA_FILE = 1 << 22
