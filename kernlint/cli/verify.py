@@ -133,6 +133,8 @@ def _request(options: dict[str, Any]) -> Request:
     from kernlint.probe.steps import parse_unit
     from kernlint.runtime.verify import request
 
+    if not (options["settings"] or options["against"] or options["max_remedies"]):
+        raise KernlintError("with --max-remedies 0 there is nothing to try: add --set or --against")
     if options["step"] is not None:
         try:
             parse_unit(options["step"])

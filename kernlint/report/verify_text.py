@@ -38,10 +38,11 @@ def _heading(result: Verification) -> list[str]:
     machine = [result.gpu_name or "CPU", f"torch {result.baseline.torch_version}"]
     if result.ranks and result.ranks > 1:
         machine.append(f"the worst of {result.ranks} ranks")
+    lines += [*_field("measured on", ", ".join(machine)), *_field("a step", result.step)]
+    if not any(variant.runs for variant in result.variants):
+        return lines
     return [
         *lines,
-        *_field("measured on", ", ".join(machine)),
-        *_field("a step", result.step),
         *_field(
             "method",
             f"{plural(result.rounds, 'round')} of fresh processes, each timing "

@@ -12,6 +12,8 @@ from kernlint.runtime.verify.session import Session
 from kernlint.runtime.verify.workspace import open_workspace
 from tests.support import dump_text
 
+WRAPPER = "async_compile.wait(globals())\ndef call(args):\n    x_{} = 1\n"
+
 
 def tensor(*values, dtype="float32", not_finite=0):
     """With fewer elements than buckets, a sketch is the tensor itself."""
@@ -73,8 +75,8 @@ class FakeRunner(Runner):
         fields = {"pinned": tuple(candidate.fix.launch_configs), **behaviour}
         dump = fields.pop("dump", None)
         if name == COMPILING:
-            own_code = f"from torch._inductor.async_compile import AsyncCompile\nasync_compile = AsyncCompile()\nasync_compile.wait(globals())\ndef call(args):\n    x_{candidate.key} = 1\n"
-            same_code = own_code.replace(candidate.key, "baseline")
+            own_code = WRAPPER.format(candidate.key)
+            same_code = WRAPPER.format("baseline")
             code = own_code if dump is None else same_code if dump == "same" else dump_text(dump)
             (capture / "output_code.py").write_text(code)
         record = rank(**fields)

@@ -110,6 +110,7 @@ def test_the_budget_ends_a_run_in_progress():
         (arguments(options=["--against", "'open"]), "cannot read the command"),
         (arguments(options=["--budget", "soon"]), "not a length of time"),
         (arguments(options=["--step", "a b"]), "names no step"),
+        (arguments(options=["--max-remedies", "0"]), "nothing to try"),
         (arguments(options=["--resume"]), "nothing to resume"),
         (arguments(options=["-o", "missing/out.txt"]), "folder does not exist"),
     ],

@@ -29,7 +29,9 @@ def verify(folder, *words, release="2.11", status=0):
 
 
 def test_a_setting_beats_the_scripts_own_and_its_changed_results_are_caught(tmp_path):
-    script = f"python {MLP} --dropout 0.5 --checkpoint saved.pt; touch uploaded"
+    script = (
+        f"TORCHINDUCTOR_CACHE_DIR=own-cache python {MLP} --dropout 0.5 --checkpoint saved.pt; touch uploaded"
+    )
     setting = "size_asserts=False,fallback_random=True"
     result = verify(tmp_path, "--set", setting, "--", "sh", "-c", script, status=1)
     baseline, variant = result.variants
@@ -67,8 +69,10 @@ def test_two_ranks_stop_at_the_same_step(tmp_path):
 
 
 def test_a_function_target_on_the_newest_torch_refuses_an_unknown_option(tmp_path):
+    (tmp_path / "wandb.py").write_text("def init(mode):\n    return mode\n")
     (tmp_path / "bench.py").write_text(
-        "import torch\n"
+        "import torch, wandb\n"
+        "assert wandb.init(mode='online') == 'disabled'\n"
         "def build():\n"
         "    a = torch.randn(8, 8, requires_grad=True)\n"
         "    square = torch.compile(lambda a: a @ a)\n"

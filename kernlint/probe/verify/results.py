@@ -21,6 +21,7 @@ from ..hooks import guarded
 _BUCKETS = 61  # a prime, so that they do not line up with a tensor's columns
 _CHUNK_ELEMENTS = 1 << 22  # bounds the memory taken from a program that may have little to spare
 _MOST_TENSORS = 8192
+_MOST_TENSORS_WITHOUT_GRADIENTS = 2048
 _VIEWS_TO_BACKWARD_NODE = 4
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -55,17 +56,19 @@ class Results:
 
     @guarded
     def _before_call(self, args: Any) -> Any:
+        if not _readable():
+            return None
         inputs = list(_tensors(args))
         trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-        if (self._stepped and not trains) or not _readable(inputs):
+        # A long evaluation before training must leave room for the gradients.
+        enough = self._stepped or self._room < _MOST_TENSORS - _MOST_TENSORS_WITHOUT_GRADIENTS
+        if enough and not trains:
             return None
         return self._summaries(inputs), [(tensor, _version(tensor)) for tensor in inputs], _precision()
 
     @guarded
     def _after_call(self, inputs: Any, versions: Any, precision: list[str], returned: Any) -> None:
         outputs = list(_tensors(returned))
-        if not _readable(outputs):
-            return
         updated = [tensor for tensor, version in versions if _version(tensor) != version]
         results = self._summaries(outputs + updated)
         self.calls.append({"kind": "output", "inputs": inputs, "results": results, "precision": precision})
@@ -74,7 +77,7 @@ class Results:
 
     @guarded
     def _after_gradients(self, gradients: Any, upstream: Any) -> None:
-        if self._room > 0 and _readable(list(_tensors(gradients))):
+        if self._room > 0 and _readable():
             inputs, results = (self._summaries(list(_tensors(group))) for group in (upstream, gradients))
             self.calls.append({"kind": "gradient", "inputs": inputs, "results": results, "precision": []})
 
@@ -133,17 +136,25 @@ def _tensors(value: Any) -> Iterator[Any]:
         for item in value:
             yield from _tensors(item)
     elif isinstance(value, torch.Tensor):
-        if hasattr(value, "__tensor_flatten__"):  # a DTensor's shard, a quantized tensor's data
+        if hasattr(value, "trigger_wait"):  # the result of a collective that may not have arrived
+            yield from _tensors(value.trigger_wait())
+        elif hasattr(value, "__tensor_flatten__"):  # a DTensor's shard, a quantized tensor's data
             yield from _tensors([getattr(value, name) for name in value.__tensor_flatten__()[0]])
-        elif value.layout == torch.strided and not (value.is_meta or value.is_nested or value.is_quantized):
+        elif _has_values(value):
             yield value
 
 
-def _readable(tensors: list[Any]) -> bool:
-    """DDP's optimizer calls compiled parts on fake tensors, and a CUDA-graph capture computes nothing."""
+def _has_values(tensor: Any) -> bool:
+    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        return False
+    return bool(tensor.untyped_storage().size())  # FSDP frees a parameter's memory and keeps its shape
+
+
+def _readable() -> bool:
+    """DDP calls compiled parts on fake tensors while it traces, and a capture computes nothing."""
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
         return False
-    return not any(isinstance(tensor, torch._subclasses.FakeTensor) for tensor in tensors)
+    return torch._guards.TracingContext.try_get() is None
 
 
 def _version(tensor: Any) -> int:

@@ -6,7 +6,6 @@ import atexit
 import gc
 import json
 import os
-import random
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 import torch
 
 from .. import apply, bootstrap, hooks, steps
-from . import meters
+from . import isolation, meters
 from .compiler import Compiler
 from .ranks import Ballot
 from .results import Results
@@ -41,18 +40,14 @@ class Run:
         self._steps_taken = 0
 
     def install(self) -> None:
-        self._seed()
+        isolation.use_caches(self._settings["caches"])
+        isolation.seed(self._settings["seed"] + (bootstrap.rank() or 0))
+        isolation.disable_wandb()
         self._compiler.install()
         if self._settings["gpu_lock"]:
             torch.cuda._lazy_call(self._join_the_queue)
         steps.watch(self._on_step, self._settings["step"])
         atexit.register(self._on_exit)
-
-    def _seed(self) -> None:
-        seed = self._settings["seed"] + (bootstrap.rank() or 0)
-        random.seed(seed)
-        torch.manual_seed(seed)
-        hooks.when_imported("numpy.random", lambda module: module.seed(seed))
 
     def _join_the_queue(self) -> None:
         try:
@@ -108,7 +103,7 @@ class Run:
                 self._finish("never settled", f"it still compiled after {_MOST_RESTLESS_STEPS} steps")
 
     def _time(self, device: int | None) -> Steps[None]:
-        gc.collect()  # after a cache hit, the first step's outputs linger in a cycle and would count as memory
+        gc.collect()  # after a cache hit, the first step's outputs linger in a reference cycle
         queues = self._settings["gpu_lock"] and device is not None
         if queues:
             torch.cuda.empty_cache()  # other runs need the memory while this one waits

@@ -48,14 +48,16 @@ def check(run: Run, baseline: Sequence[Run]) -> Numerics:
     return max(verdicts, key=lambda verdict: (order.index(verdict.verdict), verdict.error or 0))
 
 
-def own_noise(runs: Sequence[Run]) -> Numerics:
+def own_noise(runs: Sequence[Run]) -> Numerics | None:
     """How far the baseline's runs are from one another."""
     pairs = [pair for run in runs[1:] for pair in zip(run.ranks, runs[0].ranks, strict=False)]
     comparisons = [_compare(ours.calls, theirs.calls) for ours, theirs in pairs]
+    if not comparisons:
+        return None
     same = repeatable(runs)
     if same is None:
         obstacle = next((comparison.obstacle for comparison in comparisons if comparison.obstacle), None)
-        return Numerics("not checked", obstacle or "there are no two runs with results to compare")
+        return Numerics("not checked", obstacle or "no compiled function returned a tensor")
     if same:
         return Numerics("identical", "its runs agree bit for bit", 0.0, repeatable=True)
     error = max((gap.error for c in comparisons for gap in c.gaps if math.isfinite(gap.error)), default=0.0)

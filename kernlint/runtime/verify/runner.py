@@ -104,7 +104,7 @@ class Runner:
         environment = {
             **child.python_first_on_path(self._request.python),
             **_ENVIRONMENT,
-            **{variable: str(home / "cache" / part) for variable, part in _CACHE_VARIABLES.items()},
+            **_caches(home),
             "PYTHONHASHSEED": str(self._request.seed),
         }
         try:
@@ -148,6 +148,7 @@ class Runner:
             cache_root().mkdir(parents=True, exist_ok=True)
         plugins["verify"] = {
             "folder": str(folder),
+            "caches": _caches(folder.parent),
             "options": dict(candidate.fix.options),
             "step": step,
             "skip": request.skip,
@@ -175,6 +176,10 @@ class _Watch:
             raise Cancelled
         if self.seconds > self._timeout:
             raise _Hung
+
+
+def _caches(home: Path) -> dict[str, str]:
+    return {variable: str(home / "cache" / part) for variable, part in _CACHE_VARIABLES.items()}
 
 
 def _take_records(folder: Path) -> Iterator[RankRecord]:
@@ -214,7 +219,7 @@ def _why_it_ended(run: Run, outcome: child.Outcome) -> str:
         return f"the program ended after step {min(record.steps_taken for record in run.ranks)}"
     if not outcome.probed:
         return "no Python that it started imported torch where kernlint could see it (-I, -E and -S hide it)"
-    return "it ended and no step was seen: it must run compiled code repeatedly, or name its step with --step"
+    return "it ended and no step was seen: either torch.compile compiled nothing, or --step must name one"
 
 
 def _tail(path: Path) -> str:

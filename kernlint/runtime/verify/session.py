@@ -5,9 +5,7 @@ Finished runs are kept on disk, so resuming is doing the same again and finding 
 
 from __future__ import annotations
 
-import contextlib
 import math
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +16,7 @@ from kernlint.cache import digest
 from kernlint.errors import KernlintError
 from kernlint.files import write_atomically
 from kernlint.model.verification import Variant, Verification
-from kernlint.runtime.verify import candidates, choice, rows, verdicts
+from kernlint.runtime.verify import candidates, choice, interrupts, rows, verdicts
 from kernlint.runtime.verify.candidates import BASELINE
 from kernlint.runtime.verify.generated import Analyze, read_generated
 from kernlint.runtime.verify.records import to_json
@@ -35,9 +33,9 @@ def verify(request: Request, analyze: Analyze, tell: Callable[[str], None]) -> V
     """Measure, and leave the result in the request's folder. An interrupt ends it with what is done."""
     cancel = threading.Event()
     deadline = time.monotonic() + (request.budget or math.inf)
-    with open_workspace(request) as workspace, _cancel_on_signals(cancel):
+    with open_workspace(request) as workspace, interrupts.cancelling(cancel):
         runner = Runner(request, workspace.variants, cancel, deadline)
-        result = Session(request, workspace, runner, analyze, tell).run()
+        result = Session(request, workspace, runner, interrupts.interruptible(analyze, cancel), tell).run()
         write_atomically(workspace.result_path, to_json(result, indent=1))
     return result
 
@@ -80,6 +78,8 @@ class Session:
         request = self._request
         variants = len(request.settings) + len(request.against) + request.max_remedies
         most = (1 + variants) * (1 + request.rounds) + (1 + 2 * request.rounds) * (variants > 1)
+        if request.budget is not None:  # at worst, each variant has baseline runs of its own
+            most += request.rounds * max(0, variants - 1)
         self._tell(
             f"verify will start the program at most {plural(most, 'time')}: as it is and in up to "
             f"{plural(variants, 'variant')}, each compiled once and timed {plural(request.rounds, 'time')}"
@@ -202,16 +202,3 @@ class Session:
             ranks=len(ranks),
             gpu_name=ranks[0].gpu_name,
         )
-
-
-@contextlib.contextmanager
-def _cancel_on_signals(cancel: threading.Event) -> Iterator[None]:
-    """A flag and not an exception, so that every thread ends its own processes in order."""
-    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
-    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda *_: cancel.set()) for number in heeded}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

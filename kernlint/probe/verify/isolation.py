@@ -1,0 +1,35 @@
+"""Keeping a run apart from other runs and from the outside, whatever its script sets."""
+
+from __future__ import annotations
+
+import functools
+import os
+import random
+from typing import Any
+
+import torch
+
+from ..hooks import when_imported
+
+
+def use_caches(variables: dict[str, str]) -> None:
+    """Scripts choose cache folders in the shell, or in Python on either side of `import torch`."""
+    os.environ.update(variables)
+    when_imported("torch._dynamo", lambda _: os.environ.update(variables))
+
+
+def seed(number: int) -> None:
+    random.seed(number)
+    torch.manual_seed(number)
+    when_imported("numpy.random", lambda module: module.seed(number))
+
+
+def disable_wandb() -> None:
+    """An explicit `mode=` would win over WANDB_MODE."""
+
+    def patch(wandb: Any) -> None:
+        if init := getattr(wandb, "init", None):  # its log folder imports under the same name
+            wandb.init = functools.wraps(init)(lambda *a, **k: init(*a, **{**k, "mode": "disabled"}))
+
+    os.environ["WANDB_MODE"] = "disabled"
+    when_imported("wandb", patch)
