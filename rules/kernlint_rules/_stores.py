@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kernlint.analysis.memory import live_bytes
@@ -106,11 +106,18 @@ def drop_without(analysis: GraphAnalysis, buffers: Iterable[int]) -> int | None:
     return analysis.peak_drop(dict.fromkeys(buffers, 0))
 
 
-def drop_if_read_in_place(analysis: GraphAnalysis, copies: Iterable[Store]) -> int | None:
+def drop_if_read_in_place(analysis: GraphAnalysis, copies: Sequence[Store]) -> int | None:
     """How far the peak would fall without these copies. Each one's source then lives as long as it did."""
     memory = analysis.memory
     if memory is None or memory.peak_bytes is None:
         return None
+    if any(copy.target.buffer in analysis.dataflow.outputs for copy in copies):
+        # Backward would be handed the sources instead.
+        kept = {
+            copy.target.buffer: sum(t.bytes or 0 for t in copy.sources() if not is_given(analysis, t.buffer))
+            for copy in copies
+        }
+        return max(analysis.peak_drop(kept) or 0, 0)
     lives = {life.buffer: life for life in memory.lifetimes}
     for copy in copies:
         if gone := lives.pop(copy.target.buffer, None):

@@ -3,12 +3,12 @@
 ## What it does
 
 It finds an input that is copied to a temporary, updated there by a scatter or an in-place op, and then
-copied back.
+copied back. It also finds a kernel that rewrites all of an input in order to assign a small slice.
 
 ## Why it is bad
 
 torch.compile turns every mutation into a copy, and Inductor puts the mutation back afterwards. That second
-step fails for an indexed write through a view. A write of a few elements then reads and writes the whole
+step fails for a write through a view. A write of a few elements then reads and writes the whole
 tensor twice, and needs its memory twice. A key-value cache is the usual victim.
 
 ## Example
@@ -45,6 +45,8 @@ from kernlint.text import format_bytes, format_shape, plural, short_name
 from kernlint_rules._stores import PASSES_THROUGH, Store, drop_without, is_given, share_of_time, stores_at
 
 NAME = "input-copy"
+_SMALL_PART = 8  # a slice of at most one element in this many
+_USE_THE_BASE = "index the input itself, not a view of it: make the view outside the compiled function"
 
 
 class _RoundTrip(NamedTuple):
@@ -59,10 +61,57 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     repeats: dict[str, list[_RoundTrip]] = defaultdict(list)
     for buffer in analysis.graph.buffers:
         is_small = buffer.bytes is not None and buffer.bytes < options["min-mib"] * 2**20
-        if is_given(analysis, buffer.id) and not is_small and (trip := _round_trip(analysis, buffer)):
-            repeats[f"{buffer.dtype} {format_shape(buffer.shape)}"].append(trip)
+        if is_given(analysis, buffer.id) and not is_small and analysis.dataflow.writers(buffer.id):
+            cause = f"{buffer.dtype} {format_shape(buffer.shape)}"
+            if trip := _round_trip(analysis, buffer):
+                repeats[cause].append(trip)
+            else:
+                rewrites = filter(_rewrites_for_a_slice, _stores_into(analysis, buffer))
+                yield from (_rewrite_finding(analysis, cause, buffer, store) for store in rewrites)
     for cause, trips in repeats.items():
         yield _finding(analysis, cause, trips)
+
+
+def _stores_into(analysis: GraphAnalysis, buffer: Buffer) -> list[Store]:
+    return [s for step in analysis.dataflow.writers(buffer.id) for s in stores_at(analysis, step, buffer.id)]
+
+
+def _rewrites_for_a_slice(store: Store) -> bool:
+    """Whether it stores `where(position in slice, new, old)` over the old values, with few that are new."""
+    ops, sources = store.kernel.ops, store.sources()
+    new = [source for source in sources if source.buffer != store.target.buffer]
+    if store.is_scatter or not new or len(sources) != len(new) + 1:
+        return False
+    if any(t.elements is None or t.elements * _SMALL_PART > (store.target.elements or 0) for t in new):
+        return False
+    data = {load.op for load in store.loads()}
+    for index in sorted(store.value_ops()):
+        if not data.isdisjoint(ops[index].inputs):
+            data.add(index)
+    op, choices = ops[ops[store.access.op].inputs[1]], 0
+    while op.opcode == "cast" or (op.opcode == "where" and op.inputs[0] not in data):
+        op, choices = ops[op.inputs[-1]], choices + (op.opcode == "where")
+    old = next((load for load in store.loads() if load.op == op.id), None)
+    kept = old and old.index == store.access.index and store.tensor(old)
+    return bool(choices and kept and kept.buffer == store.target.buffer)
+
+
+def _rewrite_finding(analysis: GraphAnalysis, cause: str, given: Buffer, store: Store) -> Finding:
+    size = store.target.bytes or 0
+    return Finding(
+        rule=NAME,
+        severity="warning",
+        confidence="medium",
+        evidence="estimated",
+        message=f"an input ({format_shape(given.shape)}, {format_bytes(given.bytes)}) "
+        "is read and written whole to assign a slice",
+        cause=f"rewritten {cause}",
+        occurrences=(analysis.at(store.kernel, location=store.launch.location),),
+        cost=Cost(share_of_time(analysis, store.step, 2 * size), 0),
+        details=(f"outside the slice, the kernel stores what it has just loaded from {given.name}",),
+        remedies=(Remedy("source", _USE_THE_BASE),),
+        data={"inputs": [given.name], "bytes": given.bytes, "copies": 1},
+    )
 
 
 def _only_moves(store: Store) -> bool:
@@ -92,7 +141,7 @@ def _updates(analysis: GraphAnalysis, buffer: int) -> list[int]:
 
 def _round_trip(analysis: GraphAnalysis, given: Buffer) -> _RoundTrip | None:
     flow = analysis.dataflow
-    pending = [s for step in flow.writers(given.id) for s in stores_at(analysis, step, given.id)]
+    pending = _stores_into(analysis, given)
     moves: list[Store] = []
     temporaries: set[int] = set()
     while pending:
@@ -136,7 +185,7 @@ def _finding(analysis: GraphAnalysis, cause: str, trips: list[_RoundTrip]) -> Fi
     if isinstance(update, Call) and not update.target.startswith("aten."):
         remedy = f"pass {update.target} the whole tensor, and take the slice or view inside the op"
     else:
-        remedy = "index the input itself, not a view of it: make the view outside the compiled function"
+        remedy = _USE_THE_BASE
     updater = update.target if isinstance(update, Call) else short_name(getattr(update, "kernel", ""))
     times = [share_of_time(analysis, m.step, 2 * m.target.bytes) for m in moves if m.target.bytes]
     return Finding(

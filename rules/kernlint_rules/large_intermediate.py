@@ -28,7 +28,7 @@ With 8,192 labels and 50,304 classes this took 948 us and 904 MiB on an H200. `w
 
 ## Not reported
 
-Logits that are returned or saved for backward, the gradient of an embedding table, a matrix that the graph
+Logits that are returned or saved for backward, the gradients of embeddings and pools, a matrix that the graph
 returns, and a buffer that `materialized-fp32` reports.
 """
 
@@ -102,6 +102,9 @@ def _kind(analysis: GraphAnalysis, buffer: Buffer) -> _Kind | None:
         return None
     if len(stores) == 1:
         return "one-hot" if _is_one_hot(stores[0]) else None
+    # In a backward graph, such a scatter is also the gradient of a maximum or a pool, which has no remedy.
+    if analysis.graph.phase == "backward" and not _is_read_by(analysis, readers, "log_softmax"):
+        return None
     scatters_labels = all(store and _scatters_along_rows(store) for store in stores[1:])
     return "scattered" if scatters_labels and _is_constant(stores[0]) else None
 
@@ -109,6 +112,11 @@ def _kind(analysis: GraphAnalysis, buffer: Buffer) -> _Kind | None:
 def _is_matmul(analysis: GraphAnalysis, step: int) -> bool:
     call = analysis.graph.steps[step]
     return isinstance(call, Call) and matmul_operands(call) is not None
+
+
+def _is_read_by(analysis: GraphAnalysis, readers: list[int], source_op: str) -> bool:
+    kernels = filter(None, map(analysis.kernel_at, readers))
+    return any(source_op in op for kernel in kernels for op in kernel.source_ops)
 
 
 def _is_sparse(store: Store, count: int | None) -> bool:
@@ -155,10 +163,8 @@ def _is_only_reduced(analysis: GraphAnalysis, buffer: Buffer, readers: list[int]
     if buffer.id in analysis.dataflow.outputs or size < _LOGITS_SHARE_OF_PEAK * (analysis.peak_bytes or 0):
         return False
     written = (tensor for step in readers for tensor in analysis.dataflow.writes(step))
-    kernels = [analysis.kernel_at(step) for step in readers]
-    has_softmax = any("softmax" in op for kernel in kernels if kernel for op in kernel.source_ops)
     return (
-        has_softmax
+        _is_read_by(analysis, readers, "softmax")
         and all(is_generated(analysis, step) for step in readers)
         and all(tensor.bytes is not None and tensor.bytes * _SPARSE <= size for tensor in written)
     )
@@ -188,11 +194,7 @@ def _remedy(analysis: GraphAnalysis, matrix: _Matrix) -> tuple[str, bool]:
             True,
         )
     if analysis.graph.phase == "backward":
-        kernels = filter(None, map(analysis.kernel_at, readers))
-        return (
-            "this is the gradient of picking values from each row; "
-            'for log-probabilities use -F.cross_entropy(logits, labels, reduction="none")'
-        ), any("log_softmax" in op for kernel in kernels for op in kernel.source_ops)
+        return 'replace log_softmax and gather with -F.cross_entropy(logits, labels, reduction="none")', True
     is_fusable = all(is_generated(analysis, step) for step in readers)
     return "keep the labels as integers, and use gather or F.cross_entropy in place of the matrix", is_fusable
 

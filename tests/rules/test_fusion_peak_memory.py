@@ -23,6 +23,11 @@ def test_the_settings_come_from_the_graph_and_drop_the_peak_as_promised(name):
     assert finding.cost.memory_bytes == before - after
 
 
+def test_a_term_may_be_made_of_two_buffers():
+    finding = only(RULE, "variants/gated_expert_sum")
+    assert (finding.data["terms"], finding.cost.memory_bytes) == (4, (8 - 3) * (64 << 20))
+
+
 def test_an_older_release_is_offered_no_setting():
     finding = only(RULE, kernlint.analyze(dump("running_sum"), torch="2.8"))
     assert [remedy.kind for remedy in finding.remedies] == ["source"]

@@ -2,7 +2,7 @@ import pytest
 
 import kernlint
 from tests.rules.support import findings, measured_bytes, measured_us, only, warned_rules
-from tests.support import dump, trace
+from tests.support import analyzed, dump, trace
 
 RULE = "input-copy"
 
@@ -28,6 +28,15 @@ def test_other_updates_through_a_view(name):
     assert "not a view" in finding.remedies[0].summary
 
 
+def test_a_slice_assigned_through_a_view_rewrites_the_input():
+    finding = only(RULE, "variants/view_slice_assignment")
+    before, after = (
+        analyzed(f"variants/{n}").program.time_us for n in ("view_slice_assignment", "slice_assignment")
+    )
+    assert finding.severity == "warning"
+    assert finding.cost.time_us == pytest.approx(before - after, rel=0.05)
+
+
 def test_a_custom_op_is_told_to_slice_inside():
     name = "variants/custom_op_on_copied_slice"
     assert "pass variants.bump the whole tensor" in only(RULE, name).remedies[0].summary
@@ -41,6 +50,8 @@ def test_a_custom_op_is_told_to_slice_inside():
         "adamw",
         "hot_rows",
         "variants/old_value_needed",
+        "variants/slice_assignment",
+        "variants/shifted_state",
         "variants/out_of_place_update",
         "variants/custom_op_on_slice",
         "variants/torch_2.16/view_accumulate",

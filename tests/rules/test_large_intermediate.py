@@ -56,6 +56,7 @@ def test_logits_that_are_only_reduced_are_a_note():
         "variants/embedding_gradient",
         "variants/cross_entropy_log_probs",
         "variants/loss_sum",
+        "variants/maximum_gradient",
         "variants/padding_mask",
     ],
 )

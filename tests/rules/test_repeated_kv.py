@@ -28,6 +28,12 @@ def test_a_note_where_enable_gqa_could_lose_the_fused_kernel(name):
     assert "unfused attention" in finding.not_remedies[0]
 
 
+def test_copies_that_are_saved_for_backward_weigh_on_its_peak():
+    finding = only(RULE, "variants/repeated_kv_trained")
+    # Without the copies the peak moves to where their gradients are summed, so it falls by a little less.
+    assert 0.8 * finding.data["bytes"] < finding.cost.memory_bytes < finding.data["bytes"]
+
+
 def test_attention_written_as_matmuls_is_a_note():
     finding = only(RULE, "variants/expanded_kv_matmul")
     assert (finding.severity, finding.data["reader"]) == ("note", "bmm")
