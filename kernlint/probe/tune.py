@@ -63,7 +63,7 @@ def _gpu() -> tuple[str, int, int]:
 
 def _compile_all(jobs: Sequence[Mapping[str, Any]], folder: str) -> None:
     """Fill Triton's cache in parallel. What fails here fails again, and is reported, when it is loaded."""
-    warm_up()
+    warm_up(_gpu()[1])
     for job in jobs:
         with contextlib.suppress(Exception):
             load_function(job["source"], job["function"], folder)  # here, or the workers race to write it

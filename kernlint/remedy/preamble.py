@@ -8,6 +8,7 @@ from typing import Any
 
 import libcst as cst
 
+from kernlint.errors import KernlintError
 from kernlint.remedy.fixes import Fix
 from kernlint.remedy.literals import apply_call, assignments
 from kernlint.remedy.script import Edit, Script, imported_packages
@@ -53,6 +54,9 @@ def add_statements(script: Script, options: Mapping[str, Any], fix: Fix) -> Edit
         package = script.name_for("kernlint", script.module, before=at)
         imports += [] if package else ["import kernlint"]
         statements += apply_call(fix, f"{package or 'kernlint'}.apply", script.quote)
+    for package in (statement.split()[1].split(".")[0] for statement in imports):
+        if script.is_bound(package) and script.meaning_at(package, script.module) != package:
+            raise KernlintError(f"{script.path} uses the name {package} for something else")
     lines = [*imports, "", *statements] if line or imports else statements
     if script.line_text(line + 1).strip():
         lines.append("")
@@ -71,13 +75,16 @@ def _last_line_of_preamble(script: Script) -> int:
         node for node in script.imports if script.is_top_level(node) and "torch" in imported_packages(node)
     ]
     lines = {script.parent(node) for node in of_torch}
-    count = next((at for at, statement in enumerate(body, 1) if statement in lines), 0)
+    count = next((at for at, statement in enumerate(body) if statement in lines), 0)
     if count == 0 and script.module.get_docstring() is not None:
         count = 1
     while count < len(body) and _sets_the_scene(script, body[count]):
         count += 1
     if count:
-        return script.lines(body[count - 1])[-1]
+        line = script.lines(body[count - 1])[-1]
+        while re.match(r"[ \t]+#", script.line_text(line + 1)):
+            line += 1
+        return line
     # Only a shebang and an encoding declaration have to stay on top; the other comments stay with them.
     return len(script.module.header)
 

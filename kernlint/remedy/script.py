@@ -6,6 +6,7 @@ import ast
 import io
 import re
 import tokenize
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -135,6 +136,9 @@ class Script:
             access.node for binding in bindings for access in binding.references if access.node is not name
         ]
 
+    def is_bound(self, name: str) -> bool:
+        return bool(self._bindings(name, self.module))
+
     def is_top_level(self, small_statement: cst.CSTNode) -> bool:
         return list(self.ancestors(small_statement))[1:] == [self.module]
 
@@ -150,10 +154,8 @@ class Script:
             parts += [self.text[at : edit.start], edit.text]
             at = edit.end
         text = "".join([*parts, self.text[at:]])
-        try:
-            cst.parse_module(text)
-        except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
-            raise KernlintError(f"{self.path} would not be valid Python after the change") from error
+        if not _libcst_parses(text) or (not _python_parses(text) and _python_parses(self.text)):
+            raise KernlintError(f"{self.path} would not be valid Python after the change")
         return text.encode(self._encoding)
 
     def _bindings(self, name: str, place: cst.CSTNode) -> list[metadata.Assignment]:
@@ -183,6 +185,25 @@ class Script:
             isinstance(node.names, cst.ImportStar) and node.module and self.code(node.module) == "torch"
             for node in self.nodes(cst.ImportFrom)
         )
+
+
+def _libcst_parses(text: str) -> bool:
+    try:
+        cst.parse_module(text)
+    except (cst.ParserSyntaxError, cst.CSTValidationError):
+        return False
+    return True
+
+
+def _python_parses(text: str) -> bool:
+    """libcst accepts the syntax of every release at once, such as a quote reused inside an f-string."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            ast.parse(text)
+        except (SyntaxError, ValueError, MemoryError, RecursionError):
+            return False
+    return True
 
 
 def imported_packages(statement: cst.Import | cst.ImportFrom) -> set[str]:

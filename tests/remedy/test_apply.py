@@ -115,6 +115,7 @@ def test_caches_and_internals_of_a_real_torch(release, folder, knob, tmp_path):
     assert "this is 3.0.0" in report["future"] and "define_kernel" in report["changed"]
     assert report["after refusals"] == report["plain"]
     assert len({report["plain"], report["pinned"], report["limited"]}) == 3
-    assert report["pinned, in a thread"] == report["pinned"] and report["autograd key derives"]
+    assert report["pinned, in a thread"] == report["pinned"]
+    assert report["hits"] == [False, True, False, True]
     assert report["knob"] == knob
     assert report["configs"] == [{**CONFIG.blocks, "num_warps": 8}] and not report["saves its choice"]

@@ -213,3 +213,13 @@ def test_text_from_a_fix_stays_text():
 def test_what_is_unclear_is_refused(content, at, message):
     with pytest.raises(KernlintError, match=message):
         rewrite("train.py", content, Fix(READS), at=at)
+
+
+def test_statements_go_above_a_line_that_imports_torch_and_goes_on_to_use_it():
+    text, _ = rewritten("import torch; torch.compile(model)\n", everywhere=True)
+    assert run_script(text).compiles == [READS]
+
+
+def test_a_name_that_the_script_has_taken_is_not_imported_over():
+    with pytest.raises(KernlintError, match="uses the name kernlint"):
+        rewritten("import torch\nkernlint = 3\n", PINNED)
