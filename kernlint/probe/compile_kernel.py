@@ -15,9 +15,10 @@ _WARP_SIZE = 32
 _WORD_BYTES = 4
 
 
-def warm_up() -> None:
+def warm_up(cc: int) -> None:
     """Do once, before forking, what every compilation would repeat."""
-    import triton.compiler
+    import triton.compiler.code_generator
+    from triton.backends.compiler import GPUTarget
 
     exec(IMPORTS, {})
     use_inductors_ptxas()
@@ -25,6 +26,11 @@ def warm_up() -> None:
     for module in (triton.runtime.cache, triton.compiler.compiler):
         with contextlib.suppress(AttributeError):
             module.triton_key()
+    with contextlib.suppress(Exception):  # each job reports a missing tool for itself
+        _cuobjdump()
+        backend = triton.compiler.make_backend(GPUTarget("cuda", cc, _WARP_SIZE))
+        backend.hash()
+        backend.parse_options({}).hash()
 
 
 def use_inductors_ptxas() -> None:

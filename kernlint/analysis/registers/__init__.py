@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
-from kernlint.analysis.registers.constants import Constants
+from kernlint.analysis.registers.constants import Calibration
 from kernlint.analysis.registers.fitted import FITTED
 from kernlint.analysis.registers.pressure import Pressure
 from kernlint.analysis.registers.spans import pinch_points
@@ -19,20 +20,33 @@ _KERNELS_REMEMBERED = 1024
 _pressures: dict[str, Pressure | None] = {}  # by digest
 
 
-def estimate_registers(kernel: Kernel, config: LaunchConfig, constants: Constants = FITTED) -> Range | None:
+def estimate_registers(
+    kernel: Kernel, config: LaunchConfig, calibration: Calibration = FITTED
+) -> Range | None:
     """The registers that a thread needs to run with no spill. None where the text does not tell."""
-    pressure = pressure_of(kernel)
-    totals = pressure.weighted(config, constants.weights(kernel)) if pressure else None
-    if not totals:
+    constants = calibration.of(kernel.kind)
+    demand = _peak(kernel, config, constants.weights)
+    if demand is None:
         return None
-    demand = max(totals)
     spread = constants.spread if kernel.kind in CALIBRATED_KINDS else constants.spread**2
     return Range(math.floor(demand / spread), round(demand), math.ceil(demand * spread))
 
 
-def assigned_registers(demand: int, budget: int, constants: Constants = FITTED) -> int:
-    """What ptxas is likely to assign: given room, it takes more than it needs, to overlap work."""
-    return min(budget, max(demand, round(constants.slack_scale * math.pow(demand, constants.slack_power))))
+def assigned_registers(
+    demand: int,
+    budget: int,
+    kernel: Kernel | None = None,
+    config: LaunchConfig | None = None,
+    calibration: Calibration = FITTED,
+) -> int:
+    """What ptxas is likely to assign: given room, it takes more than it needs, to start loads early."""
+    if kernel is None or config is None:
+        return min(budget, max(demand, round(8 + 2.6 * demand**0.82)))
+    constants = calibration.of(kernel.kind)
+    wanted = demand + (_peak(kernel, config, {"in_flight": constants.overlap}) or 0)
+    return min(
+        budget, max(demand, round(constants.floor + constants.scale * math.pow(wanted, constants.power)))
+    )
 
 
 def spill_words(demand: int, budget: int) -> int:
@@ -45,13 +59,20 @@ def live_registers_by_line(kernel: Kernel, config: LaunchConfig) -> dict[int, in
     demand = estimate_registers(kernel, config)
     if demand is None:
         return {}
-    totals = Pressure(kernel, range(len(kernel.ops))).weighted(config, FITTED.weights(kernel)) or ()
+    everywhere = Pressure(kernel, range(len(kernel.ops)))
+    totals = everywhere.weighted(config, FITTED.of(kernel.kind).weights) or ()
     by_line: dict[int, int] = {}
     for op, total in zip(kernel.ops, totals, strict=False):
         if op.opcode != "arg":
             # Away from the pinch points the compiler reorders work so as to stay under their peak.
             by_line[op.line] = max(by_line.get(op.line, 0), min(round(total), demand.value))
     return by_line
+
+
+def _peak(kernel: Kernel, config: LaunchConfig, weights: Mapping[str, float]) -> float | None:
+    pressure = pressure_of(kernel)
+    totals = pressure.weighted(config, weights) if pressure else None
+    return max(totals) if totals else None
 
 
 def pressure_of(kernel: Kernel) -> Pressure | None:

@@ -5,15 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kernlint.model.kernel import Kernel
-
 
 class Constants(NamedTuple):
-    mix_order: Mapping[str, float]  # registers for each word of a term
-    other: Mapping[str, float]
-    slack_scale: float  # assigned = slack_scale * demand ** slack_power, within the budget
-    slack_power: float
-    spread: float  # the factor between an estimate and each end of its range
+    """Those of one class of kernels."""
 
-    def weights(self, kernel: Kernel) -> Mapping[str, float]:
-        return self.mix_order if kernel.kind == "mix_order" else self.other
+    weights: Mapping[str, float]  # registers for each word of a term
+    spread: float  # the factor between an estimate and each end of its range
+    # With room to spare, ptxas assigns floor + scale * (demand + overlap * loads in flight) ** power.
+    floor: float
+    scale: float
+    overlap: float
+    power: float
+
+
+class Calibration(NamedTuple):
+    mix_order: Constants
+    other: Constants
+
+    def of(self, kind: str) -> Constants:
+        return self.mix_order if kind == "mix_order" else self.other

@@ -1,29 +1,38 @@
-"""Written by benchmarks/registers/fit.py."""
+from kernlint.analysis.registers.constants import Calibration, Constants
 
-from kernlint.analysis.registers.constants import Constants
-
-FITTED = Constants(
-    mix_order={
-        "base": 23.08,
-        "accumulator": 0.87,
-        "loaded": 0.73,
-        "computed": 0.75,
-        "unavoidable": 0.51,
-        "long_function": 0.33,
-        "row_exchange": 0.91,
-    },
-    other={
-        "base": 20.99,
-        "accumulator": 1.45,
-        "loaded": 0.62,
-        "computed": 0.44,
-        "unavoidable": 0.48,
-        "long_function": 0.21,
-        "address": 0.5,
-        "condition": 0.86,
-        "bounds_check": 0.06,
-    },
-    slack_scale=0.63,
-    slack_power=1.02,
-    spread=1.38,
+FITTED = Calibration(
+    Constants(
+        {
+            "base": 14,
+            "accumulator": 0.94,
+            "loaded": 0.72,
+            "computed": 0.72,
+            "unavoidable": 0.58,
+            "row_exchange": 1.08,
+            "long_function": 0.37,
+        },
+        1.2,
+        8,
+        3.2,
+        0,
+        0.82,
+    ),
+    Constants(
+        {
+            "base": 6,
+            "accumulator": 1.6,
+            "loaded": 0.5,
+            "computed": 0.4,
+            "unavoidable": 0.3,
+            "address": 1,
+            "long_function": 0.45,
+            "random": 2,
+            "bounds_check": 0.5,
+        },
+        1.3,
+        4,
+        4.6,
+        0.4,
+        0.63,
+    ),
 )

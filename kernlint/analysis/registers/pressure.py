@@ -17,12 +17,14 @@ from kernlint.model.expr import Expr, evaluate
 from kernlint.model.kernel import Kernel
 
 _LARGEST_BLOCK = 1 << 20  # Triton refuses more
+_REDUCTION_AXES = ("R0_BLOCK", "RBLOCK")  # the second up to torch 2.6
 
 
 class Part(NamedTuple):
     """A kernel, or one sub-kernel of a foreach kernel: each has a block of its own."""
 
     axes: Axes
+    shapes: frozenset[Axes]  # of its values, and of the whole block
     streams: tuple[Stream, ...]
     spans: tuple[Span, ...]  # from and to positions in `Pressure.points`
 
@@ -33,6 +35,7 @@ class Pressure:
     def __init__(self, kernel: Kernel, points: Sequence[int]) -> None:
         self.points = points
         self._constants = kernel.constants
+        self._columns = kernel.constants.get("r0_numel", kernel.constants.get("rnumel", 0))
         self._is_mix_order = kernel.kind == "mix_order"
         groups: dict[int | None, list[Value]] = defaultdict(list)
         for value in kernel_values(kernel):
@@ -50,18 +53,18 @@ class Pressure:
             if first < last:
                 merged[term, axes, first, last] += words
         spans = tuple(Span(*key, words) for key, words in merged.items())
-        return Part(frozenset().union(*{value.axes for value in values}), tuple(streams.values()), spans)
+        shapes = frozenset(value.axes for value in values)
+        block = frozenset[Expr]().union(*shapes)
+        return Part(block, shapes | {block}, tuple(streams.values()), spans)
 
     def weighted(self, config: LaunchConfig, weights: Mapping[str, float]) -> list[float] | None:
         """The sum of the terms at each point. None if a block's size is not known."""
-        changes = [0.0] * (len(self.points) + 1)
+        changes = [weights.get("base", 0.0)] + [0.0] * len(self.points)
         for part in self._parts:
             if (layout := self._layout(part, config)) is None:
                 return None
-            held: dict[Axes, float] = {}
-            for term, axes, first, last, words in (*part.spans, *self._spans_of_layout(part, layout, config)):
-                if axes not in held:
-                    held[axes] = layout.held(axes)
+            held = {axes: layout.held(axes) for axes in part.shapes}
+            for term, axes, first, last, words in self._spans(part, layout, config):
                 amount = weights.get(term, 0.0) * words * held[axes]
                 changes[first] += amount
                 changes[last] -= amount
@@ -76,21 +79,13 @@ class Pressure:
             elements *= lengths[axis]
             if not 0 < elements <= _LARGEST_BLOCK:
                 return None
-        columns = self._constants.get("r0_numel", self._constants.get("rnumel", 0))
-        used: dict[Expr, int] = {"R0_BLOCK": columns, "RBLOCK": columns} if columns > 0 else {}
+        used: dict[Expr, int] = dict.fromkeys(_REDUCTION_AXES if self._columns > 0 else (), self._columns)
         return lay_out(part.streams, lengths, used, WARP_SIZE * max(1, config.num_warps))
 
-    def _spans_of_layout(self, part: Part, layout: Layout, config: LaunchConfig) -> list[Span]:
-        everywhere = 0, len(self.points)
-        spans = [Span("base", frozenset(), *everywhere, 1)] if part is self._parts[0] else []
-        spans.append(Span("e", part.axes, *everywhere, 1))
-        if len(part.axes) > 1 and "XBLOCK" in part.axes:
-            spans.append(Span("rows", frozenset({"XBLOCK"}), *everywhere, 1))
+    def _spans(self, part: Part, layout: Layout, config: LaunchConfig) -> Sequence[Span]:
         if self._is_mix_order and layout.threads.get("XBLOCK", 1) > 1:
-            spans.append(Span("row_exchange", part.axes, *everywhere, 1))
-            spans += [s._replace(term="crossacc") for s in part.spans if s.term == "accumulator"]
-        if config.blocks.get("NUM_STAGES", 1) > 1:
-            spans += [s._replace(term="pipelining") for s in part.spans if s.term == "address"]
-        if layout.threads.get("R0_BLOCK", 0) > WARP_SIZE or layout.elements.get("XBLOCK", 1) == 1:
-            spans += [s._replace(term="synced") for s in part.spans if s.term in ("computed", "loaded")]
-        return spans
+            return (*part.spans, Span("row_exchange", part.axes, 0, len(self.points), 1))
+        if 0 < self._columns <= max(config.blocks.get(axis, 0) for axis in _REDUCTION_AXES):
+            # The compiler removes a loop of one pass, and with it what the loop carries.
+            return [span for span in part.spans if span.term != "accumulator"]
+        return part.spans

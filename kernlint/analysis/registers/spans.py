@@ -54,12 +54,15 @@ class Liveness:
 
     def spans(self) -> Iterator[Span]:
         for value in self._values:
-            if value.axes:
-                yield from self._temporaries(value)
-                if value.carried:
-                    yield from self._accumulator(value)
-                elif value.from_data and value.readers and value.op.dtype != "pointer":
-                    yield from self._data(value)
+            if not value.axes:
+                continue
+            spans = list(self._temporaries(value))
+            if value.carried:
+                spans += self._accumulator(value)
+            elif value.from_data and value.readers and value.op.dtype not in ("pointer", "bool"):
+                spans += self._data(value)
+            for span in spans:
+                yield span if value.repeats == 1 else span._replace(words=span.words / value.repeats)
 
     def _earliest_schedule(self, kernel: Kernel) -> dict[int, int]:
         """Where each value would be if all arithmetic ran as soon as its inputs were there."""
@@ -79,12 +82,17 @@ class Liveness:
     def _temporaries(self, value: Value) -> Iterator[Span]:
         """What an operation needs while it runs. The compiler spreads that over its whole stretch."""
         op, stretch = value.op, self._stretches[value.op.id]
+        where = value.axes, stretch.start, stretch.stop
         if op.id in self._streams:
-            yield Span("address", value.axes, stretch.start, stretch.stop, 1 / self._streams[op.id].width)
+            yield Span("address", *where, 1 / self._streams[op.id].width)
+            if op.opcode == "load":
+                yield Span("in_flight", *where, value.item_bytes / WORD_BYTES)
+        elif op.opcode.startswith("rand"):
+            yield Span("random", *where, 1)
         elif op.opcode == "device_assert":
-            yield Span("bounds_check", value.axes, stretch.start, stretch.stop, 1)
+            yield Span("bounds_check", *where, 1)
         elif op.opcode in _LONG_FUNCTIONS and value.from_data:
-            yield Span("long_function", value.axes, stretch.start, stretch.stop, _words(value))
+            yield Span("long_function", *where, _words(value))
 
     def _accumulator(self, value: Value) -> Iterator[Span]:
         """Updated in place: the phi stands for it in its loop, and the last value after it."""
@@ -99,9 +107,6 @@ class Liveness:
         if readers[0].op.opcode == "result":  # a tuple: its items are counted
             return
         last = max([self._held_until(value, reader, reader.op.id) for reader in readers])
-        if op.dtype == "bool":
-            yield Span("condition", axes, op.id, last, 1)
-            return
         only_stored = all(r.op.id in self._streams and r.item_bytes < WORD_BYTES for r in readers)
         packed = 0.5 if only_stored else value.item_bytes / WORD_BYTES
         soonest = max([self._held_until(value, r, self._earliest.get(r.op.id, r.op.id)) for r in readers])
@@ -111,8 +116,6 @@ class Liveness:
             yield Span("loaded", axes, readers[0].op.id, last, _words(value))
         else:
             yield Span("computed", axes, op.id, last, packed if only_stored else _words(value))
-            if op.opcode in _LONG_FUNCTIONS:
-                yield Span("costly", axes, op.id, last, _words(value))
 
     def _held_until(self, value: Value, reader: Value, position: int) -> int:
         """What a loop reads from outside, it reads again on its next pass."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from kernlint.model.dtypes import item_bytes
@@ -12,6 +13,7 @@ from kernlint.model.kernel import Kernel, Op
 Axes = frozenset[Expr]
 _SCALAR: Axes = frozenset()
 _VIEWS = frozenset(("expand", "broadcast_to", "reshape", "view", "trans", "bitcast"))
+_LONGEST_VECTOR = 8
 WORD_BYTES = 4
 
 
@@ -24,12 +26,18 @@ class Value:
     inputs: list[Value]
     readers: list[Value] = field(default_factory=list)
     carried: bool = False  # an accumulator, or the value that replaces it
+    repeats: int = 1  # how many neighbouring elements are equal, and so share a register
 
 
 def kernel_values(kernel: Kernel) -> list[Value]:
     """One for each operation that makes something new, in order. Views and idle casts make nothing."""
     reductions = {reduction.op for reduction in kernel.reductions}
     accumulators = {accumulator.op for accumulator in kernel.accumulators}
+    runs = {
+        name: math.gcd(variable.divisor, _LONGEST_VECTOR)
+        for name, variable in kernel.variables.items()
+        if isinstance(variable.divisor, int)
+    }
     by_op: list[Value] = []
     values = []
     for op in kernel.ops:
@@ -46,6 +54,8 @@ def kernel_values(kernel: Kernel) -> list[Value]:
                 value.axes |= source.axes
         if op.opcode in ("arange", "phi") or op.id in reductions:
             value.axes = frozenset(length for length in op.shape or () if length != 1)
+        elif len(value.axes) == 1 and op.variables and kernel.kind == "pointwise":
+            value.repeats = math.gcd(*[runs.get(name, 1) for name in op.variables])
         by_op.append(value)
         values.append(value)
     for phi in (by_op[op] for op in accumulators):

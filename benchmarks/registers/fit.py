@@ -1,0 +1,122 @@
+"""Fit the register model's constants to labels.json.xz, and write them into the package.
+
+python benchmarks/registers/fit.py
+"""
+
+import numpy as np
+from dataset import CARD, ROOT, load_labels, read_records
+from scipy.optimize import least_squares
+
+from kernlint.analysis.registers import pressure_of
+from kernlint.analysis.registers.constants import Calibration, Constants
+from kernlint.model.config import SPILL_THRESHOLD_WORDS
+
+OUTPUT = ROOT / "kernlint" / "analysis" / "registers" / "fitted.py"
+SHARED_TERMS = ("base", "accumulator", "loaded", "computed", "unavoidable", "long_function")
+TERMS = {
+    "mix_order": (*SHARED_TERMS, "row_exchange"),
+    "other": (*SHARED_TERMS, "address", "random", "bounds_check"),
+}
+LEAST_BASE = 8  # no kernel compiles to fewer registers
+STEEPNESS = 14  # of the verdict's loss: 10% from the threshold, the odds are four to one
+SPILL_WEIGHT = 1.6  # spills are the rarer verdict; without this, recall trails precision
+SIZE_WEIGHT = 2.0
+
+
+def class_of(label):
+    return "mix_order" if label.kernel.kind == "mix_order" else "other"
+
+
+class Table:
+    """One class's labels as arrays: each term at each pinch point, and what was compiled."""
+
+    def __init__(self, labels, names):
+        self.names = names
+        blocks = [self._terms(label, (*names, "in_flight")) for label in labels]
+        stacked = np.vstack(blocks)
+        self.terms = np.ascontiguousarray(stacked[:, :-1])
+        self.starts = np.cumsum([0, *map(len, blocks[:-1])])
+        self.in_flight = np.maximum.reduceat(stacked[:, -1], self.starts)
+        self.program = np.array([label.program for label in labels])
+        self.budget = np.array([label.budget for label in labels])
+        self.registers = np.array([label.registers for label in labels])
+        self.words = np.array([label.spill_words for label in labels])
+        self.spills = self.words > SPILL_THRESHOLD_WORDS
+        # Only these show the demand itself. With fewer registers than the budget, ptxas has given up.
+        self.shows_demand = self.spills & (self.registers >= self.budget)
+
+    @staticmethod
+    def _terms(label, names):
+        pressure = pressure_of(label.kernel)
+        return np.array([pressure.weighted(label.config, {name: 1}) for name in names]).T
+
+    def demand(self, weights):
+        return np.maximum.reduceat(self.terms @ weights, self.starts)
+
+    def fit(self, left_out=None):
+        """The constants that suit every program but one. None may be negative."""
+        chosen = self.program != left_out
+        start = [16] + [0.5] * (len(self.names) - 1)
+        lowest = [LEAST_BASE] + [0] * (len(self.names) - 1)
+        weights = solve(lambda weights: self._demand_errors(weights, chosen), start, lowest, 2)
+        demand = self.demand(weights)
+        errors = np.abs(np.log(demand / (self.budget + self.words)))[chosen & self.shows_demand]
+        spread = round(float(np.exp(np.quantile(errors, 0.9))), 2)
+        fits = chosen & ~self.spills
+        slack = solve(lambda slack: self._assigned_errors(demand, *slack)[fits], [8, 2, 0.5, 0.9], 0, 0.1)
+        return Constants(dict(zip(self.names, weights, strict=True)), spread, *slack)
+
+    def _demand_errors(self, weights, chosen):
+        """Be on the right side of the budget, near the size of a spill, and under what did not spill."""
+        demand = self.demand(weights)
+        margin = np.log(demand / (self.budget + SPILL_THRESHOLD_WORDS)) * np.where(self.spills, 1, -1)
+        verdict = np.sqrt(2 * np.logaddexp(0, -STEEPNESS * margin) * np.where(self.spills, SPILL_WEIGHT, 1))
+        size = SIZE_WEIGHT * np.log(demand / (self.registers + self.words))
+        return np.concatenate(
+            [verdict[chosen], size[chosen & self.shows_demand], np.maximum(size, 0)[chosen & ~self.spills]]
+        )
+
+    def _assigned_errors(self, demand, floor, scale, overlap, power):
+        roomy = floor + scale * (demand + overlap * self.in_flight) ** power
+        return np.log(np.minimum(self.budget, np.maximum(demand, roomy)) / self.registers)
+
+
+def solve(errors, start, lowest, outlier_from):
+    options = {"loss": "soft_l1", "f_scale": outlier_from, "x_scale": start, "ftol": 1e-5}
+    return [round(float(x), 2) for x in least_squares(errors, start, bounds=(lowest, np.inf), **options).x]
+
+
+def tables_of(labels):
+    return {name: Table([x for x in labels if class_of(x) == name], terms) for name, terms in TERMS.items()}
+
+
+def calibrate(tables, left_out=None):
+    return Calibration(**{name: table.fit(left_out) for name, table in tables.items()})
+
+
+def module_text(calibration):
+    lines = []
+    for name, constants in calibration._asdict().items():
+        lines += [f"{name}=Constants(", "    weights={"]
+        lines += [f'        "{term}": {weight},' for term, weight in constants.weights.items()]
+        lines += [
+            "    },",
+            *(f"    {key}={value}," for key, value in list(constants._asdict().items())[1:]),
+            "),",
+        ]
+    return (
+        '"""Written by benchmarks/registers/fit.py."""\n\n'
+        "from kernlint.analysis.registers.constants import Calibration, Constants\n\n"
+        "FITTED = Calibration(\n" + "".join(f"    {line}\n" for line in lines) + ")\n"
+    )
+
+
+def main():
+    labels = [label for label in load_labels(read_records()) if label.cc == CARD.cc]
+    text = module_text(calibrate(tables_of(labels)))
+    OUTPUT.write_text(text)
+    print(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The scoreboard in docs/registers.md. It needs no torch.
+
+    python benchmarks/registers/score.py
+
+Each program is scored with constants that were fitted on the other programs.
+"""
+
+import statistics
+from collections import defaultdict
+from typing import NamedTuple
+
+from dataset import CARD, Label, load_labels, read_records
+from fit import calibrate, class_of, tables_of
+from recorded import distinct_candidates, identity
+
+from kernlint.analysis.registers import assigned_registers, estimate_registers, spill_words
+from kernlint.model.config import SPILL_THRESHOLD_WORDS
+
+LOAD_LIMIT = 10
+CLASSES = {"mix_order": "Mix-order", "other": "Other"}
+SUBSETS = {
+    "all": lambda label: True,
+    "near the budget": lambda label: label.pick == "near",
+    "default": lambda label: label.pick == "default",
+}
+
+
+class Guess(NamedTuple):
+    label: Label
+    spills: bool
+    in_doubt: bool  # the two ends of the range disagree
+    error: float  # of the assigned registers
+
+
+def guess(label, calibration):
+    demand = estimate_registers(label.kernel, label.config, calibration)
+    low, value, high = (
+        spill_words(end, label.budget) > SPILL_THRESHOLD_WORDS
+        for end in (demand.low, demand.value, demand.high)
+    )
+    registers = assigned_registers(demand.value, label.budget, label.kernel, label.config, calibration)
+    return Guess(label, value, low != high, abs(registers / label.registers - 1))
+
+
+def left_out_guesses(labels):
+    tables = tables_of([label for label in labels if label.cc == CARD.cc])
+    by_program = defaultdict(list)
+    for label in labels:
+        by_program[label.program].append(label)
+    for program, own in by_program.items():
+        calibration = calibrate(tables, left_out=program)
+        yield from (guess(label, calibration) for label in own)
+
+
+def precision_and_recall(verdicts):
+    """Of (said to spill, spills) pairs."""
+    hits = sum(said and real for said, real in verdicts)
+    totals = (sum(pair[side] for pair in verdicts) for side in (0, 1))
+    return " / ".join(f"{hits / total:.2f}" if total else "-" for total in totals)
+
+
+def row(name, guesses):
+    cells = (
+        name,
+        len(guesses),
+        sum(each.label.spills for each in guesses),
+        f"{statistics.median(each.error for each in guesses):.1%}",
+        precision_and_recall([(each.spills, each.label.spills) for each in guesses]),
+        precision_and_recall(
+            [(each.label.kernel.load_count > LOAD_LIMIT, each.label.spills) for each in guesses]
+        ),
+    )
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def print_estimates(labels):
+    guesses = list(left_out_guesses(labels))
+    programs, kernels = {x.program for x in labels}, {id(x.kernel) for x in labels}
+    print(f"{len(labels)} configs of {len(kernels)} distinct kernels from {len(programs)} programs\n")
+    print("| Kernels, configs | Cases | Spills | Median register error | Estimate | More than 10 loads |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, title in CLASSES.items():
+        own = [each for each in guesses if class_of(each.label) == name]
+        for subset, holds in SUBSETS.items():
+            print(row(f"{title}, {subset}", [each for each in own if holds(each.label)]))
+        for torch, cc in sorted({(each.label.torch, each.label.cc) for each in own})[1:]:
+            chosen = [each for each in own if (each.label.torch, each.label.cc) == (torch, cc)]
+            print(row(f"{title}, torch {torch}, capability {cc / 10}", chosen))
+    for in_doubt in (False, True):
+        chosen = [each for each in guesses if each.in_doubt == in_doubt]
+        wrong = sum(each.spills != each.label.spills for each in chosen)
+        print(f"\nRange {'across' if in_doubt else 'clear of'} the threshold: {wrong} wrong of {len(chosen)}")
+
+
+def print_compiled(labels):
+    compiled = {
+        (identity(label.kernel.source), label.config): label
+        for label in labels
+        if (label.torch, label.cc) == ("2.11", CARD.cc)
+    }
+    measured = distinct_candidates()
+    pairs = [(compiled[key], truth) for key, truth in measured.items() if key in compiled]
+    registers = sum(label.registers == truth["n_regs"] for label, truth in pairs)
+    words = sum(label.spill_words == truth["n_spills"] for label, truth in pairs)
+    print(
+        f"\nCompiled against the GPU, on {len(pairs)} of its {len(measured)} distinct kernels and configs: "
+        f"registers equal on {registers}, spilled words on {words}"
+    )
+
+
+def main():
+    labels = load_labels(read_records())
+    print_estimates(labels)
+    print_compiled(labels)
+
+
+if __name__ == "__main__":
+    main()
