@@ -13,7 +13,7 @@ from kernlint.model.config import ConfigFigures
 from kernlint.model.kernel import Kernel
 from kernlint.report.html.findings import Flag, Flags
 from kernlint.report.html.links import GraphLinks
-from kernlint.report.html.page import format_share
+from kernlint.report.html.page import format_floor, format_share
 from kernlint.report.html.registers import Fit, fit_of, pressure
 from kernlint.report.kernel_facts import KernelFacts, kernel_facts
 from kernlint.report.summary import graph_label
@@ -92,7 +92,7 @@ def _facts(row: KernelRow) -> Iterator[tuple[str, str, str | None]]:
     facts, kernel = row.facts, row.kernel
     yield "Launches a call", "unknown" if facts.launches is None else str(facts.launches), None
     yield "Moves a launch", format_bytes(facts.bytes_moved), "estimated"
-    yield "Least time", format_time(facts.floor_us), "estimated"
+    yield "Least time", format_floor(facts.floor_us), "estimated"
     if row.links.analysis.profile:
         yield "Time a launch", format_time(facts.measured_us), "measured"
         yield "Of peak bandwidth", format_share(facts.bandwidth_share), "by the measured time"

@@ -9,6 +9,7 @@ from kernlint.analysis.memory import Lifetime
 from kernlint.model.graph import Buffer, Call, Launch, Tensor
 from kernlint.report.html.findings import Flags
 from kernlint.report.html.links import GraphLinks
+from kernlint.report.html.page import format_floor
 from kernlint.report.summary import graph_label
 from kernlint.text import format_bytes, format_shape, format_time, plural
 
@@ -24,6 +25,7 @@ def memory_data(links: GraphLinks, flags: Flags) -> dict[str, Any]:
     return data | {
         "peak": live.index(memory.at_least),
         "exact": memory.peak_bytes is not None,
+        "saves": graph.phase == "forward",
         "caveats": list(_caveats(links)),
         "steps": [_step(links, index) | {"live": memory.live[index]} for index in links.stops],
         "buffers": [_buffer(links, buffer, lives.get(buffer.id), flags) for buffer in graph.buffers],
@@ -74,7 +76,7 @@ def _step(links: GraphLinks, index: int) -> dict[str, Any]:
         if time.measured_us is not None:
             data["measured"] = format_time(time.measured_us)
         if analysis.rates.known and time.bytes_moved is not None:
-            data["floor"] = format_time(time.floor_us)
+            data["floor"] = format_floor(time.floor_us)
     user_lines = graph.run.statement_lines.get(step.location.line) if graph.run else None
     return data | {
         "from": str(user_lines[0]) if user_lines else None,

@@ -17,6 +17,7 @@ from kernlint._version import __version__
 from kernlint.text import format_bytes, format_time, plural, printable
 
 _STYLES = ("base", "tables", "findings", "charts", "source")
+_SHORTEST_SHOWN_US = 0.1
 _SCRIPTS = ("dom", "router", "tables", "controls")
 
 
@@ -40,6 +41,13 @@ def format_share(share: float | None) -> str:
     if share is None:
         return "unknown"
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def format_floor(microseconds: float | None) -> str:
+    """A least time. Digits far below what any launch takes would be noise."""
+    if microseconds is not None and microseconds < _SHORTEST_SHOWN_US:
+        return f"<{format_time(_SHORTEST_SHOWN_US)}"
+    return format_time(microseconds)
 
 
 def _static(name: str) -> str:
@@ -83,6 +91,7 @@ def _environment() -> Environment:
     environment.filters.update(
         bytes=format_bytes,
         time=format_time,
+        floor=format_floor,
         share=format_share,
         plural=plural,
         embedded=_embedded,

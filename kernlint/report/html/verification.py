@@ -28,7 +28,7 @@ class RatioAxis(NamedTuple):
     @staticmethod
     def holding(ratios: Sequence[Interval], margin: float) -> RatioAxis:
         ends = [min(end, _LARGEST_DRAWN) - 1 for r in ratios for end in (r.value, r.low, r.high) if end]
-        low, high = min([*ends, -margin]), max([*ends, margin])
+        low, high = min([*ends, -2 * margin]), max([*ends, 2 * margin])
         step = next(step for step in _TICK_STEPS if high - low <= step * _MOST_TICK_STEPS)
         return RatioAxis(
             [step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)]

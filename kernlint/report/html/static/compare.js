@@ -5,16 +5,26 @@ const MOST_COMPARISONS = 2e7;
 // Inductor renumbers its names after any change, so lines are compared without those numbers.
 const comparable = (text) => text.trim().replace(/\b(_?tmp|in_ptr|out_ptr|in_out_ptr|accum)\d+/g, "$1");
 
+const comparableLines = (kernel) => (kernel ? dataAt(kernel.source).source.map(comparable) : []);
+
+// Of several kernels, the one that has most lines in common with `other`, or without one the longest.
+function likest(kernels, other) {
+  const theirs = new Set(comparableLines(other));
+  const scores = kernels.map((kernel) => comparableLines(kernel).filter((line) => !other || theirs.has(line)).length);
+  return kernels[scores.indexOf(Math.max(...scores))];
+}
+
 // Rows of [index into `a`, index into `b`, whether they match], by the longest common subsequence.
 function align(a, b) {
-  const searched = a.length * b.length <= MOST_COMPARISONS;
-  const common = Array.from({ length: a.length + 1 }, () => new Uint16Array(searched ? b.length + 1 : 0));
-  for (let i = a.length - 1; searched && i >= 0; i--) {
+  if (a.length * b.length > MOST_COMPARISONS) {
+    return (a.length > b.length ? a : b).map((_, at) => [at, at, a[at] === b[at]]);
+  }
+  const common = Array.from({ length: a.length + 1 }, () => new Uint16Array(b.length + 1));
+  for (let i = a.length - 1; i >= 0; i--) {
     for (let j = b.length - 1; j >= 0; j--) {
       common[i][j] = a[i] === b[j] ? common[i + 1][j + 1] + 1 : Math.max(common[i + 1][j], common[i][j + 1]);
     }
   }
-  if (!searched) return (a.length > b.length ? a : b).map((_, at) => [at, at, a[at] === b[at]]);
   const rows = [];
   for (let i = 0, j = 0; i < a.length || j < b.length; ) {
     const [fromA, fromB] = [i, j];
@@ -44,8 +54,7 @@ function comparedCells(kernel, side, index, same) {
 
 function comparison(chosen) {
   const sides = Object.entries(chosen).filter(([, kernel]) => kernel);
-  const [before, after] = [chosen.old, chosen.new].map((kernel) => (kernel ? dataAt(kernel.source).source.map(comparable) : []));
-  const rows = align(before, after).map(([old, now, same]) =>
+  const rows = align(comparableLines(chosen.old), comparableLines(chosen.new)).map(([old, now, same]) =>
     el("tr", {}, sides.map(([side, kernel]) => comparedCells(kernel, side, side === "old" ? old : now, same))),
   );
   const columns = sides.map(([side]) => [el("th", { class: "line" }, "Line"), el("td", { class: "sign" }), el("th", {}, side)]);
@@ -73,12 +82,13 @@ routes.set("change", (path, query) => {
   const change = dataAt(path);
   if (!change) return undefined;
   const view = byId("change");
-  const pick = (side) => change[side][query.get(side) - 1] ?? change[side][0];
-  const chosen = { old: pick("old"), new: pick("new") };
+  const asked = (side) => change[side][query.get(side) - 1];
+  const old = asked("old") ?? likest(change.old, asked("new"));
+  const chosen = { old, new: asked("new") ?? likest(change.new, old) };
   const sources = el("div", {}, comparison(chosen));
   const choose = (side, index) => {
     chosen[side] = change[side][index];
-    remember({ [side]: index + 1 });
+    remember({ old: change.old.indexOf(chosen.old) + 1 || null, new: change.new.indexOf(chosen.new) + 1 || null });
     replace(sources, comparison(chosen));
   };
   replace(

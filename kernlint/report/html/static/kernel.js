@@ -30,7 +30,9 @@ function configTable(kernel, chosen, choose) {
   const labels = ["Register budget", "Needed", "Assigned", "Shared memory", "Occupancy", "Spill"];
   const notes = { Needed: "registers", Assigned: "registers", Occupancy: "theoretical" };
   const columns = [column(null, "Config", null, false), labels.map((label) => column(null, label, notes[label]))];
-  return scrollingTable("Launch configs", columns, rows);
+  const region = scrollingTable("Launch configs", columns, rows);
+  labelCells(region.firstChild);
+  return region;
 }
 
 function liveCell(config, index, most) {

@@ -2,7 +2,7 @@
 
 const isAlive = ({ life }, index) => life && life[0] <= index && index < life[1];
 
-function aliveTable(graph, index, chosen) {
+function aliveTable(graph, index) {
   const alive = graph.buffers.filter((buffer) => isAlive(buffer, index)).sort((a, b) => b.life[2] - a.life[2]);
   const { live } = graph.steps[index];
   const rows = alive.map((buffer) => {
@@ -12,7 +12,7 @@ function aliveTable(graph, index, chosen) {
     const flags = buffer.flags?.map((flag) => [" ", badge(flag.severity, flag.rule)]);
     return el(
       "tr",
-      { "aria-current": buffer === chosen && "true" },
+      { "data-buffer": bufferKey(buffer) },
       el("th", { scope: "row" }, longName(buffer.name, address), el("small", {}, buffer.layout, flags)),
       el("td", {}, buffer.role),
       figure(formatBytes(bytes), null, bytes),
@@ -28,8 +28,21 @@ function aliveTable(graph, index, chosen) {
   const search = el("input", { type: "search", name: "q", placeholder: "Search buffers ( / )", "aria-label": "Search buffers" });
   const tools = alive.length > 12 && el("div", { class: "tools" }, el("label", { class: "search" }, search));
   const table = el("div", { "data-table": 12, "data-noun": "buffer" }, tools, scrollingTable("Live buffers", columns, rows));
+  return showTable(table);
+}
+
+// Choosing a buffer keeps the table as the reader has sorted, searched and unfolded it.
+let lastAlive = {};
+
+function alivePanel(graph, index, chosen) {
+  if (lastAlive.graph !== graph || lastAlive.index !== index) {
+    lastAlive = { graph, index, table: aliveTable(graph, index) };
+  }
+  for (const row of tables.get(lastAlive.table).rows) {
+    row.ariaCurrent = chosen && row.dataset.buffer === bufferKey(chosen) ? "true" : null;
+  }
   const title = index === graph.peak ? "Alive at the peak" : `Alive at step ${index + 1}`;
-  return [el("h2", {}, `${title}: ${formatBytes(live)} `, evidence("estimated")), showTable(table)];
+  return [el("h2", {}, `${title}: ${formatBytes(graph.steps[index].live)} `, evidence("estimated")), lastAlive.table];
 }
 
 function stepPanel(graph, index) {
@@ -82,7 +95,7 @@ function drawGraph(graph, buffer, start) {
   const step = el("div", { class: "panel", id: "chosen-step" });
   const draw = (index) => {
     timeline.show(index, buffer);
-    replace(alive, aliveTable(graph, index, buffer));
+    replace(alive, alivePanel(graph, index, buffer));
     replace(step, stepPanel(graph, index));
   };
   let pending;

@@ -17,13 +17,13 @@ const bufferLink = (graph, buffer) =>
 const stepAddress = (graph, index) => `${graph.address}?step=${index + 1}`;
 
 function stepFigures(step) {
-  const estimates = [step.moves && `moves ${step.moves}`, step.floor && `takes at least ${step.floor}`];
+  const estimates = [step.moves && `Moves ${step.moves}`, step.floor && `least time ${step.floor}`];
   return [
     step.from && el("p", {}, "From ", el("span", { class: "path" }, step.from)),
     step.measured && el("p", {}, `Took ${step.measured} `, evidence("measured")),
     step.moves === "unknown" && el("p", {}, "The bytes that it moves are unknown."),
     step.moves && step.moves !== "unknown" &&
-      el("p", {}, `It ${estimates.filter(Boolean).join(" and ")} `, evidence("estimated")),
+      el("p", {}, `${estimates.filter(Boolean).join("; ")} `, evidence("estimated")),
     step.conditional && el("p", {}, "It runs only on some values."),
     step.scalars && el("p", {}, el("code", {}, step.scalars)),
   ];

@@ -4,6 +4,18 @@ const PAGE_ROWS = 100;
 const collator = new Intl.Collator("en", { numeric: true });
 const tables = new WeakMap();
 
+// On a phone, each row of a wide table becomes a card, whose cells need their column's name.
+function labelCells(table) {
+  const headers = [...table.tHead.rows[0].cells];
+  if (headers.length <= 4 || table.matches(".chart-rows")) return;
+  table.classList.add("cards");
+  const parts = (header) => [...(header.querySelector("button") ?? header).childNodes].map((node) => node.textContent);
+  const labels = headers.map((header) => parts(header).join(", "));
+  for (const row of table.tBodies[0].rows) {
+    for (const cell of row.cells) cell.dataset.label ??= labels[cell.cellIndex];
+  }
+}
+
 class Table {
   constructor(root) {
     this.root = root;
@@ -94,6 +106,7 @@ class Table {
     const matched = rows.length < this.rows.length ? `${rows.length} of ${total} match` : total;
     this.limit = limit;
     replace(this.body, shown);
+    labelCells(this.body.parentElement);
     this.count.textContent = shown.length < rows.length ? `${matched}; the first ${limit} are shown` : matched;
     this.all.hidden = shown.length === rows.length;
     this.more.hidden = rows.length - shown.length <= PAGE_ROWS;

@@ -94,7 +94,10 @@ class Timeline {
     replace(
       this.legend,
       el("li", {}, `At step ${index + 1}, bottom to top:`),
-      LAYERS.map(([kind, label], at) => key(kind, `${label} ${formatBytes(this.layers[at][index])}`)),
+      LAYERS.map(([kind, label], at) => {
+        const saved = kind === "output" && this.graph.saves ? " and saved for backward" : "";
+        return key(kind, `${label}${saved} ${formatBytes(this.layers[at][index])}`);
+      }),
       buffer?.life && key("chosen", `the life and size of ${buffer.name}`),
     );
   }

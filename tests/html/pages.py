@@ -1,0 +1,100 @@
+"""Reports to render, and ways to read a page."""
+
+import functools
+from dataclasses import replace
+
+import kernlint
+from kernlint.analysis.diff import Analyzed, diff
+from kernlint.analysis.program import ProgramAnalysis
+from kernlint.model.verification import (
+    Change,
+    FindingRow,
+    Interval,
+    KernelRow,
+    Numerics,
+    Variant,
+    Verification,
+)
+from kernlint.report.html import render_report
+from kernlint.runtime.verify import verdicts
+from tests.support import dump, trace
+
+PHONE = {"width": 375, "height": 740}
+
+
+@functools.cache
+def report_of(name, traced=False):
+    return kernlint.analyze(dump(name), profile=trace(name) if traced else None)
+
+
+@functools.cache
+def page_of(name, traced=False):
+    return render_report(report_of(name, traced))
+
+
+def with_graphs(report, graphs, **changes):
+    program = ProgramAnalysis(graphs, {graph.id: report.analyses[0].card for graph in graphs})
+    return replace(report, program=program, **changes)
+
+
+def diff_of(old, new):
+    sides = (("old.log", old), ("new.log", new))
+    return diff(*(Analyzed(name, r.program, r.findings, r.skipped, r.assumptions) for name, r in sides))
+
+
+def go(page, address):
+    """Follows a link inside the page, and waits until it is drawn."""
+    page.evaluate(
+        """address => location.hash === `#${address}` || new Promise(done => {
+            addEventListener("hashchange", () => done(), {once: true});
+            location.hash = address;
+        })""",
+        address,
+    )
+
+
+def column(page, view, key):
+    """The values by which a column sorts, from the top. None is unknown."""
+    values = page.locator(f"{view} th[data-key={key}]").evaluate(
+        "th => [...th.closest('table').tBodies[0].rows].map(row => row.cells[th.cellIndex].dataset.value)"
+    )
+    return [float(value) if value else None for value in values]
+
+
+def verification(text="python"):
+    """Made-up samples, with a variant for each kind of outcome. `text` goes into every free-text field."""
+    base, peak = [1000.0, 1002.0, 998.0], [2.0**30] * 3
+
+    def timed(id_, title, times, peaks=peak, numerics="identical", **fields):
+        first = id_ == "baseline"
+        time = verdicts.measure(times, () if first else base, verdicts.GPU_TIME)
+        memory = verdicts.measure(peaks, () if first else peak, verdicts.GPU_MEMORY)
+        return Variant(
+            id_,
+            "baseline" if first else "remedy",
+            title,
+            Change() if first else Change({"triton.mix_order_reduction": False}),
+            "measured",
+            *((None, None) if first else (verdicts.verdict_of(time), verdicts.verdict_of(memory))),
+            runs=len(times),
+            gpu_time_us=time,
+            peak_bytes=memory,
+            numerics=Numerics(numerics, text),
+            **fields,
+        )
+
+    kernels = (
+        KernelRow(text, text, {"XBLOCK": 4}, 8, 32, 912, Interval(900, 890, 910), True),
+        KernelRow("other"),
+    )
+    findings = (FindingRow("mix-order-overfusion", "warning", text, "f"),)
+    variants = (
+        timed("baseline", "baseline", base, kernels=kernels, findings=findings, torch_version="2.11.0"),
+        timed("v1", f"faster {text}", [800.0, 802.0, 798.0], [2.0**29] * 3, findings_gone=findings),
+        timed("v2", "far slower", [12000.0, 12010.0, 11990.0]),
+        timed("v3", "wrong", [1000.0, 1001.0, 999.0], numerics="different"),
+        timed("v4", "timed once", [950.0], [2.0**30]),
+        Variant("v5", "setting", "crashes", Change({"a": text}), "crashed", detail=text, log=text),
+        Variant("v6", "remedy", "no effect", Change(), "same code", "no change", "no change"),
+    )
+    return Verification((text, "train.py"), variants, "v1", None, 3, 0.99, text, 5, 10, 1, text, (text,))

@@ -1,0 +1,56 @@
+"""The page as a file."""
+
+import os
+import re
+from dataclasses import replace
+
+import pytest
+
+from kernlint.model.config import Range
+from kernlint.report.html.registers import fit_of
+from kernlint.report.kernel_facts import kernel_facts
+from tests.html.pages import page_of, report_of
+from tests.support import dump, run_kernlint
+
+
+def test_the_report_of_a_whole_model_is_under_two_megabytes():
+    assert len(page_of("decoder_recurrent", True).encode()) < 2_000_000
+
+
+def test_it_refers_to_nothing_outside_itself():
+    targets = re.findall(r'\b(?:href|src)="([^"]*)"', page_of("decoder_recurrent", True))
+    assert {target for target in targets if not target.startswith("#")} == {"data:,"}
+
+
+def test_the_command_writes_the_same_bytes_on_every_run(tmp_path):
+    for seed in "12":
+        arguments = ("analyze", dump("tall_rmsnorm_8192"), "--format", "html", "-o", tmp_path / seed)
+        assert run_kernlint(*arguments, env=os.environ | {"PYTHONHASHSEED": seed}).returncode == 1
+    assert (tmp_path / "1").read_text() == (tmp_path / "2").read_text() == page_of("tall_rmsnorm_8192")
+
+
+@pytest.mark.parametrize(
+    ("evidence", "registers", "words", "spills", "expected"),
+    [
+        ("estimated", 255, 0, False, ("in doubt", "estimated")),
+        ("compiled", 255, 2, False, ("fits", "compiled")),
+        ("compiled", 32, 912, True, ("spills 912 words", "compiled")),
+        # A trace has registers and no spills.
+        ("measured", 255, None, False, ("in doubt", "estimated")),
+        ("measured", 200, None, False, ("fits", "estimated")),
+        ("measured", 255, None, True, ("spills", "estimated")),
+        ("estimated", None, None, None, ("unknown", None)),
+    ],
+)
+def test_a_spill_verdict_claims_no_more_than_its_evidence(evidence, registers, words, spills, expected):
+    analysis = report_of("tall_rmsnorm_8192").analyses[1]
+    figures = replace(
+        kernel_facts(analysis, analysis.graph.kernels[0]).likely,
+        register_budget=255,
+        register_demand=Range(200, 250, 400),
+        evidence=evidence,
+        registers=registers,
+        spill_words=words,
+        spills=spills,
+    )
+    assert fit_of(figures)[2:] == expected
