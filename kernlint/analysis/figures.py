@@ -58,7 +58,7 @@ def figures_for(
     else:
         threads = config.num_warps * WARP_SIZE
         budget, demand = register_budget(card, threads), estimate_registers(kernel, config)
-        found = found or _estimated(demand, budget, estimate_shared_bytes(kernel, config, card))
+        found = found or _estimated(kernel, config, card, demand, budget)
     return ConfigFigures(
         config=config,
         threads=threads,
@@ -134,10 +134,13 @@ def _added_later(
     return [config for config in added if config is not None]
 
 
-def _estimated(demand: Range | None, budget: int, shared_bytes: int | None) -> Resources:
+def _estimated(
+    kernel: Kernel, config: LaunchConfig, card: Card, demand: Range | None, budget: int
+) -> Resources:
+    shared_bytes = estimate_shared_bytes(kernel, config, card)
     if demand is None:
         return Resources(None, None, shared_bytes, "estimated")
-    registers = assigned_registers(demand.value, budget)
+    registers = assigned_registers(demand.value, budget, kernel, config)
     return Resources(registers, spill_words(demand.value, budget), shared_bytes, "estimated")
 
 
@@ -154,9 +157,8 @@ def _spills(found: Resources, demand: Range | None, budget: int | None) -> bool 
         return found.spill_words > SPILL_THRESHOLD_WORDS
     if found.registers is None or budget is None or demand is None:
         return None
-    if found.registers >= budget:
-        return would_spill(demand.value, budget)
-    return found.registers <= _REGISTERS_OF_A_SURRENDER and would_spill(demand.low, budget)
+    surrendered = found.registers <= min(_REGISTERS_OF_A_SURRENDER, budget // 2)
+    return (found.registers >= budget or surrendered) and would_spill(demand.value, budget)
 
 
 def _occupancy(card: Card | None, threads: int, found: Resources) -> float | None:

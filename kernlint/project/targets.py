@@ -74,7 +74,8 @@ def captured(
 
     sources = _watch(capture.imported_files)
     # A file that was saved during the capture may have been read before that.
-    if sources and not capture.faults and all(status[-1] < started for status, _ in sources.values()):
+    saved_meanwhile = any(started <= modified <= time.time_ns() for (_, modified, _), _ in sources.values())
+    if sources and not capture.faults and not saved_meanwhile:
         watched = sources | _watch(str(path) for path in folder.rglob("*") if path.is_file())
         stamps.put(key, json.dumps({"circumstances": circumstances, "files": watched}).encode())
     return folder

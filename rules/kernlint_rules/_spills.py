@@ -25,7 +25,9 @@ from kernlint.text import plural
 TILED_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order", "split_scan")
 
 _BYTES_PER_SPILLED_WORD = 8  # stored once and loaded once
-_NEAR_THE_BUDGET = 0.95  # an estimate this much smaller would fit
+# Confidence follows how far the estimate could shrink and still spill.
+_CLEARLY_OVER = 0.8
+_JUST_OVER = 0.92
 _OPS_SHOWN = 6
 
 
@@ -53,9 +55,11 @@ def spill_confidence(kernel: Kernel, figures: ConfigFigures) -> Confidence:
     demand, budget = figures.register_demand, figures.register_budget
     if still_tuned(kernel, figures):
         return "low"
-    if spill_evidence(figures) != "estimated" or not demand or not budget or would_spill(demand.low, budget):
+    if spill_evidence(figures) != "estimated" or not demand or not budget:
         return "high"
-    return "medium" if would_spill(round(demand.value * _NEAR_THE_BUDGET), budget) else "low"
+    if would_spill(round(demand.value * _CLEARLY_OVER), budget):
+        return "high"
+    return "medium" if would_spill(round(demand.value * _JUST_OVER), budget) else "low"
 
 
 def spill_message(analysis: GraphAnalysis, figures: ConfigFigures) -> str:

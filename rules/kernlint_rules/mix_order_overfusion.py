@@ -40,6 +40,9 @@ No remedy wins everywhere: time them with `kernlint verify`.
 Near the budget an estimate can fall on either side, and the confidence is lower. `--compile` gives the
 compiler's own figures. With coordinate descent tuning, Inductor may move to a config that fits, so the
 finding is a note unless a capture or a trace shows what ran.
+
+The estimated cost is rough. Far over the budget the compiler may spill nearly everything, and the real
+cost is then many times larger. `--profile` measures it.
 """
 
 from __future__ import annotations

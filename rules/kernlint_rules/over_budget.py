@@ -29,11 +29,13 @@ launches = 600
 The peak covers the tensors that compiled graphs see, at the lower end of the estimate. Eager code,
 library workspaces and the allocator's reserve come on top, so leave room for them. Launches count
 kernels and library calls; each graph counts once, unless a capture says how often a step calls it.
+Where sizes are unknown, only what is known counts, and a note says so.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, ProgramAnalysis, Remedy, rule
 from kernlint.text import format_bytes
@@ -55,6 +57,12 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
         if (peak := _peak(worst)) > budget:
             message = f"peak memory is {format_bytes(peak)}; the budget is {format_bytes(budget)}"
             yield _finding(worst, "peak-memory", message, peak, budget, Cost(memory_bytes=int(peak - budget)))
+        elif unsized := [a for a in program.analyses if not a.memory or a.memory.peak_bytes is None]:
+            message = (
+                f"the memory budget could not be checked in full: the peak is at least {format_bytes(peak)}"
+            )
+            unchecked = _finding(unsized[0], "peak-memory", message, peak, budget, Cost())
+            yield replace(unchecked, severity="note", cause="unknown peak", remedies=())
     if (budget := options["launches"]) is not None:
         counts = {a: len(a.times) * program.weight(a.graph.id) for a in program.analyses}
         if (launches := round(sum(counts.values()))) > budget:

@@ -10,6 +10,7 @@ from kernlint.errors import KernlintError
 from kernlint.project import targets
 from kernlint.runtime import capture
 from tests.project.support import HEALTHY, SPILLS, rules_of, save, write
+from tests.support import dump_text
 
 
 def test_check_says_what_to_write_when_there_is_nothing_to_check(kernlint):
@@ -135,3 +136,9 @@ def test_the_projects_own_environment_is_found(project, monkeypatch):
     write(".venv/bin/python", "")
     write(".venv/lib/python3.12/site-packages/torch/__init__.py", "")
     assert targets.project_python(None, project) == str(project / ".venv/bin/python")
+
+
+def test_a_budget_that_cannot_be_checked_says_so(kernlint):
+    write("kernlint.toml", 'dumps = ["cut.log"]\nbudgets.peak-memory = "80 GiB"')
+    write("cut.log", dump_text(HEALTHY).rpartition("def call(")[0])
+    assert "could not be checked in full" in kernlint("check", "--notes").stdout
