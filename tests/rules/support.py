@@ -4,9 +4,9 @@ from tests.support import analyzed, truth
 
 
 def findings(rule, source):
-    """`source` is a fixture's name or a report. No rule may have failed on it."""
+    """`source` is a fixture's name or a report. The rule must not have failed on it."""
     report = analyzed(source) if isinstance(source, str) else source
-    assert not [item for item in report.skipped if "the rule" in item.reason]
+    assert not [item for item in report.skipped if f"the rule {rule} " in item.reason]
     return [finding for finding in report.findings if finding.rule == rule]
 
 
