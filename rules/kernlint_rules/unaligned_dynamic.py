@@ -48,7 +48,7 @@ _SMALLEST_BYTES = 4 << 20
 _SLOWDOWN = {1: 1.5, 2: 1.5, 4: 0.3}
 
 
-@rule(NAME)
+@rule(NAME, yields_to=("copy-kernel", "input-copy", "repeated-kv"))
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for run in runs(analysis, "pointwise", "reduction", "persistent_reduction", "mix_order"):
         if run.launch is None or not run.launch.symbolic:
