@@ -18,13 +18,14 @@ from typing import Any
 
 from .capture_stacks import Line, Stack, Traced, most_telling, owner, parse_stack
 
-Node = tuple[str, str]  # an FX node's name and operator
+Scope = dict[str, tuple[str, Stack]]  # each FX node's operator and stack, by its name
 Weighted = list[tuple[Stack, float]]
 
 _LINES_KEPT = 8
 _SUMMARY = re.compile(r"\s*#.*\bFile: (.+?):(\d+) in .*?, code: (.*)")
 _FX_NODE = re.compile(r"\s+(\w+)(?:: .*?)? = ([\w.]+)[(\[]")
 _FRAGMENT_NODE = re.compile(r"#\s+%(\w+) : .*?= call_function\[target=([\w.]+)")
+_MAPPED_NODES = re.compile(r"#   \w+ => (.+)")
 _SOURCE_NODES = re.compile(r"\s*# .*Source Nodes: \[(.*?)\]")
 _DEFINITION = re.compile(r"(\w+) = async_compile\.")
 _FUNCTION = re.compile(r"def (\w+)\(")
@@ -37,11 +38,11 @@ _REDUCES = re.compile(r"sum|mean|amax|amin|var|prod|softmax|scan|sort|argm|index
 def keep_stacks(graph: Any, graph_module: Any) -> None:
     """Plain strings on the compiled graph, so that a later cache hit has them too."""
     graph.node_stack_traces = [
-        {
-            (node.name, node._pretty_print_target(node.target)): node.stack_trace
+        [
+            (node.name, node._pretty_print_target(node.target), node.stack_trace)
             for node in part.graph.nodes
             if node.op == "call_function" and node.stack_trace
-        }
+        ]
         for part in graph_module.modules()
         if hasattr(part, "graph")
     ]
@@ -54,7 +55,7 @@ def locate(graph: Any, traced: Traced) -> tuple[dict[str, list[Line]], dict[int,
     current = functools.cache(traced.current)
     # A backward graph's comments name its own nodes, where a forward graph's name Dynamo's.
     own = (
-        {name: stack for (name, _), stack in scopes[0].items()} if graph.fx_kwargs.get("is_backward") else {}
+        {name: stack for name, (_, stack) in scopes[0].items()} if graph.fx_kwargs.get("is_backward") else {}
     )
 
     def ranked(recorded: Weighted, source_nodes: list[str]) -> list[Line]:
@@ -67,8 +68,8 @@ def locate(graph: Any, traced: Traced) -> tuple[dict[str, list[Line]], dict[int,
 
     kernels: dict[str, tuple[Weighted, list[str]]] = {}
     for name, nodes, source_nodes in _definitions(lines):
-        scope = max(scopes, key=lambda scope: sum(node in scope for node in nodes))
-        recorded = [(scope[node], _weight(node[1])) for node in nodes if node in scope]
+        # Node names repeat between a graph and its subgraphs.
+        recorded = max((_weighted(nodes, scope) for scope in scopes), key=len)
         kernels.setdefault(name, (recorded, source_nodes))
     statements: dict[int, list[Line]] = {}
     launches: dict[str, list[int]] = defaultdict(list)
@@ -86,6 +87,11 @@ def locate(graph: Any, traced: Traced) -> tuple[dict[str, list[Line]], dict[int,
     return {k: v for k, v in by_kernel.items() if v}, {k: v for k, v in statements.items() if v}
 
 
+def _weighted(nodes: Mapping[str, str | None], scope: Scope) -> Weighted:
+    found = ((scope[name], operator) for name, operator in nodes.items() if name in scope)
+    return [(stack, _weight(target)) for (target, stack), stated in found if stated in (None, target)]
+
+
 def _weight(target: str) -> float:
     return 1 if _MOVES_ONLY.search(target) else 12 if _REDUCES.search(target) else 4
 
@@ -99,12 +105,12 @@ def _best_lines(stacks: Weighted) -> list[Line]:
     return sorted(weights, key=lambda line: (owner(line.path) != "user", -weights[line]))[:_LINES_KEPT]
 
 
-def _scopes(graph: Any) -> list[dict[Node, Stack]]:
+def _scopes(graph: Any) -> list[Scope]:
     """For the graph and then each of its subgraphs, what was recorded of every node's stack."""
     if kept := getattr(graph, "node_stack_traces", None):
         parse = functools.cache(parse_stack)
-        return [{node: parse(trace) for node, trace in scope.items()} for scope in kept]
-    scopes: list[dict[Node, Stack]] = [{}]
+        return [{name: (target, parse(trace)) for name, target, trace in scope} for scope in kept]
+    scopes: list[Scope] = [{}]
     current = None
     for text in (getattr(graph, "inductor_post_grad_graph_str", None) or "").split("\n")[1:]:
         if summary := _SUMMARY.match(text):
@@ -114,26 +120,28 @@ def _scopes(graph: Any) -> list[dict[Node, Stack]]:
         elif "No stacktrace found" in text:
             current = None
         elif current and (node := _FX_NODE.match(text)):
-            scopes[-1][node[1], node[2]] = (current,)
+            scopes[-1][node[1]] = node[2], (current,)
     return scopes
 
 
-def _definitions(lines: list[str]) -> Iterator[tuple[str, list[Node], list[str]]]:
+def _definitions(lines: list[str]) -> Iterator[tuple[str, dict[str, str | None], list[str]]]:
     """Each kernel's name, with the FX nodes and the Dynamo nodes that the comment above it lists."""
-    nodes: list[Node] = []
+    nodes: dict[str, str | None] = {}  # with their operators, unless they come from several graphs
     source_nodes: list[str] = []
     decorated = False
     for text in lines:
         if names := _SOURCE_NODES.match(text):
-            nodes, source_nodes = [], names[1].split(", ")
+            nodes, source_nodes = {}, names[1].split(", ")
         elif node := _FRAGMENT_NODE.match(text):
-            nodes.append((node[1], node[2]))
+            nodes[node[1]] = node[2]
+        elif mapped := _MAPPED_NODES.match(text):
+            nodes.update(dict.fromkeys(mapped[1].split(", ")))
         elif text.startswith("@triton_heuristics."):
             decorated = True
         # A kernel is a string given to `async_compile`, or in later releases a function of the module.
         elif definition := _DEFINITION.match(text) or (decorated and _FUNCTION.match(text)):
             yield definition[1], nodes, source_nodes
-            nodes, source_nodes, decorated = [], [], False
+            nodes, source_nodes, decorated = {}, [], False
 
 
 def _statements(

@@ -117,7 +117,7 @@ def _explain(error: BaseException, without_gpu: bool) -> dict[str, Any]:
     ) and cause not in chain:
         chain.append(cause)
     text = "\n".join(f"{type(link).__name__}: {link}" for link in chain)
-    first_line = f"{type(chain[-1]).__name__}: {chain[-1]}".strip().splitlines()[0]
+    first_line = f"{type(chain[-1]).__name__}: {chain[-1]}".splitlines()[0].rstrip(": ")
     line = most_telling(_stack(error))
     where = f"{_shown(line.path)}:{line.line}" if line else "the target"
     code = f"\n    {line.code}" if line and line.code else ""
