@@ -1,38 +1,40 @@
+"""Written by benchmarks/registers/fit.py."""
+
 from kernlint.analysis.registers.constants import Calibration, Constants
 
 FITTED = Calibration(
-    Constants(
-        {
-            "base": 14,
-            "accumulator": 0.94,
-            "loaded": 0.72,
-            "computed": 0.72,
-            "unavoidable": 0.58,
-            "row_exchange": 1.08,
-            "long_function": 0.37,
+    mix_order=Constants(
+        weights={
+            "base": 13.15,
+            "accumulator": 0.96,
+            "loaded": 0.71,
+            "computed": 0.74,
+            "unavoidable": 0.6,
+            "long_function": 0.41,
+            "row_exchange": 1.23,
         },
-        1.2,
-        8,
-        3.2,
-        0,
-        0.82,
+        spread=1.32,
+        floor=5.31,
+        scale=1.26,
+        overlap=0.09,
+        power=0.97,
     ),
-    Constants(
-        {
-            "base": 6,
-            "accumulator": 1.6,
-            "loaded": 0.5,
-            "computed": 0.4,
-            "unavoidable": 0.3,
-            "address": 1,
-            "long_function": 0.45,
-            "random": 2,
-            "bounds_check": 0.5,
+    other=Constants(
+        weights={
+            "base": 8.0,
+            "accumulator": 1.47,
+            "loaded": 0.72,
+            "computed": 0.45,
+            "unavoidable": 0.09,
+            "long_function": 0.49,
+            "address": 0.9,
+            "random": 1.94,
+            "bounds_check": 0.41,
         },
-        1.3,
-        4,
-        4.6,
-        0.4,
-        0.63,
+        spread=1.56,
+        floor=0.0,
+        scale=2.1,
+        overlap=0.39,
+        power=0.82,
     ),
 )
