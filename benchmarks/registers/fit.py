@@ -7,7 +7,7 @@ import numpy as np
 from dataset import CARD, ROOT, load_labels, read_records
 from scipy.optimize import least_squares
 
-from kernlint.analysis.registers import pressure_of
+from kernlint.analysis.registers import pressure_of, slack_terms
 from kernlint.analysis.registers.constants import Calibration, Constants
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
 
@@ -17,6 +17,7 @@ TERMS = {
     "mix_order": (*SHARED_TERMS, "row_exchange"),
     "other": (*SHARED_TERMS, "address", "random", "bounds_check"),
 }
+SLACK_TERMS = ("demand", "in_flight", "access", "loop")
 LEAST_BASE = 8  # no kernel compiles to fewer registers
 STEEPNESS = 14  # of the verdict's loss: 10% from the threshold, the odds are four to one
 SPILL_WEIGHT = 1.6  # spills are the rarer verdict; without this, recall trails precision
@@ -32,11 +33,11 @@ class Table:
 
     def __init__(self, labels, names):
         self.names = names
-        blocks = [self._terms(label, (*names, "in_flight")) for label in labels]
-        stacked = np.vstack(blocks)
-        self.terms = np.ascontiguousarray(stacked[:, :-1])
+        blocks = [self._terms(label, names) for label in labels]
+        self.terms = np.vstack(blocks)
         self.starts = np.cumsum([0, *map(len, blocks[:-1])])
-        self.in_flight = np.maximum.reduceat(stacked[:, -1], self.starts)
+        slack = (slack_terms(label.kernel, label.config, 0) for label in labels)
+        self.slack = np.array([[terms[name] for name in SLACK_TERMS[1:]] for terms in slack], float)
         self.program = np.array([label.program for label in labels])
         self.budget = np.array([label.budget for label in labels])
         self.registers = np.array([label.registers for label in labels])
@@ -63,8 +64,10 @@ class Table:
         errors = np.abs(np.log(demand / (self.budget + self.words)))[chosen & self.shows_demand]
         spread = round(float(np.exp(np.quantile(errors, 0.9))), 2)
         fits = chosen & ~self.spills
-        slack = solve(lambda slack: self._assigned_errors(demand, *slack)[fits], [8, 2, 0.5, 0.9], 0, 0.1)
-        return Constants(dict(zip(self.names, weights, strict=True)), spread, *slack)
+        start = [1.3, 0.4, 1.4, 10, 0.9]
+        *slack, power = solve(lambda values: self._assigned_errors(demand, values)[fits], start, 0, 0.1)
+        named = dict(zip(self.names, weights, strict=True))
+        return Constants(named, spread, dict(zip(SLACK_TERMS, slack, strict=True)), power)
 
     def _demand_errors(self, weights, chosen):
         """Be on the right side of the budget, near the size of a spill, and under what did not spill."""
@@ -76,8 +79,8 @@ class Table:
             [verdict[chosen], size[chosen & self.shows_demand], np.maximum(size, 0)[chosen & ~self.spills]]
         )
 
-    def _assigned_errors(self, demand, floor, scale, overlap, power):
-        roomy = floor + scale * (demand + overlap * self.in_flight) ** power
+    def _assigned_errors(self, demand, values):
+        roomy = (values[0] * demand + self.slack @ values[1:-1]) ** values[-1]
         return np.log(np.minimum(self.budget, np.maximum(demand, roomy)) / self.registers)
 
 
@@ -97,13 +100,17 @@ def calibrate(tables, left_out=None):
 def module_text(calibration):
     lines = []
     for name, constants in calibration._asdict().items():
-        lines += [f"{name}=Constants(", "    weights={"]
-        lines += [f'        "{term}": {weight},' for term, weight in constants.weights.items()]
-        lines += [
-            "    },",
-            *(f"    {key}={value}," for key, value in list(constants._asdict().items())[1:]),
-            "),",
-        ]
+        lines.append(f"{name}=Constants(")
+        for field, value in constants._asdict().items():
+            if isinstance(value, dict):
+                lines += [
+                    f"    {field}={{",
+                    *(f'        "{term}": {value[term]},' for term in value),
+                    "    },",
+                ]
+            else:
+                lines.append(f"    {field}={value},")
+        lines.append("),")
     return (
         '"""Written by benchmarks/registers/fit.py."""\n\n'
         "from kernlint.analysis.registers.constants import Calibration, Constants\n\n"

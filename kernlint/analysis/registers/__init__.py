@@ -35,18 +35,26 @@ def estimate_registers(
 def assigned_registers(
     demand: int,
     budget: int,
-    kernel: Kernel | None = None,
-    config: LaunchConfig | None = None,
+    kernel: Kernel,
+    config: LaunchConfig,
     calibration: Calibration = FITTED,
 ) -> int:
-    """What ptxas is likely to assign: given room, it takes more than it needs, to start loads early."""
-    if kernel is None or config is None:
-        return min(budget, max(demand, round(8 + 2.6 * demand**0.82)))
+    """What ptxas is likely to assign: given room, it takes more than it needs."""
     constants = calibration.of(kernel.kind)
-    wanted = demand + (_peak(kernel, config, {"in_flight": constants.overlap}) or 0)
-    return min(
-        budget, max(demand, round(constants.floor + constants.scale * math.pow(wanted, constants.power)))
-    )
+    terms = slack_terms(kernel, config, demand)
+    wanted = sum(weight * terms[name] for name, weight in constants.slack.items())
+    return min(budget, max(demand, round(math.pow(wanted, constants.power))))
+
+
+def slack_terms(kernel: Kernel, config: LaunchConfig, demand: float) -> dict[str, float]:
+    """What ptxas spends spare registers on: loads started early, pointers, and a loop's invariants."""
+    pressure = pressure_of(kernel)
+    return {
+        "demand": demand,
+        "in_flight": _peak(kernel, config, {"in_flight": 1}) or 0,
+        "access": pressure.most_accesses if pressure else 0,
+        "loop": bool(kernel.loops),
+    }
 
 
 def spill_words(demand: int, budget: int) -> int:

@@ -11,11 +11,8 @@ class Constants(NamedTuple):
 
     weights: Mapping[str, float]  # registers for each word of a term
     spread: float  # the factor between an estimate and each end of its range
-    # With room to spare, ptxas assigns floor + scale * (demand + overlap * loads in flight) ** power.
-    floor: float
-    scale: float
-    overlap: float
-    power: float
+    slack: Mapping[str, float]  # the weights of `slack_terms`
+    power: float  # with room to spare, ptxas assigns their weighted sum to this power
 
 
 class Calibration(NamedTuple):

@@ -41,6 +41,7 @@ class Pressure:
         for value in kernel_values(kernel):
             groups[value.op.branch if kernel.kind == "foreach" else None].append(value)
         self._parts = [self._part(kernel, values) for values in groups.values()]
+        self.most_accesses = max((len(part.streams) for part in self._parts), default=0)
 
     def _part(self, kernel: Kernel, values: Sequence[Value]) -> Part:
         accesses = {access.op: access for access in kernel.accesses}
