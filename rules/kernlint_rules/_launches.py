@@ -14,7 +14,9 @@ from kernlint.model.expr import Expr, Term, evaluate, symbols
 from kernlint.model.graph import Launch
 from kernlint.model.kernel import Access, IndexVariable, Kernel, Op
 from kernlint.rule import Cost, GraphAnalysis
+from kernlint.text import plural
 
+_OPS_SHOWN = 6
 _MOST_UNDERESTIMATED = 3
 
 
@@ -102,7 +104,12 @@ def kernel_cause(kernel: Kernel) -> str:
     return f"{kernel.kind} {sorted(Counter(op.opcode for op in kernel.ops).items())}"
 
 
-def source_ops(kernel: Kernel) -> tuple[str, ...]:
-    """A line of detail naming the ops that a kernel was made from, if the dump says."""
-    names = list(dict.fromkeys(op.rpartition(".")[2] for op in kernel.source_ops))
-    return (f"from {', '.join(names[:8])}{', ...' if names[8:] else ''}",) if names else ()
+def origin_line(analysis: GraphAnalysis, kernel: Kernel) -> tuple[str, ...]:
+    """A line of detail on what a kernel was made from and how often it runs, if the dump says."""
+    ops = list(dict.fromkeys(op.rpartition(".")[2] for op in kernel.source_ops))
+    more = f" and {len(ops) - _OPS_SHOWN} more" if len(ops) > _OPS_SHOWN else ""
+    parts = [f"from {', '.join(ops[:_OPS_SHOWN])}{more}"] if ops else []
+    if analysis.graph.has_wrapper:
+        count = len(analysis.launches_of(kernel))
+        parts.append(f"launched {'once' if count == 1 else plural(count, 'time')} a call")
+    return ("; ".join(parts),) if parts else ()

@@ -19,7 +19,6 @@ from kernlint.model.graph import Launch
 from kernlint.model.kernel import Kernel
 from kernlint.remedy import knobs
 from kernlint.rule import Cost, GraphAnalysis, Remedy
-from kernlint.text import plural
 
 # Kernels that Inductor writes itself, one tile a block. Memory bandwidth is what limits them.
 TILED_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order", "split_scan")
@@ -28,7 +27,6 @@ _BYTES_PER_SPILLED_WORD = 8  # stored once and loaded once
 # Confidence follows how far the estimate could shrink and still spill.
 _CLEARLY_OVER = 0.8
 _JUST_OVER = 0.92
-_OPS_SHOWN = 6
 
 
 def subject(analysis: GraphAnalysis) -> str:
@@ -89,16 +87,6 @@ def register_lines(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigur
         yield f"all {len(every)} candidate configs spill"
 
 
-def origin_line(analysis: GraphAnalysis, kernel: Kernel) -> str:
-    ops = list(dict.fromkeys(op.rpartition(".")[2] for op in kernel.source_ops))
-    more = f" and {len(ops) - _OPS_SHOWN} more" if len(ops) > _OPS_SHOWN else ""
-    parts = [f"from {', '.join(ops[:_OPS_SHOWN])}{more}"] if ops else []
-    if analysis.graph.has_wrapper:
-        count = len(analysis.launches_of(kernel))
-        parts.append(f"launched {'once' if count == 1 else plural(count, 'time')} a call")
-    return "; ".join(parts)
-
-
 def figure_data(kernel: Kernel, figures: ConfigFigures) -> dict[str, Any]:
     return {
         "loads": kernel.load_count,
@@ -113,11 +101,7 @@ def figure_data(kernel: Kernel, figures: ConfigFigures) -> dict[str, Any]:
 
 def time_over_healthy(analysis: GraphAnalysis, kernel: Kernel) -> float | None:
     """How much longer a trace shows a tiled kernel to take, in one call, than moving its bytes should."""
-    over = [
-        max(time.measured_us - analysis.rates.time_for_bytes(time.bytes_moved), 0)
-        for time in analysis.kernel_times(kernel)
-        if time.measured_us is not None and time.bytes_moved is not None
-    ]
+    over = [time.excess_us for time in analysis.kernel_times(kernel) if time.excess_us is not None]
     return sum(over) if over and analysis.rates.known and kernel.kind in TILED_KINDS else None
 
 

@@ -37,7 +37,7 @@ from collections.abc import Iterator
 
 from kernlint.model.dtypes import HALF_PRECISION, is_float
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
-from kernlint_rules._launches import kernel_cause, runs, slowdown, source_ops
+from kernlint_rules._launches import kernel_cause, origin_line, runs, slowdown
 
 NAME = "atomic-accumulation"
 _CROWDED = 100  # updates an element
@@ -79,7 +79,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=kernel_cause(kernel),
             occurrences=(analysis.at(kernel, location=kernel.location_of(add.line)),),
             cost=slowdown(run, None),
-            details=(*details, *source_ops(kernel)),
+            details=(*details, *origin_line(analysis, kernel)),
             remedies=tuple(remedies),
             data={"updates": updates, "elements": elements, "dtype": add.dtype},
         )

@@ -40,7 +40,7 @@ from kernlint.model.kernel import Kernel
 from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint_rules._instructions import instructions, time_for_instructions
-from kernlint_rules._launches import kernel_cause, runs, slowdown, source_ops
+from kernlint_rules._launches import kernel_cause, origin_line, runs, slowdown
 
 NAME = "branchy-cat"
 _FEWEST_BRANCHES = 3
@@ -77,7 +77,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=kernel_cause(kernel),
             occurrences=(analysis.at(kernel),),
             cost=slowdown(run, time_for_instructions(analysis, wasted) if points else None),
-            details=(f"a branch takes about {per_branch:.0f} instructions (estimated)", *source_ops(kernel)),
+            details=(
+                f"a branch takes about {per_branch:.0f} instructions (estimated)",
+                *origin_line(analysis, kernel),
+            ),
             remedies=remedies,
             not_remedies=not_remedies,
             data={"branches": branches},

@@ -37,7 +37,7 @@ from kernlint.analysis.traffic import distinct_points
 from kernlint.model.dtypes import is_float
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint_rules._instructions import COSTLY, instructions, time_for_instructions
-from kernlint_rules._launches import runs, slowdown, source_ops
+from kernlint_rules._launches import origin_line, runs, slowdown
 
 NAME = "broadcast-recompute"
 _LEAST_REPEATS = 4
@@ -76,7 +76,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cost=slowdown(run, extra),
             details=(
                 "the inputs ignore part of the kernel's index, and arithmetic limits it",
-                *source_ops(kernel),
+                *origin_line(analysis, kernel),
             ),
             remedies=(Remedy("source", "compute that table outside the compiled region, and pass it in"),),
             data={"functions": functions, "repeats": max(repeats.values())},

@@ -37,7 +37,7 @@ from kernlint.model.kernel import Kernel, Op
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import plural
 from kernlint_rules._instructions import COSTLY, FREE, time_for_instructions
-from kernlint_rules._launches import Run, kernel_cause, runs, slowdown, source_ops
+from kernlint_rules._launches import Run, kernel_cause, origin_line, runs, slowdown
 
 NAME = "fp64-compute"
 _FUNCTION_INSTRUCTIONS, _DIVISION_INSTRUCTIONS, _CONVERSION_INSTRUCTIONS = 25, 10, 4
@@ -72,7 +72,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"{plural(len(arithmetic), 'operation')} in float64: "
                 + ", ".join(dict.fromkeys(op.opcode for op in arithmetic)),
                 *(f"`{name}` arrives as fp64 and promotes what it meets" for name in scalars),
-                *source_ops(kernel),
+                *origin_line(analysis, kernel),
             ),
             remedies=(
                 Remedy("source", f"cast {what} to float32 before it is used, unless fp64 is intended"),

@@ -47,7 +47,7 @@ from kernlint.model.kernel import Kernel
 from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Options, ProgramAnalysis, Remedy, rule
 from kernlint.text import format_bytes, plural, short_name
-from kernlint_rules._launches import Run, kernel_cause, source_ops
+from kernlint_rules._launches import Run, kernel_cause, origin_line
 
 NAME = "missed-mix-order"
 _NON_STRICT = "triton.mix_order_reduction_non_strict_mode"
@@ -192,7 +192,7 @@ def _finding(analysis: GraphAnalysis, row: _Pass, column: _Pass, is_on: bool) ->
         details=(
             f"{plural(len(shared), 'tensor')} of {row.rows} x {row.columns}; the rows are reduced by "
             f"{short_name(row.run.kernel.name)} (line {row.run.kernel.location.line})",
-            *source_ops(column.run.kernel),
+            *origin_line(analysis, column.run.kernel),
         ),
         remedies=remedies,
         not_remedies=not_remedies,

@@ -6,7 +6,7 @@ From torch 2.10, Inductor fuses a reduction along rows with reductions across th
 backward pass, into one kernel that loops over `RSPLIT_SIZE` rows. This rule rebuilds that kernel's
 launch config, and reports it if its registers exceed the budget by more than 16 words.
 
-## Why it matters
+## Why it is bad
 
 What does not fit is written to local memory and read back on every pass of the loop. Inductor does not
 notice: it has a single candidate config, and never times it. XBLOCK grows with the number of rows and
@@ -59,6 +59,7 @@ from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, rule
 from kernlint.text import format_bytes, plural
 from kernlint_rules import _spills
+from kernlint_rules._launches import origin_line
 
 _SPLIT_SIZES = (256, 128, 64, 32)  # each gives its own XBLOCK
 _DEFAULT_READ_LIMIT = 10
@@ -92,7 +93,7 @@ def _spill(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigures) -> F
         f"{_loop_line(kernel)}, {_spills.tile_text(kernel, figures)}",
         *_spills.register_lines(analysis, kernel, figures),
         _fallback_line(analysis, kernel, figures),
-        _spills.origin_line(analysis, kernel),
+        *origin_line(analysis, kernel),
     )
     return Finding(
         rule="mix-order-overfusion",
@@ -114,7 +115,7 @@ def _over_the_cap(analysis: GraphAnalysis, kernel: Kernel, cap: float) -> Findin
     limit = _read_limit(analysis, kernel, max(int(cap), 1))
     remedies, not_remedies = knobs.sort_offers(_fewer_reads(analysis, limit), _unfuse(analysis))
     loads = plural(kernel.rsplit_loop_loads or 0, "load")
-    details = (_loop_line(kernel), "reported on the count alone", _spills.origin_line(analysis, kernel))
+    details = (_loop_line(kernel), "reported on the count alone", *origin_line(analysis, kernel))
     return Finding(
         rule="mix-order-overfusion",
         severity="warning",

@@ -8,7 +8,7 @@ as many again, under half of the SM's threads are resident, and there is enough 
 
 It needs exact register counts, from `--compile`, a capture or a trace. An estimate cannot tell 64 from 66.
 
-## Why it matters
+## Why it is bad
 
 A kernel that streams through memory hides the wait for one load behind other warps. With few of them
 resident, it leaves bandwidth unused.
@@ -45,6 +45,7 @@ from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, rule
 from kernlint.text import format_time, plural
 from kernlint_rules import _spills
+from kernlint_rules._launches import origin_line
 
 _LEAST_GAIN = 1.5
 _ENOUGH_OCCUPANCY = 0.5
@@ -111,7 +112,7 @@ def _report(analysis: GraphAnalysis, card: Card, kernel: Kernel, cliff: _Cliff) 
     at_step = occupancy(card, figures.threads, cliff.step, figures.shared_bytes or 0)
     details = [
         f"{describe(figures.config)}: occupancy {figures.occupancy:.0%}, against {at_step:.0%}",
-        _spills.origin_line(analysis, kernel),
+        *origin_line(analysis, kernel),
     ]
     cost = Cost()
     if over is not None:

@@ -5,7 +5,7 @@
 Nothing, until a budget is set. It then reports an error when the estimated peak memory or the number of
 launches is above it. A baseline never excuses this finding: raise the budget instead.
 
-## Why it matters
+## Why it is bad
 
 Memory and launches grow a little with each change, and no one change trips another rule.
 

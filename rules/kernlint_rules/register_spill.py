@@ -7,7 +7,7 @@ Inductor discards a candidate that spills if another does not, so one bad candid
 than 16 words is ordinary stack use: every kernel with `sin` or `cos` shows 8. Mix-order kernels have
 their own rule, `mix-order-overfusion`.
 
-## Why it matters
+## Why it is bad
 
 Spilled values are written to memory and read back for every tile, and the kernel keeps few blocks
 resident to hide the wait. The usual case is a persistent reduction over many fused inputs: from torch
@@ -49,6 +49,7 @@ from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import plural
 from kernlint_rules import _spills
+from kernlint_rules._launches import origin_line
 
 _BY_HAND = {
     "template": "choose smaller tiles: `kernel_options` for flex attention, or another backend for a matmul",
@@ -69,7 +70,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         details = (
             f"{kernel.kind.replace('_', ' ')} kernel: {loads}, {_spills.tile_text(kernel, figures)}",
             *_spills.register_lines(analysis, kernel, figures),
-            _spills.origin_line(analysis, kernel),
+            *origin_line(analysis, kernel),
         )
         yield Finding(
             rule="register-spill",

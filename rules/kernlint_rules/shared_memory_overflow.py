@@ -7,7 +7,7 @@ Most of it holds loads that a pipelined loop fetches ahead: for a mix-order kern
 x padded width x the summed sizes of the loaded types. `--compile` gives the compiler's own figure, and
 is the only source for flex attention.
 
-## Why it matters
+## Why it is bad
 
 Up to torch 2.12 the first call fails with "No valid triton configs. OutOfResources". From 2.13, Inductor
 compiles the kernel again without pipelining and goes on, so the finding is a note unless that does not
@@ -49,6 +49,7 @@ from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import format_bytes
 from kernlint_rules import _spills
+from kernlint_rules._launches import origin_line
 
 _MULTI_STAGES = "triton.mix_order_reduction_allow_multi_stages"
 _SURELY_OVER = 1.1
@@ -89,7 +90,7 @@ def _finding(
     details = (
         f"{describe(smallest.config)} needs {needed} bytes ({smallest.evidence}); the limit is {limit}",
         outcome,
-        _spills.origin_line(analysis, kernel),
+        *origin_line(analysis, kernel),
     )
     remedies, not_remedies = knobs.sort_offers(
         *_spills.config_cures(analysis, kernel, smallest.config), *_other_remedies(analysis, kernel)

@@ -39,7 +39,7 @@ from kernlint.model.expr import Expr, Term, evaluate, render, symbols
 from kernlint.model.kernel import Access
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import format_bytes
-from kernlint_rules._launches import Run, kernel_cause, runs, slowdown, source_ops
+from kernlint_rules._launches import Run, kernel_cause, origin_line, runs, slowdown
 
 NAME = "unaligned-dynamic"
 _VECTOR_BYTES = 16
@@ -75,7 +75,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=kernel_cause(kernel),
             occurrences=(analysis.at(kernel),),
             cost=slowdown(run, analysis.rates.time_for_bytes(extra)),
-            details=(f"not known to be a multiple of 16: {shown} in the example", *source_ops(kernel)),
+            details=(
+                f"not known to be a multiple of 16: {shown} in the example",
+                *origin_line(analysis, kernel),
+            ),
             remedies=(
                 Remedy(
                     "source",

@@ -43,7 +43,7 @@ from kernlint.model.kernel import Access
 from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import format_bytes
-from kernlint_rules._launches import Run, kernel_cause, runs, slowdown, source_ops
+from kernlint_rules._launches import Run, kernel_cause, origin_line, runs, slowdown
 
 NAME = "uncoalesced-access"
 _TILING = "triton.coalesce_tiling_analysis"
@@ -93,7 +93,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cost=cost,
             details=(
                 f"{worst.pointer} is contiguous along no axis that the kernel tiles",
-                *source_ops(kernel),
+                *origin_line(analysis, kernel),
             ),
             remedies=remedies,
             not_remedies=not_remedies,

@@ -40,7 +40,7 @@ from kernlint.model.config import LaunchConfig
 from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import plural
-from kernlint_rules._launches import Run, kernel_cause, runs, slowdown, source_ops
+from kernlint_rules._launches import Run, kernel_cause, origin_line, runs, slowdown
 
 NAME = "underparallel-reduction"
 _PASS_US = 0.45  # a round trip to memory, which one block an SM cannot hide
@@ -93,7 +93,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             details=(
                 f"each makes {passes:,} passes one after another"
                 + (f", on a card with {sms} SMs" if analysis.rates.known else ""),
-                *source_ops(kernel),
+                *origin_line(analysis, kernel),
             ),
             remedies=remedies,
             not_remedies=not_remedies,
