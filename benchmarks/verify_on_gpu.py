@@ -107,7 +107,23 @@ def cuda_graphs(bench):
         )
 
 
-CASES = [tall_rmsnorm, scaled_loss, shared_norm, decoder, small_norm, against_itself, cuda_graphs]
+def counter_reset(bench):
+    """At its reset the program holds three 64 MiB tensors and the libraries' workspaces."""
+    options = ["--max-remedies", "0", "--set", "realize_reads_threshold=9"]
+    result = bench.verify("counter_reset", "python training/mlp.py --device cuda --width 4096", *options)
+    yield "the peak before the reset is kept", result.baseline.peak_bytes.estimate.value > 6 * 64 << 20
+
+
+CASES = [
+    tall_rmsnorm,
+    scaled_loss,
+    shared_norm,
+    decoder,
+    small_norm,
+    against_itself,
+    cuda_graphs,
+    counter_reset,
+]
 
 
 def run_case(case, bench):

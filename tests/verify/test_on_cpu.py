@@ -84,10 +84,10 @@ def test_a_function_target_on_the_newest_torch_refuses_an_unknown_option(tmp_pat
     assert "has no Inductor option no_such_option" in result.variants[1].detail
 
 
-def test_the_probes_instruments():
+def test_the_probes_instruments(tmp_path):
     script = Path(__file__).with_name("instruments.py")
     env = {**os.environ, **QUICK, "PYTHONPATH": str(STARTUP_FOLDER)}
-    found = json.loads(subprocess.check_output([torch_python(), script], env=env))
+    found = json.loads(subprocess.check_output([torch_python(), script, tmp_path], env=env))
 
     assert found["strides_do_not_matter"] and found["random_stream_untouched"]
     assert found["one_element_of_millions"] == pytest.approx(100, rel=1e-4)
@@ -95,3 +95,10 @@ def test_the_probes_instruments():
     assert found["swap_changes_checksum"] and found["not_finite"] == 2
     assert found["median_with_overlap"] == [15.0, {"a": 10.0, "b": 10.0}]
     assert found["mean_of_uneven_steps"] == [15.0, {"a": 10.0, "b": 5.0}]
+    assert dict(found["turns"]) == {
+        "starting": "run",
+        "benchmarking while compiling": "wait",
+        "compiling": "time",
+        "timing": "wait",
+        "ending": "run",
+    }

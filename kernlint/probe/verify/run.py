@@ -66,6 +66,7 @@ class Run:
 
     def _advance(self, step: steps.Step) -> None:
         self._results.note_step()
+        self._turns.update()
         if step.unit != self._unit or self._schedule is None:  # as when training follows an evaluation
             if self._schedule:
                 self._schedule.close()
@@ -115,6 +116,7 @@ class Run:
                 yield from self._time_kernels()
             if queues:
                 torch.cuda.empty_cache()
+        self._turns.update()
 
     def _time_wall_and_memory(self, device: int | None) -> Steps[None]:
         stopwatch, peak = meters.Stopwatch(device), meters.PeakMemory(device)

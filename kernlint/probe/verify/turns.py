@@ -38,29 +38,32 @@ class Turns:
         gate, lock = (os.open(self._lock + suffix, os.O_CREAT | os.O_RDWR, 0o600) for suffix in (".gate", ""))
         self._files = gate, lock
         self._step_away_for_import("torch._dynamo")
-        self._update()
+        self.update()
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
+        """The turn lasts until the next `update`, or a first step would queue for each kernel it tunes."""
         self._alone += 1
         try:
-            self._update()
+            self.update()
             yield
         finally:
             self._alone -= 1
-            self._update()
+            if self._away:
+                self.update()
 
     @contextlib.contextmanager
     def away(self) -> Iterator[None]:
         self._away += 1
         try:
-            self._update()
+            self.update()
             yield
         finally:
             self._away -= 1
-            self._update()
+            self.update()
 
-    def _update(self) -> None:
+    def update(self) -> None:
+        """Hold the lock in the way that is now needed."""
         idle = self._away or self._importing
         wanted = fcntl.LOCK_EX if self._alone else fcntl.LOCK_UN if idle else fcntl.LOCK_SH
         if self._files is None or wanted == self._held:
@@ -85,7 +88,7 @@ class Turns:
 
         def set_importing(importing: bool) -> None:
             self._importing = importing
-            self._update()
+            self.update()
 
         class Notice:
             def find_spec(self, name: str, *_: object) -> None:
