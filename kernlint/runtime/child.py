@@ -101,7 +101,7 @@ def run_command(
             ending = _supervise(process, control, timeout, foreground, on_poll)
         status = process.returncode if process.returncode >= 0 else 128 - process.returncode
         return Outcome(
-            status=0 if ending == "stopped" else status,
+            status={"stopped": 0, "killed after interrupt": 128 + signal.SIGINT}.get(ending, status),
             seconds=time.monotonic() - began,
             stopped=ending == "stopped",
             timed_out=ending == "timed out",
@@ -185,10 +185,14 @@ def _supervise(
         ending = _wait(process, tree, control, timeout, on_poll)
         return ending
     except KeyboardInterrupt:
-        if foreground:  # the terminal has interrupted the program too: let it finish in its own way
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_AFTER_INTERRUPT)
-        raise
+        if not foreground:
+            raise
+        # The terminal has interrupted the program too: let it finish in its own way.
+        try:
+            process.wait(_SECONDS_AFTER_INTERRUPT)
+        except subprocess.TimeoutExpired:
+            return "killed after interrupt"
+        return "interrupted"
     finally:
         if not (foreground and ending == "exited"):
             with _uninterrupted():

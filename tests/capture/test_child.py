@@ -134,6 +134,23 @@ def test_streams_and_status_come_through(script, status):
     assert done.stderr.startswith("err\nkernlint: nothing was captured")
 
 
+def test_ctrl_c_reaches_the_program_and_the_summary_is_still_given():
+    code = "import signal, sys, time; signal.signal(2, lambda *_: sys.exit(5)); "
+    code += "open('ready', 'w'); time.sleep(99)"
+    with subprocess.Popen(
+        [sys.executable, "-m", "kernlint", "capture", "-o", "run", "--", sys.executable, "-c", code],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as parent:
+        wait_for("ready")
+        time.sleep(0.2)
+        os.killpg(parent.pid, signal.SIGINT)
+        assert "kernlint: nothing was captured" in parent.stderr.read()
+    assert parent.returncode == 5
+
+
 def test_python_option_selects_the_commands_python(bare_python):
     code = "import sys; print(sys.prefix)"
     done = run_kernlint("capture", "-o", "run", "--python", bare_python, "--", "python", "-c", code)
