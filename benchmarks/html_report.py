@@ -89,7 +89,7 @@ def main():
         print(f"{kernels} kernels, {len(report.graphs)} graphs: {len(text) / 1e6:.1f} MB, {spent:.1f} CPU s")
         path = Path(name) / "report.html"
         path.write_text(text)
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
         print(
             f"Chromium {browser.version}; seconds over {arguments.runs} visits (target: under {MOST_SECONDS})"
         )

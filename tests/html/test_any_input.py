@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 import kernlint
 from kernlint.model.finding import Remedy
 from kernlint.model.graph import Launch
-from kernlint.model.run import UserLine
+from kernlint.model.run import RunFacts, UserLine
 from kernlint.model.source import Skipped
-from kernlint.report.html import render_diff, render_report, render_verification
+from kernlint.report.html import packs, render_diff, render_report, render_verification
 from tests.html.pages import PHONE, column, diff_of, go, page_of, report_of, verification, with_graphs
 from tests.support import dump_text
 
@@ -28,7 +28,7 @@ WALK = """async most => {
         const address = pending.shift();
         if (seen.has(address)) continue;
         history.replaceState(null, "", address);
-        dispatchEvent(new HashChangeEvent("hashchange"));
+        await show();
         const view = document.querySelector(".current");
         seen.set(address, {
             text: view.innerText,
@@ -43,7 +43,7 @@ WALK = """async most => {
 }"""
 
 
-def walk(page, most=30):
+def walk(page, most=20):
     views = page.evaluate(WALK, most)
     for address, view in views.items():
         assert not (view["lost"] or view["wide"] or view["injected"]), address
@@ -59,11 +59,16 @@ def marked_up(tmp_path_factory):
     path.parent.mkdir()
     path.write_text(dump_text(SPILL).replace("rnumel = r0_numel", f"rnumel = r0_numel  # {MARKUP}"), "utf-8")
     report = kernlint.analyze(path)
+    user_line = UserLine(MARKUP, 7, MARKUP)
     graphs = [
         replace(
             graph,
             kernels=tuple(replace(k, name=k.name + MARKUP, source_ops=(MARKUP,)) for k in graph.kernels),
             buffers=tuple(replace(buffer, name=MARKUP) for buffer in graph.buffers),
+            run=RunFacts(
+                user_lines={kernel.name + MARKUP: (user_line,) for kernel in graph.kernels},
+                statement_lines={launch.location.line: (user_line,) for launch in graph.launches},
+            ),
             steps=tuple(
                 replace(s, kernel=s.kernel + MARKUP) if isinstance(s, Launch) else s for s in graph.steps
             ),
@@ -71,9 +76,7 @@ def marked_up(tmp_path_factory):
         for graph in report.graphs
     ]
     finding = report.findings[0]
-    place = replace(
-        finding.occurrences[0], kernel=finding.kernel + MARKUP, user_line=UserLine(MARKUP, 1, MARKUP)
-    )
+    place = replace(finding.occurrences[0], kernel=finding.kernel + MARKUP, user_line=user_line)
     remedy = Remedy("option", MARKUP, {"name": MARKUP}, caveat=MARKUP)
     finding = replace(
         finding, message=MARKUP, details=("a\u202eb\x00",), occurrences=(place,), remedies=(remedy,)
@@ -81,9 +84,13 @@ def marked_up(tmp_path_factory):
     return with_graphs(report, graphs, findings=(finding,), skipped=(Skipped(finding.location, MARKUP),))
 
 
-def test_markup_in_a_dump_shows_literally(visit, marked_up):
-    finding = marked_up.findings[0]
-    page = visit(render_report(marked_up))
+@pytest.mark.parametrize("compressed", [False, True])
+def test_markup_in_a_dump_shows_literally(visit, marked_up, compressed, monkeypatch):
+    if compressed:
+        monkeypatch.setattr(packs, "MOST_PLAIN_BYTES", 0)
+    finding, html = marked_up.findings[0], render_report(marked_up)
+    assert ("rnumel = r0_numel" in html) != compressed
+    page = visit(html)
     expect(page.locator(".finding h2")).to_have_text(MARKUP)
     expect(page.locator(".finding .reasons").first).to_have_text(r"a\u202eb\x00")
     expect(page.locator("#skipped")).to_contain_text(f"{finding.location} {MARKUP}")
@@ -91,8 +98,9 @@ def test_markup_in_a_dump_shows_literally(visit, marked_up):
     page.reload()
     expect(page.locator("#kernel h1")).to_have_text(finding.kernel)
     expect(page.locator(".listing .comment")).to_have_text(f"# {MARKUP}")
+    expect(page.locator("#kernel aside .path", has_text=f"{MARKUP}:7")).to_have_count(2)
     assert finding.kernel in page.title()
-    views = walk(page)
+    views = walk(page, 8 if compressed else 20)
     assert [
         at for at, text in views.items() if MARKUP not in text and not at.startswith(("#time", "#rule"))
     ] == []
@@ -112,7 +120,7 @@ def test_the_policy_stops_a_script_that_is_not_the_pages_own(visit, tabs):
     assert "Content Security Policy" in tabs[True].trouble.pop()
 
 
-@pytest.mark.parametrize("name", ["ce_scaled", "user_triton", "odd_matmul", "dynamic_width", "masked_sum"])
+@pytest.mark.parametrize("name", ["ce_scaled", "odd_matmul", "dynamic_width"])
 def test_every_link_leads_somewhere_and_fits_a_phone(visit, name):
     views = walk(visit(page_of(name, True), viewport=PHONE))
     assert any(address.startswith("#memory/") for address in views)

@@ -29,6 +29,7 @@ class ChangeView(NamedTuple):
 def render_diff(diff: Diff) -> str:
     changes = list(_changes(diff.kernels))
     graphs = {"old": diff.old.graphs, "new": diff.new.graphs}
+    by_id = {(side, graph.id): graph for side, each in graphs.items() for graph in each}
     places = {
         (side, kernel.graph, kernel.name): f"{view.address}?{side}={position}"
         for view in reversed(changes)
@@ -39,14 +40,13 @@ def render_diff(diff: Diff) -> str:
     return render_page(
         "diff.html",
         scripts=("source", "compare"),
+        data=({view.address: _change_data(view, by_id)} for view in changes),
         subject=f"{PurePath(diff.old.name).name} \u2192 {PurePath(diff.new.name).name}",
         diff=diff,
         facts=diff_facts,
         findings=[(state, _finding(state, finding, graphs, places)) for state, finding in labelled],
         rules=rule_pages([finding for _, finding in labelled]),
         changes=changes,
-        sources=_sources(changes, graphs),
-        change_data=_change_data,
     )
 
 
@@ -80,37 +80,23 @@ def _finding(
     )
 
 
-def _source_address(side: str, kernel: KernelSummary) -> str:
-    return address("source", side, kernel.graph, kernel.name)
-
-
-def _sources(changes: Sequence[ChangeView], graphs: Mapping[str, Sequence[Graph]]) -> dict[str, Any]:
-    by_id = {(side, graph.id): graph for side, each in graphs.items() for graph in each}
-    return {
-        _source_address(side, summary): source_data(kernel)
-        for view in changes
-        for side, kernels in view.sides
-        for summary in kernels
-        if (kernel := by_id[side, summary.graph].kernel(summary.name))
-    }
-
-
-def _change_data(view: ChangeView) -> dict[str, Any]:
+def _change_data(view: ChangeView, graphs: Mapping[tuple[str, str], Graph]) -> dict[str, Any]:
     """What static/compare.js draws."""
     data: dict[str, Any] = {
         "title": diff_facts.change_title(view.change),
         "figures": ", ".join(diff_facts.change_figures(view.change)).replace("->", "\u2192"),
     }
-    for side, kernels in view.sides:
+    for side, summaries in view.sides:
         data[side] = [
             {
-                "name": kernel.name,
-                "kind": kernel.kind,
-                "label": diff_facts.kernel_label(kernel),
-                "location": str(kernel.location),
-                "ops": kernel.source_ops,
-                "source": _source_address(side, kernel),
+                "name": summary.name,
+                "kind": summary.kind,
+                "label": diff_facts.kernel_label(summary),
+                "location": str(summary.location),
+                "ops": summary.source_ops,
+                **source_data(kernel),
             }
-            for kernel in kernels
+            for summary in summaries
+            if (kernel := graphs[side, summary.graph].kernel(summary.name))
         ]
     return data

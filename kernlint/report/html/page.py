@@ -1,12 +1,11 @@
-"""Turns a template into one file. All input text passes through here, and leaves as text."""
+"""Turns a template into one file. Input text is escaped, and its control characters are spelled out."""
 
 from __future__ import annotations
 
 import base64
 import functools
 import hashlib
-import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -14,14 +13,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from kernlint._version import __version__
+from kernlint.report.html.packs import packs
 from kernlint.text import format_bytes, format_time, plural, printable
 
 _STYLES = ("base", "tables", "findings", "charts", "source")
 _SHORTEST_SHOWN_US = 0.1
-_SCRIPTS = ("dom", "router", "tables", "controls")
+_SCRIPTS = ("dom", "packs", "router", "tables", "controls")
 
 
-def render_page(template: str, scripts: Sequence[str] = (), **context: Any) -> str:
+def render_page(
+    template: str, scripts: Sequence[str] = (), data: Iterable[Mapping[str, Any]] = (), **context: Any
+) -> str:
     """The page is ASCII, so that it survives whatever encoding it is written in."""
     style = "".join(_static(f"{name}.css") for name in _STYLES)
     script = '"use strict";\n' + "".join(_static(f"{name}.js") for name in (*_SCRIPTS, *scripts))
@@ -32,7 +34,14 @@ def render_page(template: str, scripts: Sequence[str] = (), **context: Any) -> s
     page = (
         _environment()
         .get_template(template)
-        .render(context, style=Markup(style), script=Markup(script), policy=policy, version=__version__)
+        .render(
+            context,
+            packs=packs(data),
+            style=Markup(style),
+            script=Markup(script),
+            policy=policy,
+            version=__version__,
+        )
     )
     return page.encode("ascii", "xmlcharrefreplace").decode("ascii")
 
@@ -64,19 +73,6 @@ def _shown(value: Any) -> Any:
     return "unknown" if value is None else value
 
 
-def _printable_data(value: Any) -> Any:
-    if isinstance(value, str):
-        return _shown(value)
-    if isinstance(value, dict):
-        return {key: _printable_data(item) for key, item in value.items() if item is not None}
-    return list(map(_printable_data, value)) if isinstance(value, (list, tuple)) else value
-
-
-def _embedded(data: Any) -> Markup:
-    """JSON for a data block. With no `<` in it, nothing can end the block or open a comment."""
-    return Markup(json.dumps(_printable_data(data), separators=(",", ":")).replace("<", "\\u003c"))
-
-
 @functools.cache
 def _environment() -> Environment:
     environment = Environment(
@@ -94,7 +90,6 @@ def _environment() -> Environment:
         floor=format_floor,
         share=format_share,
         plural=plural,
-        embedded=_embedded,
         at=lambda share: f"{share:.2%}",  # a position in a chart
     )
     environment.globals.update(format_bytes=format_bytes, format_time=format_time)

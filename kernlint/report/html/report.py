@@ -21,13 +21,18 @@ def render_report(report: Report, left_out: Sequence[str] = ()) -> str:
     """`left_out` holds a sentence for each kind of finding that a baseline or a configuration took out."""
     links = {analysis.graph.id: GraphLinks(analysis) for analysis in report.analyses}
     flags = Flags(report.findings, links)
-    kernels = [row for each in links.values() for row in kernel_rows(each, flags)]
+    rows = {each: list(kernel_rows(each, flags)) for each in links.values()}
+    kernels = [row for of_graph in rows.values() for row in of_graph]
     charted = [row for row in kernels if row.pressure is not None]
     work = measured_work(links.values(), flags) if report.program.profile else []
     paths = list(dict.fromkeys(graph.location.path for graph in report.graphs))
     return render_page(
         "report.html",
         scripts=("source", "steps", "kernel", "timeline", "memory"),
+        data=(
+            {each.memory: memory_data(each, flags), **{row.address: kernel_data(row) for row in of_graph}}
+            for each, of_graph in rows.items()
+        ),
         report=report,
         left_out=left_out,
         subject=_subject(paths),
@@ -45,8 +50,6 @@ def render_report(report: Report, left_out: Sequence[str] = ()) -> str:
         work=work,
         chart=time_chart(work, links.values()),
         graph_label=graph_label,
-        kernel_data=kernel_data,
-        memory_data=lambda each: memory_data(each, flags),
     )
 
 

@@ -5,7 +5,7 @@ const MOST_COMPARISONS = 2e7;
 // Inductor renumbers its names after any change, so lines are compared without those numbers.
 const comparable = (text) => text.trim().replace(/\b(_?tmp|in_ptr|out_ptr|in_out_ptr|accum)\d+/g, "$1");
 
-const comparableLines = (kernel) => (kernel ? dataAt(kernel.source).source.map(comparable) : []);
+const comparableLines = (kernel) => kernel?.source.map(comparable) ?? [];
 
 // Of several kernels, the one that has most lines in common with `other`, or without one the longest.
 function likest(kernels, other) {
@@ -41,7 +41,7 @@ function align(a, b) {
 }
 
 function comparedCells(kernel, side, index, same) {
-  const { source, lines } = dataAt(kernel.source);
+  const { source, lines } = kernel;
   if (!(index in source)) return [el("td", { class: "gap", colspan: 3 })];
   const cells = [
     el("td", { class: "line" }, lines[index]),

@@ -24,15 +24,6 @@ function replace(parent, ...children) {
   fill(parent, {}, children);
 }
 
-const parsed = new Map();
-
-// The data block behind an address, or undefined.
-function dataAt(address) {
-  const block = byId(`data/${address}`);
-  if (block && !parsed.has(address)) parsed.set(address, JSON.parse(block.textContent));
-  return parsed.get(address);
-}
-
 const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const link = (address, ...children) => el("a", { href: `#${address}` }, children);
 const muted = (...children) => el("span", { class: "muted" }, children);

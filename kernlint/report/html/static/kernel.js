@@ -27,9 +27,12 @@ function configTable(kernel, chosen, choose) {
       figure(tone === "unknown" ? null : badge(tone, fit), level),
     );
   });
-  const labels = ["Register budget", "Needed", "Assigned", "Shared memory", "Occupancy", "Spill"];
-  const notes = { Needed: "registers", Assigned: "registers", Occupancy: "theoretical" };
-  const columns = [column(null, "Config", null, false), labels.map((label) => column(null, label, notes[label]))];
+  const columns = [
+    column(null, "Config", null, false),
+    ["Register budget", "Registers needed", "Registers assigned", "Shared memory"].map((label) => column(null, label)),
+    column(null, "Occupancy", "theoretical"),
+    column(null, "Spill"),
+  ];
   const region = scrollingTable("Launch configs", columns, rows);
   labelCells(region.firstChild);
   return region;

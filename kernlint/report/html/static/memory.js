@@ -110,7 +110,8 @@ function drawGraph(graph, buffer, start) {
   const lead = [`${graph.label}, at `, el("span", { class: "path" }, graph.location), ". Live bytes at each launch and library call "];
   replace(
     byId("graph"),
-    el("p", { class: "lead" }, lead, evidence("estimated"), " ", graph.caveats.join(" ")),
+    el("p", { class: "lead" }, lead, evidence("estimated")),
+    graph.caveats.length > 0 && el("p", { class: "notice" }, graph.caveats.join(" ")),
     timeline.element,
     el("div", { class: "beside even" }, alive, el("aside", {}, buffer && chosen, step)),
   );

@@ -30,8 +30,11 @@ function resolve(path, query) {
   return view && { view, target: element === view ? null : element };
 }
 
-function show() {
+async function show() {
+  const { hash } = location;
   const { path, query } = currentAddress();
+  await unpack((path && byId(path)?.dataset.default) || path);
+  if (location.hash !== hash) return;
   const found = resolve(path, query);
   const { view, target, title, inPlace } = found ?? { view: document.querySelector(".view") };
   const stays = inPlace && view.classList.contains("current");

@@ -10,7 +10,7 @@ function labelCells(table) {
   if (headers.length <= 4 || table.matches(".chart-rows")) return;
   table.classList.add("cards");
   const parts = (header) => [...(header.querySelector("button") ?? header).childNodes].map((node) => node.textContent);
-  const labels = headers.map((header) => parts(header).join(", "));
+  const labels = headers.map(parts).map(([label, note]) => (note ? `${label} (${note})` : label));
   for (const row of table.tBodies[0].rows) {
     for (const cell of row.cells) cell.dataset.label ??= labels[cell.cellIndex];
   }
