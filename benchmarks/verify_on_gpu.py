@@ -1,11 +1,12 @@
 """Run `kernlint verify` on programs whose behaviour on an H200 is known, and check what it concludes.
 
-    python benchmarks/verify_on_gpu.py OUT [CASE ...]
+    python benchmarks/verify_on_gpu.py OUT [CASE ...] [--rounds N]
 
 Run it with a Python that has kernlint and torch 2.11. The cases run side by side and take turns on the
 GPU. OUT gets each verification's JSON result, text report and progress.
 """
 
+import argparse
 import shlex
 import shutil
 import subprocess
@@ -27,12 +28,13 @@ GIB = 1 << 30
 
 
 class Bench:
-    def __init__(self, out, scratch):
-        self.out, self.scratch = out, scratch
+    def __init__(self, out, scratch, rounds):
+        self.out, self.scratch, self.rounds = out, scratch, rounds
 
     def verify(self, name, program, *options, jobs=3):
         path = self.out / f"{name}.json"
         command = ["verify", "--dir", f"runs/{name}", "--jobs", str(jobs), "--format", "json", "-o", path]
+        command += ["--rounds", str(self.rounds)]
         with (self.out / f"{name}.progress").open("w") as log:
             words = [*KERNLINT, *command, *options, "--", *shlex.split(program)]
             subprocess.run(words, cwd=self.scratch, stderr=log)
@@ -92,7 +94,7 @@ def against_itself(bench):
 
 def cuda_graphs(bench):
     program = "python training/mlp.py --device cuda --width 4096 --dropout 0.1"
-    options = ["--max-remedies", "0", "--rounds", "3", "--set", "triton.autotune_pointwise=False"]
+    options = ["--max-remedies", "0", "--set", "triton.autotune_pointwise=False"]
     programs = {
         "reduce_overhead": f"{program} --mode reduce-overhead --accumulate 1",
         "replay": f"{program} --loop replay",
@@ -140,16 +142,21 @@ def run_case(case, bench):
     return passed
 
 
-def main(out, *names):
+def main():
     known = {case.__name__: case for case in CASES}
-    cases = [known[name] for name in names or known]
-    Path(out).mkdir(parents=True, exist_ok=True)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(known)}; all by default")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    cases = [known[name] for name in options.cases or known]
+    options.out.mkdir(parents=True, exist_ok=True)
     scratch = shutil.copytree(PROGRAMS, Path(tempfile.mkdtemp(prefix="verify-on-gpu-")) / "programs")
     print(f"caches and logs: {scratch / 'runs'}")
-    bench = Bench(Path(out).resolve(), scratch)
+    bench = Bench(options.out.resolve(), scratch, options.rounds)
     with ThreadPoolExecutor(len(cases)) as pool:
         return 0 if all(list(pool.map(lambda case: run_case(case, bench), cases))) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) if sys.argv[1:] else __doc__)
+    sys.exit(main())

@@ -14,7 +14,7 @@ computes it again: a rotary table is recomputed for every head.
 
 ```python
 angle = (position[:, None] * frequency)[:, None]
-rotate(x, angle.cos(), angle.sin())    # x is 16,384 x 64 heads x 128
+rotate(x, angle.cos(), angle.sin())  # x is 16,384 x 64 heads x 128
 ```
 
 This takes 0.686 ms on an H200, and 0.161 ms with `cos` and `sin` computed beforehand.

@@ -13,7 +13,7 @@ Triton kernel of your own: eager mode passes it as fp32, and `torch.compile` as 
 ## Example
 
 ```python
-z = x * scale                 # scale is a Python float
+z = x * scale  # scale is a Python float
 tl.store(dst + at, x * tl.sigmoid(z))
 ```
 

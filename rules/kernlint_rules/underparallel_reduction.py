@@ -14,7 +14,7 @@ the first input that it saw was small.
 ## Example
 
 ```python
-x.argmax(-1)    # x is 4 x 8,388,608
+x.argmax(-1)  # x is 4 x 8,388,608
 ```
 
 This takes 1.98 ms on an H200. Taking the maximum of 1,024 parts of each row first takes 0.055 ms.

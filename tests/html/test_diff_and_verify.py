@@ -7,7 +7,9 @@ from playwright.sync_api import expect
 from kernlint.model.verification import Change
 from kernlint.remedy.fixes import Fix
 from kernlint.report.html import render_diff, render_verification
+from kernlint.runtime.verify.records import read_result
 from tests.html.pages import diff_of, report_of, verification
+from tests.support import ROOT
 
 pytestmark = pytest.mark.browser
 
@@ -93,3 +95,12 @@ def test_a_verification_that_measured_nothing_claims_nothing(visit):
     page = visit(render_verification(replace(nothing, stopped="interrupt")))
     expect(page.locator("#results")).to_contain_text(re.compile("interrupted.*not timed.*crashed", re.DOTALL))
     expect(page.locator("#results")).not_to_contain_text(re.compile("Best|None|CPU"))
+
+
+def test_a_recorded_verification_shows_every_variant_with_its_verdict(visit):
+    result = read_result(ROOT / "fixtures" / "verify" / "tall_rmsnorm_8192.json")
+    page = visit(render_verification(result))
+    expect(page.locator("#results h1")).to_have_text(f"Best: {result.best_variant.title}")
+    timed = [variant for variant in result.variants[1:] if variant.gpu_time_us]
+    verdicts = page.locator("[data-quantity=gpu_time_us] tr:has(circle, .off) td .badge")
+    assert timed and verdicts.all_inner_texts() == [variant.time_verdict for variant in timed]
