@@ -132,3 +132,11 @@ class Verification:
     def changed_results(self) -> bool:
         """Whether any variant computed something else than the baseline."""
         return any(variant.numerics and variant.numerics.verdict == "different" for variant in self.variants)
+
+    @property
+    def gain_caveat(self) -> str | None:
+        """What to say when the best variant won on its kernels' time alone."""
+        best = self.best_variant
+        if best is None or "better" in (best.time_verdict, best.memory_verdict):
+            return None
+        return "It cures a warning and speeds up Inductor's kernels, by too little to show in the whole step."

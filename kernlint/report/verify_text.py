@@ -185,6 +185,8 @@ def _conclusion(result: Verification, saved_as: str) -> list[str]:
             lines.append(f"{variant.id} changes the program's results.")
     if best := result.best_variant:
         lines += _wrapped(f"Best: {best.id}, {best.title}.", "")
+        if result.gain_caveat:
+            lines += _wrapped(result.gain_caveat, "")
         if best.numerics and best.numerics.verdict == "not checked":
             lines.append("Its results were not checked against the baseline's.")
         lines.append(f"Apply it with: kernlint fix --from {shlex.quote(saved_as)} --write YOUR_SCRIPT.py")

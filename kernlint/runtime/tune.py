@@ -22,6 +22,7 @@ from kernlint.runtime.tune_targets import Target
 
 _SECONDS_TO_START = 120
 _SECONDS_A_CONFIG = 60
+_WIDEST_TOLERANCE = 0.5  # half-precision atomics can be so noisy that any output would agree
 
 
 @dataclass(slots=True)
@@ -112,6 +113,8 @@ def _conclude(work: _Work, result: Mapping[str, Any]) -> TunedKernel:
     rows = [*zip(work.configs, result["configs"], strict=True)]
     rows += [(config, {"failure": fault}) for config, fault in work.faults.items()]
     tolerance = result.get("tolerance")
+    if tolerance is not None and tolerance > _WIDEST_TOLERANCE:
+        tolerance = None
     trials = tuple(
         read_trial(config, at < work.defaults, row, tolerance) for at, (config, row) in enumerate(rows)
     )

@@ -103,6 +103,14 @@ def test_the_winner_is_written_for_apply_and_fix(gpu):
     assert {job["constants"]["RSPLIT_SIZE"] for job in kernel["jobs"]} == {128}
 
 
+def test_outputs_too_noisy_to_compare_choose_nothing(gpu):
+    usual = gpu.answer
+    gpu.answer = lambda kernel: {**usual(kernel), "tolerance": 1.2}
+    result = run_tune(TALL)
+    assert "no outputs that could be compared" in result.stdout
+    assert not read_fix("kernlint-fix.json").launch_configs
+
+
 def test_a_config_that_faults_is_a_row_and_the_rest_are_tried_again(gpu):
     usual = gpu.answer
     gpu.answer = lambda k: (

@@ -1,6 +1,7 @@
 """The stored result and the text report, on a result from a real GPU."""
 
 import json
+import lzma
 from dataclasses import replace
 
 import click
@@ -8,7 +9,7 @@ import pytest
 
 from kernlint.errors import KernlintError
 from kernlint.report.verify_text import render_verification
-from kernlint.runtime.verify import verdicts
+from kernlint.runtime.verify import choice, verdicts
 from kernlint.runtime.verify.records import read_result, to_json
 from tests.support import ROOT
 
@@ -65,3 +66,39 @@ def test_a_title_cannot_drive_the_terminal():
     result = read_result(REAL)
     hostile = tuple(replace(variant, title="\x1b[2J") for variant in result.variants)
     assert "\x1b" not in render_verification(replace(result, variants=hostile), "x")
+
+
+@pytest.fixture
+def decoder(tmp_path):
+    """Three kernels of an 85 ms step spill. Curing them gains under 1 ms."""
+    stored = REAL.with_name("decoder_recurrent.json.xz")
+    (tmp_path / "result.json").write_bytes(lzma.decompress(stored.read_bytes()))
+    return read_result(tmp_path / "result.json")
+
+
+def test_a_cure_that_shows_only_in_the_kernels_is_chosen_and_said_to_be_small(decoder):
+    best = choice.winners(decoder.variants[1:])[0]
+    assert (best.title, best.time_verdict) == ("XBLOCK=2 num_warps=2 for 3 kernels", "no change")
+    assert max(kernel.spill_words for kernel in best.kernels) <= 16
+    assert "too little to show in the whole step" in render_verification(decoder, "x")
+    assert "too little" not in render_verification(read_result(REAL), "x")
+
+
+def test_faster_kernels_alone_are_no_win(decoder):
+    best = decoder.best_variant
+    slower = replace(best.gpu_time_us, ratio=replace(best.gpu_time_us.ratio, value=1.004))
+    doubts = [
+        {"gpu_time_us": slower},
+        {"kernel_time_us": replace(best.kernel_time_us, verdict="inconclusive")},
+        {"time_verdict": "inconclusive"},
+        {"memory_verdict": "worse"},
+        {"findings_gone": ()},
+        {"findings_new": best.findings_gone},
+    ]
+    assert [doubt for doubt in doubts if choice.winners([replace(best, **doubt)])] == []
+
+
+def test_a_gain_in_the_step_or_in_memory_comes_before_one_in_the_kernels(decoder):
+    best, other = decoder.best_variant, decoder.variants[3]
+    for verdict in ("time_verdict", "memory_verdict"):
+        assert choice.winners([best, replace(other, **{verdict: "better"})])[0].id == other.id

@@ -7,17 +7,17 @@ from collections.abc import Mapping, Sequence
 from kernlint.model.verification import Measure, Variant
 from kernlint.remedy import plan
 from kernlint.runtime.verify.candidates import Candidate
-from kernlint.runtime.verify.verdicts import GPU_MEMORY, GPU_TIME
+from kernlint.runtime.verify.verdicts import GPU_MEMORY, GPU_TIME, verdict_of
 
 
 def winners(rows: Sequence[Variant]) -> list[Variant]:
-    """Those that gain time, or gain memory without being slower, with the results kept. The best first."""
+    """Those with a clear gain and the results kept. The best first."""
     pool = [
         row
         for row in rows
         if row.kind != "against"
         and not (row.numerics and row.numerics.verdict == "different")
-        and (row.time_verdict == "better" or (row.memory_verdict == "better" and row.time_verdict != "worse"))
+        and (row.time_verdict == "better" or _saves_memory(row) or _speeds_up_kernels(row))
     ]
     ranked = []
     while pool:
@@ -47,10 +47,31 @@ def combination(ranked: Sequence[Variant], candidates: Mapping[str, Candidate]) 
     return Candidate("combination", fix, cures=cures)
 
 
+def _saves_memory(row: Variant) -> bool:
+    return row.memory_verdict == "better" and row.time_verdict != "worse"
+
+
+def _speeds_up_kernels(row: Variant) -> bool:
+    """A cure whose gain is clear in Inductor's kernels, and too small to show in a step of matmuls.
+
+    GPU time must not have risen, or the work may only have moved out of those kernels.
+    """
+    return (
+        verdict_of(row.kernel_time_us) == "better"
+        and row.time_verdict == "no change"
+        and _ratio(row.gpu_time_us) < 1
+        and row.memory_verdict != "worse"
+        and any(finding.severity != "note" for finding in row.findings_gone)
+        and all(finding.severity == "note" for finding in row.findings_new)
+    )
+
+
 def _best(pool: list[Variant]) -> Variant:
     """The fastest. Of those as fast, the smallest. Of those as small, a plain setting, and the simplest."""
-    pool = [row for row in pool if row.time_verdict == "better"] or pool
-    if pool[0].time_verdict == "better":
+    faster = [row for row in pool if row.time_verdict == "better"]
+    leaner = [row for row in pool if _saves_memory(row)]
+    pool = faster or leaner or pool
+    if faster or not leaner:
         fastest = min(map(_time, pool))
         pool = [row for row in pool if _time(row) <= fastest * (1 + GPU_TIME.effect)]
     smallest = min(map(_memory, pool))
@@ -60,6 +81,8 @@ def _best(pool: list[Variant]) -> Variant:
 
 def _time(row: Variant) -> float:
     """By the clock that showed the gain."""
+    if row.time_verdict != "better" and _speeds_up_kernels(row):
+        return _ratio(row.kernel_time_us)
     on_gpu = row.gpu_time_us is not None and row.gpu_time_us.verdict == "better"
     return _ratio(row.gpu_time_us if on_gpu else row.wall_time_us)
 

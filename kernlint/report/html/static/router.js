@@ -71,7 +71,10 @@ function arrive(view, target, stays) {
 }
 
 history.scrollRestoration = "manual";
-addEventListener("scroll", () => shownHash === location.hash && scrollPositions.set(history.state, scrollY));
+// Scroll events come a frame late, so a click that follows at once must note the position itself.
+for (const type of ["scroll", "click"]) {
+  addEventListener(type, () => shownHash === location.hash && scrollPositions.set(history.state, scrollY));
+}
 addEventListener("hashchange", show);
 addEventListener("DOMContentLoaded", show);
 // A link to where the page already is changes no address, and should still lead there.
