@@ -121,15 +121,18 @@ _LAUNCHES_NOTHING = (
 
 
 def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
-    originals = {}
+    originals, unsized = {}, []
 
     def host_view(tensor: Any) -> Any:
         if not tensor.is_cuda:
             return tensor
-        storage = tensor.untyped_storage()
-        alias = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), _CPU, storage.nbytes())
         view = torch.empty(0, dtype=tensor.dtype, device=_CPU)
-        view.set_(alias, tensor.storage_offset(), tensor.shape, tensor.stride())
+        if tensor.numel():
+            storage = tensor.untyped_storage()
+            alias = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), _CPU, storage.nbytes())
+            view.set_(alias, tensor.storage_offset(), tensor.shape, tensor.stride())
+        else:  # an `out=` that the operator will resize, which an alias does not allow
+            unsized.append((tensor, view.resize_(tensor.shape)))
         originals[id(view)] = tensor
         return view
 
@@ -144,6 +147,8 @@ def _on_host(op: Any, *args: Any, **kwargs: Any) -> Any:
         on_cpu = tree_map_only(torch.device, lambda _: _CPU, (args, kwargs))
         host_args, host_kwargs = tree_map_only(torch.Tensor, host_view, on_cpu)
         result = op(*host_args, **host_kwargs)
+        for tensor, view in list(unsized):
+            host_view(tensor.resize_(view.shape)).copy_(view)
         return (
             args[0] if op is torch.ops.aten.copy_.default else tree_map_only(torch.Tensor, to_device, result)
         )

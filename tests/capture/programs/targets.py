@@ -111,7 +111,8 @@ def builds_in_every_way():
     x.record_stream(torch.cuda.Stream())
     recurrent = nn.LSTM(64, 64).cuda()
     torch._dynamo.config.capture_dynamic_output_shape_ops = True
-    positive_sum = torch.compile(lambda y: y[y > 0].sum())
+    # Inductor folds the constant in `lerp` with an operator that resizes its output.
+    positive_sum = torch.compile(lambda y: y[y.lerp(y.sin(), 0.1) > 0].sum())
     model.compile(mode="reduce-overhead")
     return torch.no_grad()(lambda: positive_sum(model(recurrent(x)[0])))
 
