@@ -10,7 +10,7 @@ from kernlint.model.kernel import Kernel
 from kernlint.remedy import knobs
 from kernlint.rule import GraphAnalysis, Remedy
 
-_READS, _ACCUMULATED_READS, _OPS = (
+READS, _ACCUMULATED_READS, _OPS = (
     "realize_reads_threshold",
     "realize_acc_reads_threshold",
     "realize_opcount_threshold",
@@ -24,7 +24,7 @@ class StoredValue(NamedTuple):
     """What one store of a kernel writes."""
 
     pointers: frozenset[str]  # the parameters that it is computed from
-    reads: int  # those, and the kernel's own reductions: Inductor counts each as a buffer
+    reads: int  # as Inductor counts them: a buffer once for each index, and the kernel's own reductions
     operations: int
     source_bytes: int
     is_elementwise: bool  # as against the result of a reduction, or a constant
@@ -53,7 +53,7 @@ def stored_value(kernel: Kernel, launch: Launch, buffer: int) -> StoredValue | N
     reduces_away = bool(seen & reductions) and not any(v.axis.startswith("r") for v in stores[0].variables)
     return StoredValue(
         pointers=read,
-        reads=len(read) + len(seen & reductions),
+        reads=len({(load.pointer, load.index) for load in sources}) + len(seen & reductions),
         operations=len(opcodes),
         source_bytes=sum(launch.tensors[name].bytes or 0 for name in read if name in launch.tensors),
         is_elementwise=bool(sources) and not reduces_away,
@@ -70,12 +70,12 @@ def threshold_offer(analysis: GraphAnalysis, values: Sequence[StoredValue]) -> R
     """Settings under which these values would be recomputed, or why there are none."""
     reads, operations = max(value.reads for value in values), max(value.operations for value in values)
     if operations > _OPS_ALWAYS_STORED:
-        return f"{_READS}: a value of over {_OPS_ALWAYS_STORED} operations is always stored"
-    if reads <= _in_force(analysis, _READS) and operations <= _in_force(analysis, _OPS):
-        return f"{_READS}: this value is within the thresholds, so something else made Inductor store it"
+        return f"{READS}: a value of over {_OPS_ALWAYS_STORED} operations is always stored"
+    if reads <= _in_force(analysis, READS) and operations <= _in_force(analysis, _OPS):
+        return f"{READS}: this value is within the thresholds, so something else made Inductor store it"
     # Once this value is inlined, its users read all that it does and more, and would be stored in its place.
     enough = reads + 1 if reads < _in_force(analysis, _ACCUMULATED_READS) else 2 * reads
-    options = {name: enough for name in (_READS, _ACCUMULATED_READS) if enough > _in_force(analysis, name)}
+    options = {name: enough for name in (READS, _ACCUMULATED_READS) if enough > _in_force(analysis, name)}
     if operations > _in_force(analysis, _OPS):
         options[_OPS] = _OPS_ALWAYS_STORED
     settings = " and ".join(f"{name}={value}" for name, value in options.items())

@@ -9,7 +9,7 @@ bfloat16 or float16.
 ## Why it is bad
 
 Inductor computes in fp32 and normally keeps those values in registers. It stores ("realizes") one that
-has several users and reads more than `realize_reads_threshold` buffers, however small those are. The
+has several users and takes more than `realize_reads_threshold` reads, however small those are. The
 copy is twice the size of its neighbours, and is written and read again.
 
 ## Example
@@ -19,12 +19,13 @@ loss = F.cross_entropy(head(x).float(), labels) * scale
 ```
 
 `scale` is the fifth buffer behind the gradient of the logits, so that gradient is stored in fp32. With
-200,003 classes on an H200, `realize_reads_threshold=6` took the peak from 7.37 to 4.70 GiB at the same speed.
+200,003 classes on an H200, `realize_reads_threshold=6` took the peak from 7.37 to 4.70 GiB
+at no loss of speed.
 
 ## Remedies
 
 - Where the buffer holds a cheap pointwise value, raise `realize_reads_threshold`, and
-  `realize_acc_reads_threshold` if it is exceeded too. kernlint counts the buffers behind the value. A dump
+  `realize_acc_reads_threshold` if it is exceeded too. kernlint counts the reads behind the value. A dump
   does not say why a value was stored, and a threshold that is raised too little can raise the peak, so
   measure the result with `kernlint verify`.
 - Where a library call needs the buffer, no threshold applies. Pass it the half-precision tensor, or work in
@@ -48,7 +49,7 @@ from kernlint.model.kernel import Kernel
 from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, rule
 from kernlint.text import format_bytes, format_shape, plural, short_name
-from kernlint_rules._realization import StoredValue, stored_value, threshold_offer
+from kernlint_rules._realization import READS, StoredValue, stored_value, threshold_offer
 
 NAME = "materialized-fp32"
 _MOST_READERS_NAMED = 3
@@ -149,7 +150,7 @@ def _finding(analysis: GraphAnalysis, cause: str, temporaries: list[_Temporary])
     details = [
         f"written by {short_name(first.kernel.name)} (line {first.kernel.location.line})",
         f"read by {', '.join(names[:_MOST_READERS_NAMED])}{more}",
-        f"its value is computed from {plural(value.reads, 'buffer')}"
+        f"its value takes {plural(value.reads, 'read')} to compute"
         + (f"; it is made {len(temporaries)} times a call" if len(temporaries) > 1 else ""),
     ]
     if needed_by_library:
@@ -160,8 +161,8 @@ def _finding(analysis: GraphAnalysis, cause: str, temporaries: list[_Temporary])
             "cast the value to half precision before its uses, if that precision is enough, or work in chunks"
         )
     remedies, not_remedies = knobs.sort_offers(offer, Remedy("source", source))
-    # With no setting to offer, only a plain upcast can go without changing the results.
-    certain = removable or value.is_cast
+    # Only the read thresholds are known to pay. Otherwise only an upcast can go and keep the results.
+    certain = value.is_cast or (isinstance(offer, Remedy) and READS in (offer.options or ()))
     return Finding(
         rule=NAME,
         severity="warning" if certain else "note",

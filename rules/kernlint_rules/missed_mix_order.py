@@ -20,8 +20,8 @@ and 0.204 ms with one. On 139,264 x 4,096 it takes 2.57 ms against 1.60.
 - `triton.mix_order_reduction_non_strict_mode=True`, for the shapes that Inductor declines. That is a note:
   time both.
 
-It is a warning only where the shape is one that Inductor fuses and nothing shows that the setting is on
-already. Otherwise Inductor had a reason that a dump does not show.
+It is a warning only where the shape and the loads are ones that Inductor fuses, and nothing shows that the
+setting is on already.
 
 ## Not reported
 
@@ -55,6 +55,10 @@ _WIDEST, _FEWEST_ROWS, _FEWEST_ELEMENTS = 16384, 4096, 5 << 20  # from `MixOrder
 _FIRST_RELEASE = (2, 10)
 # A fused kernel keeps each tensor that it loads and about this many more values, for each element.
 _WORKING_VALUES, _FIXED_REGISTERS = 1.5, 16
+_UNFUSABLE = (
+    Remedy("source", "give the row reduction contiguous inputs; time both"),
+    "triton.mix_order_reduction: Inductor declines a row kernel with strided or shifted loads",
+)
 
 
 class _Pass(NamedTuple):
@@ -73,7 +77,7 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     for analysis in program.analyses:
         if analysis.graph.device and analysis.graph.device.type != "cpu":
             settings = analysis.graph.run.settings if analysis.graph.run else {}
-            yield from _pairs(analysis, fuses or settings.get(knobs.MIX_ORDER) is True)
+            yield from _pairs(analysis, bool(settings.get(knobs.MIX_ORDER, fuses)))
 
 
 def _pairs(analysis: GraphAnalysis, is_on: bool) -> Iterator[Finding]:
@@ -138,6 +142,14 @@ def _independent(analysis: GraphAnalysis, one: _Pass, other: _Pass) -> bool:
     return last not in reached
 
 
+def _reads_plainly(row: _Pass) -> bool:
+    """Inductor declines a row kernel with a strided load, and one that reads a tensor at shifted places."""
+    loads = row.run.kernel.loads
+    strides = {row.run.stride(load, v) for load in loads for v in load.variables if v.axis.startswith("r")}
+    places = {(load.pointer, load.index) for load in loads}
+    return strides <= {0, 1} and len(places) == len({load.pointer for load in loads})
+
+
 def _split_size(analysis: GraphAnalysis, rows: int) -> int:
     """As `_codegen_mix_order_reduction` picks it."""
     per_block = max(rows // (8 * (analysis.rates.card.sms or 1)), 1)
@@ -178,11 +190,14 @@ def _finding(analysis: GraphAnalysis, row: _Pass, column: _Pass, is_on: bool) ->
         return None
     tall_enough = row.rows >= 2 * row.columns or analysis.release.oldest >= (2, 16)
     accepted = tall_enough and row.rows >= _FEWEST_ROWS and row.rows * row.columns >= _FEWEST_ELEMENTS
-    remedies, not_remedies = knobs.sort_offers(*_offers(analysis, accepted, is_on))
+    plain = _reads_plainly(row)
+    offers = _offers(analysis, accepted, is_on) if plain else _UNFUSABLE
+    remedies, not_remedies = knobs.sort_offers(*offers)
+    curable = plain and accepted and not is_on
     return Finding(
         rule=NAME,
-        severity="warning" if accepted and not is_on else "note",
-        confidence="medium" if accepted and not is_on else "low",
+        severity="warning" if curable else "note",
+        confidence="medium" if curable else "low",
         evidence="estimated",
         message="a row reduction and a column reduction each read the same "
         + format_bytes(sum(shared.values())),

@@ -90,6 +90,11 @@ def test_fp64(tmp_path, dtype, value, expected):
     assert len(found(analyze_text(tmp_path, text), "fp64-compute")) == expected
 
 
+def test_a_pair_that_inductor_declines_is_a_note():
+    (finding,) = found(analyzed("variants/norm_then_rotary_recomputed"), "missed-mix-order")
+    assert (finding.severity, [remedy.kind for remedy in finding.remedies]) == ("note", ["source"])
+
+
 def test_missed_mix_order_before_the_release_that_has_it():
     (finding,) = found(kernlint.analyze(dump("rmsnorm_2048.no_mix_order"), torch="2.9"), "missed-mix-order")
     assert [remedy.kind for remedy in finding.remedies] == ["source"]

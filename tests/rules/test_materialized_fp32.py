@@ -63,3 +63,9 @@ def test_only_large_temporaries_between_half_precision_tensors_count(
     kernels = [copy("up", outer, "fp32", elements), copy("down", "fp32", outer, elements)]
     report = analyze_text(tmp_path, module_text(call, {"arg0_1": tensor(elements, dtype=dtype)}, kernels))
     assert len(findings(report)) == expected
+
+
+def test_a_buffer_counts_once_for_each_place_that_it_is_read_at():
+    (finding,) = findings(analyzed("variants/norm_then_rotary"))
+    assert finding.remedies[0].options == {"realize_reads_threshold": 7, "realize_opcount_threshold": 100}
+    assert findings(analyzed("variants/norm_then_rotary_recomputed")) == []
