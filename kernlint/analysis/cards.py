@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from kernlint.errors import KernlintError
 from kernlint.model.device import Device
+from kernlint.text import did_you_mean
 
 WARP_SIZE = 32
 _KIB = 1024
@@ -177,11 +178,9 @@ def find_card(name: str) -> Card:
     """The card called `name`, in any spelling: "h100", "H100 SXM", "NVIDIA H100 80GB HBM3", "4090"."""
     if card := _named(name):
         return card
-    import difflib
-
-    close = difflib.get_close_matches(name.lower(), CARDS, n=1)
-    hint = f" Did you mean {close[0]}?" if close else ""
-    raise KernlintError(f"unknown GPU {name!r}.{hint} Known cards: {', '.join(CARDS)}")
+    raise KernlintError(
+        f"unknown GPU {name!r}{did_you_mean(name.lower(), CARDS)}. Known cards: {', '.join(CARDS)}"
+    )
 
 
 def card_for(device: Device | None, gpu_name: str | None = None) -> Card | None:

@@ -50,7 +50,9 @@ def cures_to_compile(
 
 
 def fits(figures: ConfigFigures) -> bool:
-    return figures.spills is False and launchable(figures)
+    """An estimate must be within the budget itself: the few words that pass as no spill are its margin."""
+    in_margin = figures.evidence == "estimated" and bool(figures.spill_words)
+    return figures.spills is False and not in_margin and launchable(figures)
 
 
 def neighbours(kernel: Kernel, config: LaunchConfig) -> Iterator[LaunchConfig]:

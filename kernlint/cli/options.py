@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+from kernlint.cores import usable_cores
 
 if TYPE_CHECKING:
     from kernlint.engine.result import Report
@@ -119,9 +120,8 @@ def run_analysis(inputs: Sequence[str], **flags: Any) -> Report:
     gc.disable()
     from kernlint.engine.pipeline import analyze
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
-        return analyze(*inputs, workers=cores, **flags)
+        return analyze(*inputs, workers=usable_cores(), **flags)
     finally:
         gc.freeze()
         gc.enable()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernlint.cache import Cache, digest
+from kernlint.cores import usable_cores
 from kernlint.errors import KernlintError
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.kernel import Kernel
@@ -64,8 +65,8 @@ def compile_configs(
             cache.put(_cache_key(target, key), json.dumps({**answer, "time_limit": time_limit}).encode())
 
     if pending:
-        settings = {"cc": cc, "time_limit": time_limit, "workers": workers or _usable_cores()}
-        _run_worker(pending, settings, python, record)
+        workers = workers or min(usable_cores(), _MOST_WORKERS)
+        _run_worker(pending, {"cc": cc, "time_limit": time_limit, "workers": workers}, python, record)
     return Compiled(
         resources={
             key: Resources(answer["registers"], answer["spill_words"], answer["shared_bytes"], "compiled")
@@ -89,11 +90,6 @@ def _remembered(entry: bytes | None, time_limit: float) -> Answer | None:
         return None
     answer: Answer = json.loads(entry)
     return None if answer.get("timed_out") and answer["time_limit"] < time_limit else answer
-
-
-def _usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_WORKERS)
 
 
 def _run_worker(

@@ -75,10 +75,20 @@ def threshold_offer(analysis: GraphAnalysis, values: Sequence[StoredValue]) -> R
         return f"{READS}: this value is within the thresholds, so something else made Inductor store it"
     # Once this value is inlined, its users read all that it does and more, and would be stored in its place.
     enough = reads + 1 if reads < _in_force(analysis, _ACCUMULATED_READS) else 2 * reads
-    options = {name: enough for name in (READS, _ACCUMULATED_READS) if enough > _in_force(analysis, name)}
+    return _raise_to(analysis, enough, operations, "so that the value is recomputed instead of stored")
+
+
+def higher_threshold_offer(analysis: GraphAnalysis, values: Sequence[StoredValue]) -> Remedy | str | None:
+    """For a value that goes on to other kernels, where its users may be stored in its place."""
+    reads, operations = max(value.reads for value in values), max(value.operations for value in values)
+    if reads >= _in_force(analysis, _ACCUMULATED_READS):
+        return None  # the first offer is doubled already
+    return _raise_to(analysis, 2 * (reads + 1), operations, "if a later value is then stored in its place")
+
+
+def _raise_to(analysis: GraphAnalysis, reads: int, operations: int, effect: str) -> Remedy | str:
+    options = {name: reads for name in (READS, _ACCUMULATED_READS) if reads > _in_force(analysis, name)}
     if operations > _in_force(analysis, _OPS):
         options[_OPS] = _OPS_ALWAYS_STORED
     settings = " and ".join(f"{name}={value}" for name, value in options.items())
-    return knobs.offer(
-        options, f"{settings}, so that the value is recomputed instead of stored", analysis.release
-    )
+    return knobs.offer(options, f"{settings}, {effect}", analysis.release)

@@ -26,8 +26,8 @@ at no loss of speed.
 
 - Where the buffer holds a cheap pointwise value, raise `realize_reads_threshold`, and
   `realize_acc_reads_threshold` if it is exceeded too. kernlint counts the reads behind the value. A dump
-  does not say why a value was stored, and a threshold that is raised too little can raise the peak, so
-  measure the result with `kernlint verify`.
+  does not say why a value was stored, and a threshold that is raised too little can move the temporary or
+  raise the peak, so `kernlint verify` also tries a higher one.
 - Where a library call needs the buffer, no threshold applies. Pass it the half-precision tensor, or work in
   chunks.
 
@@ -49,7 +49,13 @@ from kernlint.model.kernel import Kernel
 from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, rule
 from kernlint.text import format_bytes, format_shape, plural, short_name
-from kernlint_rules._realization import READS, StoredValue, stored_value, threshold_offer
+from kernlint_rules._realization import (
+    READS,
+    StoredValue,
+    higher_threshold_offer,
+    stored_value,
+    threshold_offer,
+)
 
 NAME = "materialized-fp32"
 _MOST_READERS_NAMED = 3
@@ -140,7 +146,8 @@ def _finding(analysis: GraphAnalysis, cause: str, temporaries: list[_Temporary])
     first = temporaries[0]
     buffer, value = first.buffer, first.value
     needed_by_library = any(analysis.kernel_at(reader) is None for reader in first.readers)
-    offer = None if needed_by_library else threshold_offer(analysis, [t.value for t in temporaries])
+    values = [temporary.value for temporary in temporaries]
+    offer = None if needed_by_library else threshold_offer(analysis, values)
     # A threshold removes the buffer, at the price of reading its sources again. A cast halves it.
     removable = isinstance(offer, Remedy)
     saved = sum(_bytes_saved(temporary, removable) for temporary in temporaries)
@@ -160,15 +167,17 @@ def _finding(analysis: GraphAnalysis, cause: str, temporaries: list[_Temporary])
         source = (
             "cast the value to half precision before its uses, if that precision is enough, or work in chunks"
         )
-    remedies, not_remedies = knobs.sort_offers(offer, Remedy("source", source))
     # Only the read thresholds are known to pay. Otherwise only an upcast can go and keep the results.
-    certain = value.is_cast or (isinstance(offer, Remedy) and READS in (offer.options or ()))
+    raises_reads = isinstance(offer, Remedy) and READS in (offer.options or ())
+    stays_in_kernel = first.readers == (first.writer,)
+    higher = higher_threshold_offer(analysis, values) if raises_reads and not stays_in_kernel else None
+    remedies, not_remedies = knobs.sort_offers(offer, higher, Remedy("source", source))
     return Finding(
         rule=NAME,
-        severity="warning" if certain else "note",
-        confidence="high" if value.is_cast or (removable and first.readers == (first.writer,)) else "medium",
+        severity="warning" if raises_reads or value.is_cast else "note",
+        confidence="high" if value.is_cast or (removable and stays_in_kernel) else "medium",
         evidence="estimated",
-        message=f"a {format_shape(buffer.shape)} fp32 temporary takes {format_bytes(first.size)} "
+        message=f"an fp32 temporary of {format_shape(buffer.shape)} takes {format_bytes(first.size)} "
         "in a half-precision computation",
         cause=cause,
         occurrences=tuple(analysis.at(t.kernel, t.buffer) for t in temporaries),

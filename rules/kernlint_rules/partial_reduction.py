@@ -41,7 +41,7 @@ from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, rule
 from kernlint.text import format_bytes, plural
 from kernlint_rules import _spills
-from kernlint_rules._launches import Run, kernel_cause, runs
+from kernlint_rules._launches import Run, runs
 
 NAME = "partial-reduction"
 _LARGEST_SPLIT = 128
@@ -72,9 +72,9 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             severity="note",
             confidence="high",
             evidence="estimated",
-            message=f"a {format_bytes(workspace.bytes)} workspace and {plural(len(sums), 'separate sum')} "
-            "finish a mix-order kernel",
-            cause=kernel_cause(run.kernel),
+            message=f"a workspace of {format_bytes(workspace.bytes)} and "
+            f"{plural(len(sums), 'separate sum')} finish a mix-order kernel",
+            cause=f"width {run.axis_length('r0_')}",
             occurrences=(analysis.at(run.kernel),),
             cost=Cost(time * len(run.times)),
             details=(f"writing and rereading it is {share:.0%} of their traffic (estimated)",),

@@ -132,7 +132,7 @@ def test_an_earlier_capture_is_replaced_but_nothing_else_is(folder):
         ("--step backward:0 -- true", "names no step"),
         ("--steps 0 -- true", "--steps"),
         ("--gpu h100 -- python model.py", "--gpu takes one FILE.py:FUNCTION"),
-        ("--gpu h1000 model.py:build", "Did you mean h100?"),
+        ("--gpu h1000 model.py:build", "did you mean 'h100'?"),
         ("--gpu h100 other.py:build", "there is no file other.py"),
         ("--gpu h100 --python nowhere model.py:build", "no Python at nowhere"),
         ("--world-size 2 -- true", "--world-size goes with --gpu"),

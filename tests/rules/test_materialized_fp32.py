@@ -68,4 +68,5 @@ def test_only_large_temporaries_between_half_precision_tensors_count(
 def test_a_buffer_counts_once_for_each_place_that_it_is_read_at():
     (finding,) = findings(analyzed("variants/norm_then_rotary"))
     assert finding.remedies[0].options == {"realize_reads_threshold": 7, "realize_opcount_threshold": 100}
+    assert finding.remedies[1].options["realize_acc_reads_threshold"] == 14
     assert findings(analyzed("variants/norm_then_rotary_recomputed")) == []
