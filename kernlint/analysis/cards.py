@@ -178,9 +178,8 @@ def find_card(name: str) -> Card:
     """The card called `name`, in any spelling: "h100", "H100 SXM", "NVIDIA H100 80GB HBM3", "4090"."""
     if card := _named(name):
         return card
-    raise KernlintError(
-        f"unknown GPU {name!r}{did_you_mean(name.lower(), CARDS)}. Known cards: {', '.join(CARDS)}"
-    )
+    hint = did_you_mean(name.lower(), CARDS)
+    raise KernlintError(f"unknown GPU {name!r}{hint}. Known cards: {', '.join(CARDS)}")
 
 
 def card_for(device: Device | None, gpu_name: str | None = None) -> Card | None:
