@@ -12,15 +12,14 @@ from kernlint.analysis.registers.constants import Calibration, Constants
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
 
 OUTPUT = ROOT / "kernlint" / "analysis" / "registers" / "fitted.py"
-SHARED_TERMS = ("base", "accumulator", "loaded", "computed", "unavoidable", "long_function")
+SHARED_TERMS = ("base", "accumulator", "working", "long_function")
 TERMS = {
-    "mix_order": (*SHARED_TERMS, "row_exchange"),
-    "other": (*SHARED_TERMS, "address", "random", "bounds_check"),
+    "mix_order": (*SHARED_TERMS, "waiting", "unavoidable", "in_order", "short_function"),
+    "other": (*SHARED_TERMS, "address", "random", "loop_operation"),
 }
 SLACK_TERMS = ("demand", "in_flight", "access", "loop")
 LEAST_BASE = 8  # no kernel compiles to fewer registers
 STEEPNESS = 14  # of the verdict's loss: 10% from the threshold, the odds are four to one
-SPILL_WEIGHT = 1.6  # spills are the rarer verdict; without this, recall trails precision
 SIZE_WEIGHT = 2.0
 
 
@@ -73,7 +72,7 @@ class Table:
         """Be on the right side of the budget, near the size of a spill, and under what did not spill."""
         demand = self.demand(weights)
         margin = np.log(demand / (self.budget + SPILL_THRESHOLD_WORDS)) * np.where(self.spills, 1, -1)
-        verdict = np.sqrt(2 * np.logaddexp(0, -STEEPNESS * margin) * np.where(self.spills, SPILL_WEIGHT, 1))
+        verdict = np.sqrt(2 * np.logaddexp(0, -STEEPNESS * margin))
         size = SIZE_WEIGHT * np.log(demand / (self.registers + self.words))
         return np.concatenate(
             [verdict[chosen], size[chosen & self.shows_demand], np.maximum(size, 0)[chosen & ~self.spills]]

@@ -252,3 +252,108 @@ def sampling():
         (lookup, ids(2048, 8, 32768), *(rand(2048, 1024) for _ in range(8))),
         (lambda a, b: (a + b.T).relu() * a.T, rand(8192, 8192), rand(8192, 8192)),
     )
+
+
+@program
+def rotary_norm():
+    def body(q, k, cos, sin, q_weight, k_weight):
+        def turned(x):
+            left, right = x.chunk(2, -1)
+            return x * cos + torch.cat((-right, left), -1) * sin
+
+        return turned(rms(q, q_weight)), turned(rms(k, k_weight))
+
+    def case(tokens, heads, width):
+        streams = (rand(tokens, heads, width, grad=True) for _ in range(2))
+        tables = (rand(tokens, 1, width) for _ in range(2))
+        return body, *streams, *tables, rand(width, grad=True), rand(width, grad=True)
+
+    return each(case(16384, 32, 128), case(32768, 8, 256), case(69632, 2, 1024))
+
+
+@program
+def offset_norm():
+    def body(x, branch, weight, scale):
+        h = (x + branch * scale).float()
+        return (h * (h.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * (1 + weight.float())).to(x.dtype)
+
+    cases = (139264, 2560, BF16), (147456, 5376, BF16), (69632, 1152, FP16), (139264, 896, FP32)
+    return trained(body, 2, 2, *cases, (65536, 896, BF16, NO_MIX_ORDER))
+
+
+@program
+def hyper_connection():
+    def body(a, b, c, d, *gains):
+        streams = a, b, c, d
+        h = rms(sum(gain * stream for gain, stream in zip(gains, streams, strict=False)), gains[4])
+        return tuple(stream + h * gain.sigmoid() for gain, stream in zip(gains, streams, strict=False))
+
+    cases = (139264, 768, BF16), (69632, 2048, BF16), (147456, 384, FP16)
+    return trained(body, 4, 5, *cases, (65536, 1024, BF16, NO_MIX_ORDER))
+
+
+@program
+def clamped_glu():
+    def body(gate, up, gate_bias, up_bias, weight):
+        gate, up = (gate + gate_bias).clamp(max=7), (up + up_bias).clamp(-7, 7)
+        return norm((up + 1) * gate * (1.702 * gate).sigmoid(), weight)
+
+    cases = (139264, 2880, BF16), (69632, 1024, FP16), (147456, 448, FP32)
+    return trained(body, 2, 3, *cases, (65536, 960, BF16, NO_MIX_ORDER))
+
+
+@program
+def factored_optimizer():
+    def body(weight, gradient, rows, columns, momentum):
+        squares = gradient.float().square() + 1e-30
+        rows, columns = rows.lerp(squares.mean(1), 0.01), columns.lerp(squares.mean(0), 0.01)
+        update = gradient * ((rows / rows.mean())[:, None] * columns).rsqrt()
+        momentum = momentum.lerp(update / update.square().mean().sqrt().clamp(min=1), 0.1)
+        return (weight - 0.01 * momentum).to(weight.dtype), rows, columns, momentum
+
+    def case(n, m):
+        return body, rand(n, m), rand(n, m), *(rand(*shape, dtype=FP32) for shape in ((n,), (m,), (n, m)))
+
+    return each(case(151936, 4096), case(69632, 1024), case(4096, 11008))
+
+
+@program
+def quantized_norm():
+    def body(x, residual, weight, smoothing):
+        h = x + residual
+        y = rms(h, weight).float() * smoothing
+        scale = y.abs().amax(-1, keepdim=True).clamp(min=1e-6) / 448
+        return h, (y / scale).to(torch.float8_e4m3fn), scale, y.abs().amax(0)
+
+    shapes = (139264, 1024), (69632, 7168), (8192, 640)
+    return each(*((body, rand(n, m), rand(n, m), rand(m), rand(m, dtype=FP32)) for n, m in shapes))
+
+
+@program
+def policy_loss():
+    def body(logits, reference, actions, advantage):
+        p, q = (30 * (logits.float() / 30).tanh()).log_softmax(-1), reference.float().log_softmax(-1)
+        ratio = (p - q).gather(-1, actions)[:, 0].exp()
+        entropy, divergence = -(p.exp() * p).sum(-1), (p.exp() * (p - q)).sum(-1)
+        return torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage) + entropy - divergence
+
+    def case(n, m):
+        return body, rand(n, m, grad=True), rand(n, m), ids(m, n, 1), rand(n, dtype=FP32)
+
+    return each(case(4096, 49152), case(65536, 1024))
+
+
+@program
+def excited_block():
+    def body(x, skip, weight, bias):
+        h = F.hardswish(F.batch_norm(x, None, None, weight, bias, training=True))
+        return F.mish(h * h.mean((2, 3), keepdim=True).sigmoid() + skip)
+
+    def case(*shape, layout):
+        images = (rand(*shape).contiguous(memory_format=layout).requires_grad_() for _ in range(2))
+        return body, *images, rand(shape[1], grad=True), rand(shape[1], grad=True)
+
+    return each(
+        case(128, 96, 56, 56, layout=torch.channels_last),
+        case(256, 480, 14, 14, layout=torch.contiguous_format),
+    )

@@ -45,7 +45,8 @@ def recorded_programs(version):
         if parse_version(truth["torch"]) == version:
             yield truth["workload"], dump
     for path in sorted(DUMPS.glob("torch_{}.{}/*.log*".format(*version))):
-        yield workloads.get(path.name.partition(".")[0]) or workloads[path.name.partition("_")[0]], path
+        name = path.name.partition(".")[0]
+        yield workloads.get(name) or workloads.get(name.partition("_")[0], name), path
 
 
 def distinct_candidates():

@@ -17,11 +17,19 @@ from kernlint.analysis.registers import assigned_registers, estimate_registers, 
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
 
 LOAD_LIMIT = 10
+FAR_OVER = 1.35
 CLASSES = {"mix_order": "Mix-order", "other": "Other"}
+# Written after the model's terms were chosen, so they test that choice as well as the fit.
+LATER_PROGRAMS = (
+    "rotary_norm offset_norm hyper_connection clamped_glu factored_optimizer quantized_norm policy_loss "
+    "excited_block"
+).split()
 SUBSETS = {
     "all": lambda label: True,
     "near the budget": lambda label: label.pick == "near",
-    "default": lambda label: label.pick == "default",
+    "Inductor's own configs": lambda label: label.pick == "default",
+    "torch 2.16": lambda label: label.torch == "2.16",
+    "later programs": lambda label: label.program in LATER_PROGRAMS,
 }
 
 
@@ -56,7 +64,7 @@ def precision_and_recall(verdicts):
     """Of (said to spill, spills) pairs."""
     hits = sum(said and real for said, real in verdicts)
     totals = (sum(pair[side] for pair in verdicts) for side in (0, 1))
-    return " / ".join(f"{hits / total:.2f}" if total else "-" for total in totals)
+    return " / ".join(f"{hits / total:.3f}" if total else "-" for total in totals)
 
 
 def row(name, guesses):
@@ -81,15 +89,21 @@ def print_estimates(labels):
     print("|---|--:|--:|--:|--:|--:|")
     for name, title in CLASSES.items():
         own = [each for each in guesses if class_of(each.label) == name]
+        fitted_card = [each for each in own if each.label.cc == CARD.cc]
         for subset, holds in SUBSETS.items():
-            print(row(f"{title}, {subset}", [each for each in own if holds(each.label)]))
-        for torch, cc in sorted({(each.label.torch, each.label.cc) for each in own})[1:]:
-            chosen = [each for each in own if (each.label.torch, each.label.cc) == (torch, cc)]
-            print(row(f"{title}, torch {torch}, capability {cc / 10}", chosen))
+            print(row(f"{title}, {subset}", [each for each in fitted_card if holds(each.label)]))
+        for cc in sorted({each.label.cc for each in own} - {CARD.cc}):
+            print(row(f"{title}, capability {cc / 10}", [each for each in own if each.label.cc == cc]))
     for in_doubt in (False, True):
         chosen = [each for each in guesses if each.in_doubt == in_doubt]
         wrong = sum(each.spills != each.label.spills for each in chosen)
         print(f"\nRange {'across' if in_doubt else 'clear of'} the threshold: {wrong} wrong of {len(chosen)}")
+
+
+def print_surrenders(labels):
+    far = [x for x in labels if estimate_registers(x.kernel, x.config).value > FAR_OVER * x.budget]
+    count = sum(x.spills and x.registers < x.budget for x in far)
+    print(f"\nOver {FAR_OVER} times the budget: ptxas gave up on {count} of {len(far)}")
 
 
 def print_compiled(labels):
@@ -111,6 +125,7 @@ def print_compiled(labels):
 def main():
     labels = load_labels(read_records())
     print_estimates(labels)
+    print_surrenders(labels)
     print_compiled(labels)
 
 

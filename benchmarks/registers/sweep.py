@@ -2,31 +2,41 @@
 
     python benchmarks/registers/sweep.py --python ENV CAPTURES
 
-CAPTURES holds one capture folder for each function of programs.py, under that function's name.
-The fixtures of ENV's torch release are swept too. What is labelled already is not compiled again.
+The kernels are those of programs.py, whose captures are made once and kept in the folder CAPTURES, and those
+of the fixtures of ENV's torch release. What is labelled already is not compiled again.
 """
 
 import argparse
 import itertools
 import math
 import random
+import re
 from collections import Counter
 from pathlib import Path
 
 from dataset import CARD, KINDS, LABELS, PICKS, config_of, read_records, write_records
-from recorded import identity, kernels_in, recorded_programs
+from recorded import distinct_candidates, identity, kernels_in, recorded_programs
 
 from kernlint.analysis.launch_configs import candidate_configs
 from kernlint.analysis.occupancy import register_budget
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import Release
 from kernlint.parse.release import parse_version
+from kernlint.runtime.capture import capture_without_gpu
 from kernlint.runtime.compile import compile_configs
 from kernlint.runtime.compile_toolchain import find_toolchain
 
 POWERS = [1 << n for n in range(14)]
 KERNELS_OF_A_KIND = 10  # that get extra configs, in one program; mix-order kernels all do
 BATCH = 250
+
+
+def captured_programs(folder, python):
+    source = Path(__file__).with_name("programs.py")
+    for name in sorted(re.findall(r"^@program\ndef (\w+)", source.read_text(), re.MULTILINE)):
+        if not (folder / name).exists():
+            capture_without_gpu(f"{source}:{name}", "h200", folder / name, python)
+        yield name, folder / name
 
 
 def distinct_kernels(programs):
@@ -48,8 +58,8 @@ def sampled_configs(kernel, default, count):
     if kernel.kind == "mix_order":
         sizes = {"XBLOCK": [n for n in POWERS[:5] if n <= default.blocks["RSPLIT_SIZE"]]}
     else:
-        hints = kernel.size_hints
-        sizes = {name: [n for n in POWERS if n <= hints[name[:-5].lower()]] for name in default.blocks}
+        hints = {f"{axis.upper()}BLOCK": hint for axis, hint in kernel.size_hints.items()}
+        sizes = {name: [n for n in POWERS if n <= hints[name]] for name in default.blocks if name in hints}
     words_an_element = 2 + len(kernel.loads) * (0.3 if kernel.kind == "mix_order" else 0.6)
     words_an_element += len(kernel.accumulators) / 2
     near, far = [], []
@@ -91,7 +101,7 @@ def main():
     options = parser.parse_args()
     version = parse_version(find_toolchain(options.python).torch)
     torch = "{}.{}".format(*version)
-    captured = [(path.name, path) for path in sorted(options.captures.iterdir())]
+    captured = captured_programs(options.captures, options.python)
     kernels = distinct_kernels([*recorded_programs(version), *captured])
     records = {identity(record["source"]): record for record in (read_records() if LABELS.exists() else ())}
 
@@ -100,9 +110,14 @@ def main():
         fresh = {"program": kernels[key][0], "source": kernel.source, "labels": []}
         return records.setdefault(key, fresh)["labels"]
 
+    planned = plan(kernels.values(), Release(version, version), options.extra)
+    if torch == "2.11":  # on the GPU, Inductor added some configs after seeing the first ones compiled
+        known = {(identity(kernel.source), config) for kernel, config, _ in planned}
+        added = (each for each in distinct_candidates() if each not in known)
+        planned += [(kernels[key][1], config, "default") for key, config in added]
     jobs = [
         (kernel, config, pick)
-        for kernel, config, pick in plan(kernels.values(), Release(version, version), options.extra)
+        for kernel, config, pick in planned
         if kernel.kind in options.kinds
         and (config, torch, options.cc)
         not in [(config_of(x), x["torch"], x["cc"]) for x in labels_of(kernel)]

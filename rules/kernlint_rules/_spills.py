@@ -27,6 +27,7 @@ _BYTES_PER_SPILLED_WORD = 8  # stored once and loaded once
 # Confidence follows how far the estimate could shrink and still spill.
 _CLEARLY_OVER = 0.8
 _JUST_OVER = 0.92
+_FAR_OVER = 1.35  # times the budget. From here on, ptxas gives up on about one kernel in five
 
 
 def subject(analysis: GraphAnalysis) -> str:
@@ -75,12 +76,15 @@ def tile_text(kernel: Kernel, figures: ConfigFigures) -> str:
 
 def register_lines(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigures) -> Iterator[str]:
     demand, every = figures.register_demand, [*filter(launchable, analysis.configs(kernel))]
-    parts = [f"budget {figures.register_budget}"] if figures.register_budget else []
+    budget = figures.register_budget
+    parts = [f"budget {budget}"] if budget else []
     if demand:
         parts.append(f"needed {demand.low} to {demand.high} (estimated)")
     if figures.evidence != "estimated":
         parts.append(f"assigned {figures.registers} ({figures.evidence})")
     yield f"registers a thread with {describe(figures.config)}: {', '.join(parts)}"
+    if spill_evidence(figures) == "estimated" and demand and demand.value > _FAR_OVER * (budget or math.inf):
+        yield "this far over, the compiler may spill nearly everything, at many times the estimated cost"
     if still_tuned(kernel, figures):
         yield "coordinate descent tuning starts from this config, and may find one that fits"
     elif len(every) > 1 and all(other.spills for other in every) and not figures.chosen:

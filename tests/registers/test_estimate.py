@@ -1,4 +1,5 @@
 import statistics
+from dataclasses import replace
 
 import pytest
 
@@ -40,6 +41,7 @@ def said_to_spill(kernel, config):
         ("shared_norm_1024x4.max_reads_10", 0),
         ("hf_llama", 0),
         ("hf_gpt2", 0),
+        ("hf_t5", 1),
         ("row_argmax", 0),
     ],
 )
@@ -95,6 +97,10 @@ def words(kernel, config, term):
     return max(pressure_of(kernel).weighted(config, {term: 1}))
 
 
+def words_at_the_sum(kernel, config, *terms):
+    return pressure_of(kernel).weighted(config, dict.fromkeys(terms, 1))[0]
+
+
 @pytest.mark.parametrize(
     ("variant", "rows", "warps", "expected"),
     [
@@ -109,7 +115,9 @@ def words(kernel, config, term):
     ],
 )
 def test_loads_held_across_a_reduction(variant, rows, warps, expected):
-    assert words(row_kernel(**variant), LaunchConfig({"XBLOCK": rows}, warps), "loaded") == expected
+    config = LaunchConfig({"XBLOCK": rows}, warps)
+    held = words_at_the_sum(row_kernel(**variant), config, "waiting", "working")
+    assert held == expected + rows  # and the sums themselves
 
 
 def test_what_can_be_combined_before_a_reduction_is_not_unavoidable():
@@ -121,6 +129,15 @@ def test_a_strided_load_needs_an_address_an_element():
     config = LaunchConfig({"XBLOCK": 1}, 4)
     assert words(row_kernel(), config, "address") == 3 * 32 / 4
     assert words(row_kernel(index="2*r0_1 + 8192*x0"), config, "address") == 32 + 2 * 32 / 4
+
+
+def test_rows_that_span_threads_keep_the_written_order():
+    kernel, config = next((k, c) for k, c, _ in measured("tall_rmsnorm_8192") if k.kind == "mix_order")
+    narrow = replace(
+        kernel, digest="narrow", constants={**kernel.constants, "R0_BLOCK": 512, "r0_numel": 512}
+    )
+    assert words(kernel, config, "in_order") == 0 < words(kernel, config, "unavoidable")
+    assert words(narrow, config, "unavoidable") == 0 < words(narrow, config, "in_order")
 
 
 def test_a_loop_of_one_pass_carries_nothing():

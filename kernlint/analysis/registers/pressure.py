@@ -85,7 +85,12 @@ class Pressure:
 
     def _spans(self, part: Part, layout: Layout, config: LaunchConfig) -> Sequence[Span]:
         if self._is_mix_order and layout.threads.get("XBLOCK", 1) > 1:
-            return (*part.spans, Span("row_exchange", part.axes, 0, len(self.points), 1))
+            # Each sum over rows now waits for other threads, so the compiler keeps the order as written.
+            return [
+                span._replace(term="in_order") if span.term in ("waiting", "working") else span
+                for span in part.spans
+                if span.term != "unavoidable"
+            ]
         if 0 < self._columns <= max(config.blocks.get(axis, 0) for axis in _REDUCTION_AXES):
             # The compiler removes a loop of one pass, and with it what the loop carries.
             return [span for span in part.spans if span.term != "accumulator"]

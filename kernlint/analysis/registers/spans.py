@@ -10,10 +10,11 @@ from kernlint.analysis.registers.layout import Stream
 from kernlint.analysis.registers.values import WORD_BYTES, Axes, Value
 from kernlint.model.kernel import Kernel, Loop
 
-# These expand to many instructions, whose temporaries the compiler overlaps across elements.
+# These expand to several instructions, whose temporaries the compiler overlaps across elements.
+_SHORT_FUNCTIONS = frozenset({"div", "sqrt", "sqrt_rn", "exp", "log", "sigmoid"})
 _LONG_FUNCTIONS = frozenset(
-    {"div", "sqrt", "sqrt_rn", "pow", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid"}
-    | {"tanh", "erf", "erfc", "erfinv", "sin", "cos", "tan", "online_softmax_combine", "welford_reduce"}
+    {"pow", "exp2", "expm1", "log2", "log10", "log1p", "tanh", "erf", "erfc", "erfinv", "sin", "cos", "tan"}
+    | {"online_softmax_combine", "welford_reduce"}
 )
 # These hold a branch, which ends the basic block that the compiler schedules.
 _BRANCHING = frozenset({"tanh", "sin", "cos", "tan", "atan2", "pow", "log1p", "erfinv", "device_assert"})
@@ -38,7 +39,9 @@ def pinch_points(kernel: Kernel) -> list[int]:
     points.update(store.op - 1 for store in kernel.stores)
     points.update(loop.ops.stop - 1 for loop in kernel.loops)
     for op in kernel.ops:
-        if op.opcode in _BRANCHING or (op.dtype == "float64" and op.opcode in _LONG_FUNCTIONS):
+        if op.opcode in _BRANCHING or (
+            op.dtype == "float64" and op.opcode in _SHORT_FUNCTIONS | _LONG_FUNCTIONS
+        ):
             points.add(op.id)
     return sorted(points)
 
@@ -49,6 +52,7 @@ class Liveness:
     def __init__(self, kernel: Kernel, values: Sequence[Value], streams: Mapping[int, Stream]) -> None:
         self._values, self._streams = values, streams
         self._loops: dict[int | None, Loop] = {loop.id: loop for loop in kernel.loops}
+        self._is_looped = kernel.kind == "reduction"
         self._stretches = _stretches(kernel)
         self._earliest = self._earliest_schedule(kernel)
 
@@ -83,14 +87,16 @@ class Liveness:
         """What an operation needs while it runs. The compiler spreads that over its whole stretch."""
         op, stretch = value.op, self._stretches[value.op.id]
         where = value.axes, stretch.start, stretch.stop
+        if self._is_looped and value.from_data:
+            yield Span("loop_operation", *where, 1)
         if op.id in self._streams:
             yield Span("address", *where, 1 / self._streams[op.id].width)
             if op.opcode == "load":
                 yield Span("in_flight", *where, value.item_bytes / WORD_BYTES)
         elif op.opcode.startswith("rand"):
             yield Span("random", *where, 1)
-        elif op.opcode == "device_assert":
-            yield Span("bounds_check", *where, 1)
+        elif op.opcode in _SHORT_FUNCTIONS and value.from_data:
+            yield Span("short_function", *where, _words(value))
         elif op.opcode in _LONG_FUNCTIONS and value.from_data:
             yield Span("long_function", *where, _words(value))
 
@@ -112,10 +118,10 @@ class Liveness:
         soonest = max([self._held_until(value, r, self._earliest.get(r.op.id, r.op.id)) for r in readers])
         yield Span("unavoidable", axes, self._earliest[op.id], soonest, packed)
         if op.opcode == "load":  # narrow elements share registers until their first use
-            yield Span("loaded", axes, op.id, readers[0].op.id, packed)
-            yield Span("loaded", axes, readers[0].op.id, last, _words(value))
+            yield Span("waiting", axes, op.id, readers[0].op.id, packed)
+            yield Span("working", axes, readers[0].op.id, last, _words(value))
         else:
-            yield Span("computed", axes, op.id, last, packed if only_stored else _words(value))
+            yield Span("working", axes, op.id, last, packed if only_stored else _words(value))
 
     def _held_until(self, value: Value, reader: Value, position: int) -> int:
         """What a loop reads from outside, it reads again on its next pass."""
