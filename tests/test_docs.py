@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import pytest
 
+from kernlint.analysis.registers.fitted import FITTED
 from kernlint.cli import main
 from tests.support import ROOT, dump, run_kernlint, trace
 
@@ -79,6 +80,13 @@ def test_the_rules_page_is_current():
     assert generated == (ROOT / "docs" / "rules.md").read_text(), (
         "python scripts/rules_page.py > docs/rules.md"
     )
+
+
+def test_the_register_page_has_the_fitted_weights():
+    page = (ROOT / "docs" / "registers.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \|[^|]+\|([ \d.]+)\|([ \d.]+)\|$", page, re.M)
+    for column, constants in enumerate(FITTED, 1):
+        assert {row[0]: float(row[column]) for row in rows if row[column].strip()} == constants.weights
 
 
 def test_the_python_example_runs(scratch):

@@ -71,7 +71,8 @@ class Table:
     def _demand_errors(self, weights, chosen):
         """Be on the right side of the budget, near the size of a spill, and under what did not spill."""
         demand = self.demand(weights)
-        margin = np.log(demand / (self.budget + SPILL_THRESHOLD_WORDS)) * np.where(self.spills, 1, -1)
+        threshold = self.budget + SPILL_THRESHOLD_WORDS + 0.5  # an estimate is rounded before it is judged
+        margin = np.log(demand / threshold) * np.where(self.spills, 1, -1)
         verdict = np.sqrt(2 * np.logaddexp(0, -STEEPNESS * margin))
         size = SIZE_WEIGHT * np.log(demand / (self.registers + self.words))
         return np.concatenate(

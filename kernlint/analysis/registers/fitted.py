@@ -5,7 +5,7 @@ from kernlint.analysis.registers.constants import Calibration, Constants
 FITTED = Calibration(
     mix_order=Constants(
         weights={
-            "base": 14.57,
+            "base": 14.89,
             "accumulator": 0.84,
             "working": 0.71,
             "long_function": 0.95,
@@ -14,12 +14,12 @@ FITTED = Calibration(
             "in_order": 1.18,
             "short_function": 0.11,
         },
-        spread=1.46,
+        spread=1.45,
         slack={
             "demand": 0.84,
             "in_flight": 0.07,
             "access": 0.32,
-            "loop": 4.77,
+            "loop": 4.51,
         },
         power=1.05,
     ),
