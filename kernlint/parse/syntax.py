@@ -1,7 +1,7 @@
 """Source text to statements with line numbers.
 
 libcst is slow, and generated code repeats itself. So the text is cut into logical lines, libcst
-sees each distinct line once, and the blocks are put back together from the indentation.
+sees each pattern of line once, and the blocks are put back together from the indentation.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernlint.parse.patterns import STRING_OR_COMMENT, filled, pattern_of
 from kernlint.parse.tree import Literal, Statement
 
 # libcst's native parser recurses without a check, so these bounds are enforced before it runs.
@@ -19,9 +20,6 @@ MAX_BLOCK_DEPTH = 60
 MAX_STATEMENT_CHARACTERS = 1 << 20
 _LINES_PER_BATCH = 400  # libcst's memory and time grow faster than its input
 
-_STRING_OR_COMMENT = re.compile(
-    r"""('''|\"\"\")(?:[^\\]|\\.)*?(?:\1|\Z)|'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|#[^\n]*""", re.S
-)
 _TOKEN = re.compile(r"\w+|\S")
 _ELSE = re.compile(r"else\s*:\s*")
 _KEPT_COMMENT = "Original ATen:"
@@ -40,6 +38,7 @@ class Syntax:
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[Statement, ...]] = {}
+        self._patterns: dict[str, tuple[Statement, ...]] = {}
 
     def parse(self, source: str) -> tuple[Statement, ...]:
         """Never raises: what cannot be read becomes an `unreadable` statement. Lines count from 0."""
@@ -53,20 +52,26 @@ class Syntax:
         return tuple(statements)
 
     def _learn(self, texts: list[str]) -> None:
-        fresh = []
+        fresh = {}
         for text in dict.fromkeys(texts):
             if text in self._known:
                 continue
             if reason := _exceeded_limit(text):
                 self._known[text] = (Statement("unreadable", Literal(reason)),)
             else:
-                fresh.append(text)
-        if fresh:
+                fresh[text] = pattern_of(text)
+        patterns = dict.fromkeys(pattern for pattern, _ in fresh.values())
+        if unseen := [pattern for pattern in patterns if pattern not in self._patterns]:
             from kernlint.parse.cst import parse_lines
 
-            for start in range(0, len(fresh), _LINES_PER_BATCH):
-                batch = fresh[start : start + _LINES_PER_BATCH]
-                self._known.update(zip(batch, parse_lines(batch), strict=True))
+            for start in range(0, len(unseen), _LINES_PER_BATCH):
+                batch = unseen[start : start + _LINES_PER_BATCH]
+                self._patterns.update(zip(batch, parse_lines(batch), strict=True))
+        for text, (pattern, names) in fresh.items():
+            try:
+                self._known[text] = filled(self._patterns[pattern], names)
+            except RecursionError:
+                self._known[text] = (Statement("unreadable", Literal("it nests too deeply")),)
 
     def _block(self, lines: list[_Line], position: int, depth: int) -> tuple[list[Statement], int]:
         statements: list[Statement] = []
@@ -127,7 +132,7 @@ def _blank(match: re.Match[str]) -> str:
 
 
 def _logical_lines(source: str) -> Iterator[_Line]:
-    masked = _STRING_OR_COMMENT.sub(_blank, source)
+    masked = STRING_OR_COMMENT.sub(_blank, source)
     start = offset = depth = number = 0
     for code in masked.split("\n"):
         offset += len(code) + 1
@@ -163,7 +168,7 @@ def _exceeded_limit(text: str) -> str | None:
     if len(text) <= MAX_BRACKET_DEPTH:
         return None
     # An f-string holds code, so its brackets count.
-    code = text if re.search(r"\b[rR]?[fFtT][rR]?['\"]", text) else _STRING_OR_COMMENT.sub("0", text)
+    code = text if re.search(r"\b[rR]?[fFtT][rR]?['\"]", text) else STRING_OR_COMMENT.sub("0", text)
     if len(code) <= MAX_CHAINED_TOKENS and sum(map(code.count, "([{")) <= MAX_BRACKET_DEPTH:
         return None
     enclosing: list[int] = []

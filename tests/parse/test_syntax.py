@@ -1,6 +1,8 @@
 import pytest
 
 from kernlint.parse import tree
+from kernlint.parse.cst import parse_lines
+from kernlint.parse.patterns import filled, pattern_of
 from kernlint.parse.syntax import Syntax
 
 
@@ -69,3 +71,28 @@ def test_decorator_arguments_become_plain_data():
         "made": {"cc": 90},
         "f": None,
     }
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tmp3 = tmp1 * tmp1 + 1.e5 - 0x1f2 + 1e-5",
+        "buf1 = f(x1, key2=buf0.view1(2), mode='tmp1 # tmp2')[i0:i1, {k1: v1}]",
+        "a . b1 = b1",
+        "_hole_0 = tmp1 + _hole_1",
+        "x1 = '_hol\\x65_0'",
+        "def kernel_3(in_ptr0, BLOCK1: tl.constexpr): pass",
+        "for r0_1 in range(n1): del tmp2; tmp3 += r0_1",
+        "x\u00b21 = y1",
+        "tmp1 = tmp2 +",
+    ],
+)
+def test_a_line_read_through_its_pattern_is_the_line_itself(line):
+    pattern, names = pattern_of(line)
+    assert filled(parse_lines([pattern])[0], names) == parse_lines([line])[0]
+
+
+def test_lines_that_differ_in_numbered_names_share_a_pattern():
+    assert (
+        pattern_of("tmp3 = tl.load(in_ptr0 + x1)")[0] == pattern_of("tmp41 = tl.load(ws2 + r0_1)")[0]
+    )
