@@ -83,7 +83,7 @@ def register_lines(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigur
     if figures.evidence != "estimated":
         parts.append(f"assigned {figures.registers} ({figures.evidence})")
     yield f"registers a thread with {describe(figures.config)}: {', '.join(parts)}"
-    if spill_evidence(figures) == "estimated" and demand and demand.value > _FAR_OVER * (budget or math.inf):
+    if figures.evidence == "estimated" and demand and demand.value > _FAR_OVER * (budget or math.inf):
         yield "this far over, the compiler may spill nearly everything, at many times the estimated cost"
     if still_tuned(kernel, figures):
         yield "coordinate descent tuning starts from this config, and may find one that fits"

@@ -157,3 +157,11 @@ def test_a_pipeline_that_is_dropped_is_a_note(tmp_path):
     assert not found(kernlint.analyze(log, gpu="h100"), "shared-memory-overflow")
     (finding,) = found(kernlint.analyze(log, gpu="l4"), "shared-memory-overflow")
     assert finding.severity == "note"
+
+
+def test_only_an_estimate_far_over_the_budget_says_that_its_cost_may_be_low():
+    def hedged(**options):
+        report = kernlint.analyze(dump("tall_rmsnorm_8192"), **options)
+        return any("may spill nearly everything" in line for line in report.findings[0].details)
+
+    assert hedged() and not hedged(profile=trace("tall_rmsnorm_8192"))
