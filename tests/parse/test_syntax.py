@@ -93,6 +93,4 @@ def test_a_line_read_through_its_pattern_is_the_line_itself(line):
 
 
 def test_lines_that_differ_in_numbered_names_share_a_pattern():
-    assert (
-        pattern_of("tmp3 = tl.load(in_ptr0 + x1)")[0] == pattern_of("tmp41 = tl.load(ws2 + r0_1)")[0]
-    )
+    assert pattern_of("tmp3 = tl.load(in_ptr0 + x1)")[0] == pattern_of("tmp41 = tl.load(ws2 + r0_1)")[0]
