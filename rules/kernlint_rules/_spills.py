@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,8 @@ from kernlint.model.finding import Confidence
 from kernlint.model.graph import Launch
 from kernlint.model.kernel import Kernel
 from kernlint.remedy import knobs
-from kernlint.rule import Cost, GraphAnalysis, Remedy
+from kernlint.rule import Cost, Finding, GraphAnalysis, Remedy
+from kernlint_rules._launches import origin_line
 
 # Kernels that Inductor writes itself, one tile a block. Memory bandwidth is what limits them.
 TILED_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order", "split_scan")
@@ -101,6 +102,33 @@ def figure_data(kernel: Kernel, figures: ConfigFigures) -> dict[str, Any]:
         "registers": figures.registers,
         "spill_words": figures.spill_words,
     }
+
+
+def spill_finding(
+    rule: str,
+    analysis: GraphAnalysis,
+    kernel: Kernel,
+    figures: ConfigFigures,
+    details: Iterable[str | None],
+    offers: Iterable[Remedy | str | None],
+    data: Mapping[str, object] | None = None,
+) -> Finding:
+    """`offers` follow the launch configs that fit."""
+    remedies, not_remedies = knobs.sort_offers(*config_cures(analysis, kernel, figures.config), *offers)
+    return Finding(
+        rule=rule,
+        severity="note" if still_tuned(kernel, figures) else "warning",
+        confidence=spill_confidence(kernel, figures),
+        evidence=spill_evidence(figures),
+        message=spill_message(analysis, figures),
+        cause=cause(kernel, figures.config),
+        occurrences=(analysis.at(kernel),),
+        cost=spill_cost(analysis, kernel, figures),
+        details=(*filter(None, details), *origin_line(analysis, kernel)),
+        remedies=remedies,
+        not_remedies=not_remedies,
+        data={**figure_data(kernel, figures), **(data or {})},
+    )
 
 
 def time_over_healthy(analysis: GraphAnalysis, kernel: Kernel) -> float | None:

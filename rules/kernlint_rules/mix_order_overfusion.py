@@ -61,12 +61,13 @@ from kernlint.text import format_bytes, plural
 from kernlint_rules import _spills
 from kernlint_rules._launches import origin_line
 
+NAME = "mix-order-overfusion"
 _SPLIT_SIZES = (256, 128, 64, 32)  # each gives its own XBLOCK
 _DEFAULT_READ_LIMIT = 10
 
 
 @rule(
-    "mix-order-overfusion",
+    NAME,
     options={"max-loads": Option(None, "Also report a kernel with more loads than this in its RSPLIT loop.")},
     needs_material_cost=False,
 )
@@ -83,32 +84,13 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
 
 def _spill(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigures) -> Finding:
     limit = _read_limit(analysis, kernel, _DEFAULT_READ_LIMIT)
-    remedies, not_remedies = knobs.sort_offers(
-        *_spills.config_cures(analysis, kernel, figures.config),
-        _smaller_split(analysis, kernel, figures),
-        _fewer_reads(analysis, limit),
-        _unfuse(analysis),
-    )
+    offers = _smaller_split(analysis, kernel, figures), _fewer_reads(analysis, limit), _unfuse(analysis)
     details = (
         f"{_loop_line(kernel)}, {_spills.tile_text(kernel, figures)}",
         *_spills.register_lines(analysis, kernel, figures),
         _fallback_line(analysis, kernel, figures),
-        *origin_line(analysis, kernel),
     )
-    return Finding(
-        rule="mix-order-overfusion",
-        severity="note" if _spills.still_tuned(kernel, figures) else "warning",
-        confidence=_spills.spill_confidence(kernel, figures),
-        evidence=_spills.spill_evidence(figures),
-        message=_spills.spill_message(analysis, figures),
-        cause=_spills.cause(kernel, figures.config),
-        occurrences=(analysis.at(kernel),),
-        cost=_spills.spill_cost(analysis, kernel, figures),
-        details=tuple(filter(None, details)),
-        remedies=remedies,
-        not_remedies=not_remedies,
-        data=_spills.figure_data(kernel, figures) | _data(kernel, limit),
-    )
+    return _spills.spill_finding(NAME, analysis, kernel, figures, details, offers, _data(kernel, limit))
 
 
 def _over_the_cap(analysis: GraphAnalysis, kernel: Kernel, cap: float) -> Finding:
@@ -117,14 +99,14 @@ def _over_the_cap(analysis: GraphAnalysis, kernel: Kernel, cap: float) -> Findin
     loads = plural(kernel.rsplit_loop_loads or 0, "load")
     details = (_loop_line(kernel), "reported on the count alone", *origin_line(analysis, kernel))
     return Finding(
-        rule="mix-order-overfusion",
+        rule=NAME,
         severity="warning",
         confidence="high",
         evidence="estimated",
         message=f"{_spills.subject(analysis)} has {loads} in its RSPLIT loop; max-loads is {cap:g}",
         cause=f"max-loads {structure(kernel)}",
         occurrences=(analysis.at(kernel),),
-        details=tuple(filter(None, details)),
+        details=details,
         remedies=remedies,
         not_remedies=not_remedies,
         data=_data(kernel, limit),

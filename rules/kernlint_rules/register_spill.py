@@ -45,11 +45,9 @@ from kernlint.analysis.cures import fits
 from kernlint.analysis.figures import spilling
 from kernlint.analysis.launch_configs import describe
 from kernlint.model.kernel import Kernel
-from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import plural
 from kernlint_rules import _spills
-from kernlint_rules._launches import origin_line
 
 _BY_HAND = {
     "template": "choose smaller tiles: `kernel_options` for flex attention, or another backend for a matmul",
@@ -63,29 +61,13 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         figures = spilling(analysis.configs(kernel)) if kernel.kind != "mix_order" else None
         if figures is None:
             continue
-        remedies, not_remedies = knobs.sort_offers(
-            *_spills.config_cures(analysis, kernel, figures.config), *_other_remedies(analysis, kernel)
-        )
         loads = plural(kernel.load_count or 0, "load")
         details = (
             f"{kernel.kind.replace('_', ' ')} kernel: {loads}, {_spills.tile_text(kernel, figures)}",
             *_spills.register_lines(analysis, kernel, figures),
-            *origin_line(analysis, kernel),
         )
-        yield Finding(
-            rule="register-spill",
-            severity="note" if _spills.still_tuned(kernel, figures) else "warning",
-            confidence=_spills.spill_confidence(kernel, figures),
-            evidence=_spills.spill_evidence(figures),
-            message=_spills.spill_message(analysis, figures),
-            cause=_spills.cause(kernel, figures.config),
-            occurrences=(analysis.at(kernel),),
-            cost=_spills.spill_cost(analysis, kernel, figures),
-            details=tuple(filter(None, details)),
-            remedies=remedies,
-            not_remedies=not_remedies,
-            data=_spills.figure_data(kernel, figures),
-        )
+        offers = _other_remedies(analysis, kernel)
+        yield _spills.spill_finding("register-spill", analysis, kernel, figures, details, offers)
 
 
 def _other_remedies(analysis: GraphAnalysis, kernel: Kernel) -> Iterator[Remedy | str]:
