@@ -19,7 +19,7 @@ from kernlint.model.config import SPILL_THRESHOLD_WORDS
 LOAD_LIMIT = 10
 FAR_OVER = 1.35
 CLASSES = {"mix_order": "Mix-order", "other": "Other"}
-# Written after the model's terms were chosen, so they test that choice as well as the fit.
+# These had no labels when the model's terms were chosen, so they test that choice as well as the fit.
 LATER_PROGRAMS = (
     "rotary_norm offset_norm hyper_connection clamped_glu factored_optimizer quantized_norm policy_loss "
     "excited_block"
