@@ -13,11 +13,11 @@ from dataset import CARD, Label, load_labels, read_records
 from fit import calibrate, class_of, tables_of
 from recorded import distinct_candidates, identity
 
-from kernlint.analysis.registers import assigned_registers, estimate_registers, spill_words
-from kernlint.model.config import SPILL_THRESHOLD_WORDS
+from kernlint.analysis.figures import would_spill
+from kernlint.analysis.registers import assigned_registers, estimate_registers
+from kernlint_rules._spills import FAR_OVER
 
 LOAD_LIMIT = 10
-FAR_OVER = 1.35
 CLASSES = {"mix_order": "Mix-order", "other": "Other"}
 # These had no labels when the model's terms were chosen, so they test that choice as well as the fit.
 LATER_PROGRAMS = (
@@ -42,10 +42,7 @@ class Guess(NamedTuple):
 
 def guess(label, calibration):
     demand = estimate_registers(label.kernel, label.config, calibration)
-    low, value, high = (
-        spill_words(end, label.budget) > SPILL_THRESHOLD_WORDS
-        for end in (demand.low, demand.value, demand.high)
-    )
+    low, value, high = (would_spill(end, label.budget) for end in (demand.low, demand.value, demand.high))
     registers = assigned_registers(demand.value, label.budget, label.kernel, label.config, calibration)
     return Guess(label, value, low != high, abs(registers / label.registers - 1))
 

@@ -28,7 +28,7 @@ _BYTES_PER_SPILLED_WORD = 8  # stored once and loaded once
 # Confidence follows how far the estimate could shrink and still spill.
 _CLEARLY_OVER = 0.8
 _JUST_OVER = 0.92
-_FAR_OVER = 1.35  # times the budget. From here on, ptxas gives up on about one kernel in five
+FAR_OVER = 1.35  # times the budget. From here on, ptxas gives up on about one kernel in five
 
 
 def subject(analysis: GraphAnalysis) -> str:
@@ -41,30 +41,30 @@ def cause(kernel: Kernel, config: LaunchConfig) -> str:
     return f"{structure(kernel)} {blocks} {config.num_warps}"
 
 
-def spill_evidence(figures: ConfigFigures) -> Evidence:
+def _spill_evidence(figures: ConfigFigures) -> Evidence:
     """A trace measures registers and not spills, so the spill itself is then still an estimate."""
     return "estimated" if figures.spill_words is None else figures.evidence
 
 
-def still_tuned(kernel: Kernel, figures: ConfigFigures) -> bool:
+def _still_tuned(kernel: Kernel, figures: ConfigFigures) -> bool:
     """Whether Inductor goes on from this config to its neighbours, and may get away from the fault."""
     return bool(kernel.inductor_meta.get("coordinate_descent_tuning")) and not figures.chosen
 
 
-def spill_confidence(kernel: Kernel, figures: ConfigFigures) -> Confidence:
+def _spill_confidence(kernel: Kernel, figures: ConfigFigures) -> Confidence:
     demand, budget = figures.register_demand, figures.register_budget
-    if still_tuned(kernel, figures):
+    if _still_tuned(kernel, figures):
         return "low"
-    if spill_evidence(figures) != "estimated" or not demand or not budget:
+    if _spill_evidence(figures) != "estimated" or not demand or not budget:
         return "high"
     if would_spill(round(demand.value * _CLEARLY_OVER), budget):
         return "high"
     return "medium" if would_spill(round(demand.value * _JUST_OVER), budget) else "low"
 
 
-def spill_message(analysis: GraphAnalysis, figures: ConfigFigures) -> str:
+def _spill_message(analysis: GraphAnalysis, figures: ConfigFigures) -> str:
     demand, budget = figures.register_demand, figures.register_budget
-    if spill_evidence(figures) == "estimated" and demand:
+    if _spill_evidence(figures) == "estimated" and demand:
         return f"{subject(analysis)} needs about {demand.value} registers a thread; {budget} fit"
     return f"{subject(analysis)} spills {figures.spill_words} words a thread to local memory"
 
@@ -84,15 +84,15 @@ def register_lines(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigur
     if figures.evidence != "estimated":
         parts.append(f"assigned {figures.registers} ({figures.evidence})")
     yield f"registers a thread with {describe(figures.config)}: {', '.join(parts)}"
-    if figures.evidence == "estimated" and demand and demand.value > _FAR_OVER * (budget or math.inf):
+    if figures.evidence == "estimated" and demand and demand.value > FAR_OVER * (budget or math.inf):
         yield "this far over, the compiler may spill nearly everything, at many times the estimated cost"
-    if still_tuned(kernel, figures):
+    if _still_tuned(kernel, figures):
         yield "coordinate descent tuning starts from this config, and may find one that fits"
     elif len(every) > 1 and all(other.spills for other in every) and not figures.chosen:
         yield f"all {len(every)} candidate configs spill"
 
 
-def figure_data(kernel: Kernel, figures: ConfigFigures) -> dict[str, Any]:
+def _figure_data(kernel: Kernel, figures: ConfigFigures) -> dict[str, Any]:
     return {
         "loads": kernel.load_count,
         "accumulators": len(kernel.accumulators),
@@ -117,17 +117,17 @@ def spill_finding(
     remedies, not_remedies = knobs.sort_offers(*config_cures(analysis, kernel, figures.config), *offers)
     return Finding(
         rule=rule,
-        severity="note" if still_tuned(kernel, figures) else "warning",
-        confidence=spill_confidence(kernel, figures),
-        evidence=spill_evidence(figures),
-        message=spill_message(analysis, figures),
+        severity="note" if _still_tuned(kernel, figures) else "warning",
+        confidence=_spill_confidence(kernel, figures),
+        evidence=_spill_evidence(figures),
+        message=_spill_message(analysis, figures),
         cause=cause(kernel, figures.config),
         occurrences=(analysis.at(kernel),),
-        cost=spill_cost(analysis, kernel, figures),
+        cost=_spill_cost(analysis, kernel, figures),
         details=(*filter(None, details), *origin_line(analysis, kernel)),
         remedies=remedies,
         not_remedies=not_remedies,
-        data={**figure_data(kernel, figures), **(data or {})},
+        data={**_figure_data(kernel, figures), **(data or {})},
     )
 
 
@@ -137,7 +137,7 @@ def time_over_healthy(analysis: GraphAnalysis, kernel: Kernel) -> float | None:
     return sum(over) if over and analysis.rates.known and kernel.kind in TILED_KINDS else None
 
 
-def spill_cost(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigures) -> Cost:
+def _spill_cost(analysis: GraphAnalysis, kernel: Kernel, figures: ConfigFigures) -> Cost:
     """Without a trace: each thread sends its spilled words to memory and back once a tile."""
     if (measured := time_over_healthy(analysis, kernel)) is not None:
         return Cost(measured, evidence="measured")

@@ -37,10 +37,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from kernlint.analysis.figures import would_spill
 from kernlint.analysis.launch_configs import candidate_configs
 from kernlint.analysis.occupancy import register_budget
 from kernlint.analysis.traffic import distinct_points, launch_values
-from kernlint.model.config import SPILL_THRESHOLD_WORDS
 from kernlint.model.device import Release
 from kernlint.model.graph import Launch
 from kernlint.model.kernel import Kernel
@@ -172,7 +172,7 @@ def _would_spill(analysis: GraphAnalysis, row: _Pass, column: _Pass, split: int)
         threads = 32 * config.num_warps
         held = config.blocks["XBLOCK"] * values + len(column.run.kernel.reductions)
         demand = round(held * width / threads) + _FIXED_REGISTERS
-        if demand <= register_budget(analysis.rates.card, threads) + SPILL_THRESHOLD_WORDS:
+        if not would_spill(demand, register_budget(analysis.rates.card, threads)):
             return False
     return True
 

@@ -16,6 +16,7 @@ _LONG_FUNCTIONS = frozenset(
     {"pow", "exp2", "expm1", "log2", "log10", "log1p", "tanh", "erf", "erfc", "erfinv", "sin", "cos", "tan"}
     | {"online_softmax_combine", "welford_reduce"}
 )
+_FUNCTIONS = _SHORT_FUNCTIONS | _LONG_FUNCTIONS
 # These hold a branch, which ends the basic block that the compiler schedules.
 _BRANCHING = frozenset({"tanh", "sin", "cos", "tan", "atan2", "pow", "log1p", "erfinv", "device_assert"})
 
@@ -39,9 +40,7 @@ def pinch_points(kernel: Kernel) -> list[int]:
     points.update(store.op - 1 for store in kernel.stores)
     points.update(loop.ops.stop - 1 for loop in kernel.loops)
     for op in kernel.ops:
-        if op.opcode in _BRANCHING or (
-            op.dtype == "float64" and op.opcode in _SHORT_FUNCTIONS | _LONG_FUNCTIONS
-        ):
+        if op.opcode in _BRANCHING or (op.dtype == "float64" and op.opcode in _FUNCTIONS):
             points.add(op.id)
     return sorted(points)
 

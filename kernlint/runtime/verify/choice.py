@@ -81,7 +81,7 @@ def _best(pool: list[Variant]) -> Variant:
 
 def _time(row: Variant) -> float:
     """By the clock that showed the gain."""
-    if row.time_verdict != "better" and _speeds_up_kernels(row):
+    if _speeds_up_kernels(row):
         return _ratio(row.kernel_time_us)
     on_gpu = row.gpu_time_us is not None and row.gpu_time_us.verdict == "better"
     return _ratio(row.gpu_time_us if on_gpu else row.wall_time_us)
