@@ -19,15 +19,16 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     label = printable(label)
     due = time.monotonic() + _QUIET_SECONDS
     draw: Callable[[int], None] | None = None
+    told = 0
 
     def update(done: int) -> None:
-        nonlocal draw, due
+        nonlocal draw, due, told
         if draw is None and time.monotonic() >= due:
             if sys.stderr.isatty():
                 draw = _start_bar(label, total, stack)
-            else:
+            elif done != told:
                 print(f"{label}: {f'{done / total:.0%}' if total else f'{done:,}'}", file=sys.stderr)
-                due = time.monotonic() + _SECONDS_BETWEEN_LINES
+                due, told = time.monotonic() + _SECONDS_BETWEEN_LINES, done
         if draw is not None:
             draw(done)
 

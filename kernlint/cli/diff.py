@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kernlint.cli import options, reviewing
-from kernlint.cli.output import emit, wants_colour
+from kernlint.cli.output import wants_colour
 
 if TYPE_CHECKING:
     from kernlint.analysis.diff.records import Diff
@@ -80,8 +80,9 @@ def command(
     sides = zip((old, new), reports, strict=True)
     changes = diff(*(Analyzed(name, r.program, r.findings, r.skipped, r.assumptions) for name, r in sides))
     fail_on = fail_on or config.fail_on
-    emit(_render(changes, format_, wants_colour(output), everything or fail_on == "note"), output)
-    reviewing.gate(fail_on != "never" and changes.fails(fail_on), reports, allow_incomplete)
+    text = _render(changes, format_, wants_colour(output), everything or fail_on == "note")
+    failed = fail_on != "never" and changes.fails(fail_on)
+    reviewing.conclude(reviewing.gate(text, failed, reports, allow_incomplete), output)
 
 
 def _render(changes: Diff, format_: str, colour: bool, everything: bool) -> str:

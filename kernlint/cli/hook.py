@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from kernlint.cli import options, reviewing
-from kernlint.cli.output import emit, tell, wants_colour
+from kernlint.cli.output import tell
 from kernlint.errors import KernlintError
 from kernlint.inputs.sniff import may_hold_generated_code
 
@@ -56,6 +56,7 @@ def _check(
     accepted = reviewing.open_baselines(baseline or reviewing.project_baseline(config), None)
     if accepted is not None:
         review = replace(against_baseline(review, accepted), gone=0)  # a commit holds only some of the dumps
-    fail_on = fail_on or config.fail_on
-    emit(reviewing.render(review, "text", wants_colour(), notes or fail_on == "note"))
-    reviewing.gate(fail_on != "never" and review.report.fails(fail_on), [review.report], allow_incomplete)
+    outcome = reviewing.judge(
+        review, None, None, fail_on or config.fail_on, "text", None, notes, allow_incomplete
+    )
+    reviewing.conclude(outcome, None)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kernlint.cli import options, reviewing
-from kernlint.cli.output import emit, wants_colour
+from kernlint.cli.output import wants_colour
 from kernlint.errors import KernlintError
 from kernlint.text import did_you_mean
 
@@ -31,12 +31,16 @@ _MOST_LISTED = 8
 @reviewing.allow_incomplete_option
 @options.evidence_options
 @options.dump_options
+@reviewing.config_option
+@reviewing.no_config_option
 def command(
     inputs: tuple[str, ...],
     show: str | None,
     format_: str,
     output: str | None,
     allow_incomplete: bool,
+    config_file: str | None,
+    no_config: bool,
     **flags: Any,
 ) -> None:
     """List every generated kernel with its bytes, time and registers, or show one in full.
@@ -49,15 +53,18 @@ def command(
 
     if show and format_ == "json":
         raise click.UsageError("--show is for text; the JSON holds every kernel")
-    reviewing.refuse_to_overwrite(output, (*inputs, flags["profile"]))
+    config = reviewing.project_config(config_file, no_config)
+    reviewing.refuse_to_overwrite(output, (*inputs, flags["profile"], config.file))
+    flags = reviewing.with_machine(flags, config)
     report, colour = options.run_analysis(inputs, **flags), wants_colour(output)
     if show:
         shown = (render_kernel(*found, colour) for found in _find(report, show))
-        emit("\n".join([*incomplete_line(report, Style(colour)), *shown]), output)
+        text = "\n".join([*incomplete_line(report, Style(colour)), *shown])
     else:
-        emit(render_json(report) if format_ == "json" else render_kernels(report, colour), output)
-    if report.is_unsound:
-        reviewing.gate(False, [report], allow_incomplete)
+        text = render_json(report) if format_ == "json" else render_kernels(report, colour)
+    reviewing.conclude(
+        reviewing.gate(text, False, [report], allow_incomplete or not report.is_unsound), output
+    )
 
 
 def _find(report: Report, wanted: str) -> list[tuple[GraphAnalysis, Kernel]]:

@@ -58,19 +58,26 @@ def project_config(config_file: str | None, no_config: bool = False) -> Config:
     return Config() if no_config else load_config(config_file)
 
 
-def with_config(flags: dict[str, Any], config: Config) -> dict[str, Any]:
-    """The keywords for `analyze`. A flag wins over the configuration; ignores and options add up."""
-    selected = [name.strip() for names in flags["select"] for name in names.split(",")]
-    rules = {*config.options, *flags["options"]}
+def with_machine(flags: dict[str, Any], config: Config) -> dict[str, Any]:
+    """Adds what the configuration says of the card and of torch, unless a flag says it."""
     return {
         **flags,
         "gpu": flags["gpu"] or config.gpu,
         "torch": flags["torch"] or config.torch,
         "python": flags.get("python") or config.python,
+        "described_cards": config.cards,
+    }
+
+
+def with_config(flags: dict[str, Any], config: Config) -> dict[str, Any]:
+    """The keywords for `analyze`. A flag wins over the configuration; ignores and options add up."""
+    selected = [name.strip() for names in flags["select"] for name in names.split(",")]
+    rules = {*config.options, *flags["options"]}
+    return {
+        **with_machine(flags, config),
         "select": selected or config.select,
         "ignore": (*flags["ignore"], *(rule for rule in config.ignored_rules if rule not in selected)),
         "ignored_places": config.ignored_places,
-        "described_cards": config.cards,
         "options": {
             rule: {**config.options.get(rule, {}), **flags["options"].get(rule, {})} for rule in sorted(rules)
         },
@@ -166,12 +173,9 @@ def why_incomplete(reports: Iterable[Report]) -> str | None:
     return f"the check is incomplete: {first}\n--allow-incomplete accepts that."
 
 
-def gate(failed: bool, reports: Iterable[Report], allow_incomplete: bool) -> None:
-    """Exit 1 on a finding, and else 2 if something went unchecked."""
-    if failed:
-        raise click.exceptions.Exit(1)
-    if not allow_incomplete and (error := why_incomplete(reports)):
-        raise KernlintError(error)
+def gate(text: str, failed: bool, reports: Iterable[Report], allow_incomplete: bool) -> Outcome:
+    """Exits 1 on a finding, and else 2 if something went unchecked."""
+    return Outcome(text, failed, None if failed or allow_incomplete else why_incomplete(reports))
 
 
 def conclude(outcome: Outcome, output: str | None) -> None:

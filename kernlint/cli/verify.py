@@ -130,6 +130,8 @@ _POSITIVE = click.IntRange(min=1)
     "By default one, or with --gpu one for each core.",
 )
 @click.option("--python", metavar="PATH", help="The Python that has torch.")
+@reviewing.config_option
+@reviewing.no_config_option
 @click.option(
     "--format", "form", type=click.Choice(["text", "json", "html"]), default="text", show_default=True
 )
@@ -196,7 +198,8 @@ def _request(options: dict[str, Any]) -> Request:
     if (size := options["max_memory"]) is not None:
         given = int(size) if size.isdecimal() else size
         options["max_memory"] = Table({"--max-memory": given}, "verify", "", None).size("--max-memory")
-    return request.Request(**options)
+    config = reviewing.project_config(options.pop("config_file"), options.pop("no_config"))
+    return request.Request(**options, cards=tuple(config.cards))
 
 
 def _render(result: Verification, form: str, saved_as: str, colour: bool) -> str:

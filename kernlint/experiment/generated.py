@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from kernlint.cache import digest
@@ -14,6 +15,7 @@ from kernlint.engine.pipeline import analyze
 from kernlint.engine.result import Report
 from kernlint.errors import KernlintError
 from kernlint.inputs.read import read_inputs
+from kernlint.model.device import Card
 from kernlint.model.finding import Finding
 from kernlint.model.graph import Graph
 from kernlint.model.source import SourceModule
@@ -29,8 +31,10 @@ class Generated:
     was still in force in the step at which this one took over.
     """
 
-    def __init__(self, folder: Path, python: str | None = None, trace: Path | None = None) -> None:
-        self.folder, self._python, self._trace = folder, python, trace
+    def __init__(
+        self, folder: Path, python: str | None = None, trace: Path | None = None, cards: Sequence[Card] = ()
+    ) -> None:
+        self.folder, self._python, self._trace, self._cards = folder, python, trace, cards
         self._report: Report | None = None
         self.problem: str | None = None  # why it has no report
 
@@ -55,12 +59,13 @@ class Generated:
         return self._report
 
     def _analyze(self) -> Report:
+        plainly = partial(analyze, self.folder, described_cards=self._cards)
         try:
-            return analyze(self.folder, compile=bool(self._python), python=self._python, profile=self._trace)
+            return plainly(compile=bool(self._python), python=self._python, profile=self._trace)
         except KernlintError:
             if not (self._python or self._trace):
                 raise
-            return analyze(self.folder)  # the program's Python may work only inside its own script
+            return plainly()  # the program's Python may work only inside its own script
 
     @property
     def graphs(self) -> tuple[Graph, ...]:

@@ -44,8 +44,8 @@ class Change:
             self.max_reads if other.max_reads is None else other.max_reads,
             {**self.launch_configs, **other.launch_configs},
             {**self.kernels, **other.kernels},
-            tuple(sorted({*self.aten, *other.aten})),
-            tuple(sorted({*self.store, *other.store})),
+            _widest({*self.aten, *other.aten}),
+            _widest({*self.store, *other.store}),
         )
 
     def __str__(self) -> str:
@@ -61,6 +61,15 @@ class Change:
             what = configs[0] if len(configs) == 1 else f"launch configs #{checksum:04x}"
             parts.append(f"{what} for {plural(len(self.launch_configs), 'kernel')}")
         return ", ".join(parts) or "no change"
+
+
+def covers(op: str, other: str) -> bool:
+    """Whether every use that `other` names is among those of `op`."""
+    return op in (other, other.partition("@")[0])
+
+
+def _widest(ops: set[str]) -> tuple[str, ...]:
+    return tuple(sorted(op for op in ops if not any(covers(wider, op) for wider in ops - {op})))
 
 
 def describe_config(config: ConfigTable) -> str:

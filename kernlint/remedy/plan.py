@@ -9,7 +9,7 @@ from typing import Any
 
 from kernlint.inductor import settings
 from kernlint.inductor.features import READ_LIMIT, emulates_read_limit
-from kernlint.model.change import Change
+from kernlint.model.change import Change, covers
 from kernlint.model.finding import Finding, Refusal, Remedy
 from kernlint.model.graph import Graph
 from kernlint.model.kernel import Kernel
@@ -55,7 +55,8 @@ def combine(first: Change, second: Change) -> Change | None:
         return None
     if any(first.launch_configs.get(key, config) != config for key, config in second.launch_configs.items()):
         return None
-    if {*first.aten, *second.aten} & {*first.store, *second.store}:
+    levers = itertools.product((*first.aten, *second.aten), (*first.store, *second.store))
+    if any(covers(left, stored) or covers(stored, left) for left, stored in levers):
         return None
     options = dict(first.options)
     for name, value in second.options.items():

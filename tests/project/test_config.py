@@ -135,6 +135,8 @@ def test_a_described_card_gives_its_own_times(as_json, kernlint):
     slow, listed = first_graph(), first_graph("--gpu", "h100")
     assert slow["gpu"] == "slow"
     assert slow["kernels"][0]["floor_us"] == pytest.approx(10 * listed["kernels"][0]["floor_us"], 0.01)
+    assert as_json("kernels", log)["graphs"][0] == slow
+    assert as_json("kernels", log, "--no-config")["graphs"][0]["gpu"] != "slow"
     write("kernlint.toml", "[cards.slow]\nsms = 4")
     done = kernlint("analyze", log)
     assert (done.exit_code, "needs compute-capability" in done.stderr) == (2, True)

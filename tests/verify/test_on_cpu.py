@@ -32,6 +32,17 @@ for step in range(1, 10_000):
     if step == 150:
         torch.save(layer.state_dict(), "saved.pt")
 """
+SHARED_FRAME = """
+import torch
+
+@torch.compile
+def apply(function, x):
+    return function(x) + 1
+
+first, second = torch.randn(8, 8), torch.randn(8, 24)
+while True:
+    apply(torch.relu, first), apply(torch.tanh, second)
+"""
 
 
 def verify(folder, *words, release="2.11", status=0):
@@ -52,6 +63,15 @@ def test_variants_take_turns_in_one_process_with_batches_of_varying_shape(tmp_pa
     assert best.numerics.verdict == "identical"
     assert len((tmp_path / "starts").read_text()) == result.starts
     assert not (tmp_path / "saved.pt").exists()
+
+
+@pytest.mark.parametrize("release", ["2.11", "2.16"])
+def test_a_variant_gets_static_shapes_where_a_new_process_would(tmp_path, release):
+    """Dynamo makes the second call dynamic, and remembers that for the frame."""
+    (tmp_path / "serve.py").write_text(SHARED_FRAME)
+    words = ["--set", "realize_reads_threshold=9", "--", "python", "serve.py"]
+    assert verify(tmp_path, *words, release=release).variants[1].status == "same code"
+    assert list(tmp_path.glob(".kernlint-verify/variants/*/paired/run.json"))
 
 
 def test_a_setting_beats_the_scripts_own_and_its_changed_results_are_caught(tmp_path):

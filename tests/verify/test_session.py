@@ -1,6 +1,7 @@
 """The search, on a program that is only a table of figures."""
 
 import math
+import re
 import tarfile
 
 import pytest
@@ -13,8 +14,9 @@ from kernlint.experiment.verify import candidates, session
 from kernlint.experiment.verify.candidates import Candidate
 from kernlint.model.change import Change
 from kernlint.remedy.fixes import to_document
+from kernlint.report.verify.summary import conclusion
 from tests.support import ROOT
-from tests.verify.fakes import step, verify
+from tests.verify.fakes import FakeProgram, step, verify
 
 FAST, SMALL, SLOW, IDLE = {"fast": 1}, {"small": 1}, {"slow": 1}, {"idle": 1}
 GIB = 1 << 30
@@ -141,6 +143,20 @@ def test_a_search_that_has_found_nothing_goes_on_for_longer(tmp_path, propose):
 def test_less_gpu_time_is_no_gain_if_the_step_takes_longer(tmp_path):
     result, _ = verify(tmp_path, lambda c, p: {**effects(c, p), "host": 1060 * bool(c)}, FAST, max_remedies=0)
     assert result.best is None
+    assert re.match(r"v1 changes GPU time by -(49|50)\.\d% and wall time by \+", list(conclusion(result))[1])
+
+
+@pytest.mark.parametrize(("host", "is_noted"), [(5000, False), (7000, True)])
+def test_a_host_that_is_slower_beside_the_variants_is_noted(tmp_path, monkeypatch, host, is_noted):
+    read = FakeProgram.read
+
+    def slowed(program, key):
+        program.behaviours[key]["host"] = host if len(program.behaviours) > 1 else 5000
+        return read(program, key)
+
+    monkeypatch.setattr(FakeProgram, "read", slowed)
+    result, _ = verify(tmp_path, effects, IDLE, max_remedies=0)
+    assert any("the baseline's wall time was up to" in note for note in result.notes) == is_noted
 
 
 @pytest.mark.parametrize(
@@ -294,7 +310,7 @@ def test_a_short_budget_goes_to_the_most_promising_and_ends_with_a_confirmed_ans
     propose(["quick", "slow", "fast", "small"])
     result, _ = verify(tmp_path, effects, budget=41.0)
     assert (list(verdicts(result)), result.best_variant.confirmation.holds) == (["quick=1", "slow=1"], True)
-    assert "Not tried" in result.notes[0] and "fast=1" in result.notes[0]
+    assert "Left to try" in result.notes[0] and "fast=1" in result.notes[0]
 
 
 @pytest.mark.parametrize("budget", [1.0, 16.0, 24.0, 44.0])

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from kernlint.cache import digest
 from kernlint.errors import KernlintError
-from kernlint.experiment.generated import Generated
 from kernlint.experiment.starts import Start
 from kernlint.experiment.verify import numerics, verdicts
 from kernlint.experiment.verify.candidates import BASELINE, Candidate
@@ -136,7 +135,7 @@ class FreshRuns:
         capture = self._launcher.home(candidate) / "capture"
         start = self._launcher.kept(candidate, _FIRST)
         start = start or self._run(candidate, _FIRST, self._launcher.to_compile(candidate, capture))
-        return outcome_of(candidate, "fresh", start, Generated(capture), compared_with)
+        return outcome_of(candidate, "fresh", start, self._launcher.generated(capture), compared_with)
 
     def _side_by_side(self, candidates: list[Candidate], name: str) -> list[Start]:
         """On the CPU they would disturb each other, and two sets of ranks would meet at one port."""

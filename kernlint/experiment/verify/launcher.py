@@ -14,6 +14,7 @@ import msgspec
 from kernlint.cache import cache_root, digest
 from kernlint.capturing.folder import prepare_folder
 from kernlint.errors import KernlintError
+from kernlint.experiment.generated import Generated
 from kernlint.experiment.starts import Start
 from kernlint.experiment.verify.candidates import BASELINE, Candidate
 from kernlint.experiment.verify.clock import Clock
@@ -45,6 +46,9 @@ class Launcher:
 
     def home(self, candidate: Candidate) -> Path:
         return self.request.folder.absolute() / "variants" / candidate.key
+
+    def generated(self, capture: Path, python: str | None = None, trace: Path | None = None) -> Generated:
+        return Generated(capture, python, trace, self.request.cards)
 
     def kept(self, candidate: Candidate, name: str) -> Start | None:
         try:

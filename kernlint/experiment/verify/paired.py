@@ -53,7 +53,7 @@ class PairedSteps:
 
     def evaluate(self, candidate: Candidate, rival: Tried | None = None) -> Tried:
         name = f"paired-{rival.change.key}" if rival else "paired"
-        generated = Generated(self._launcher.home(candidate) / name / "capture")
+        generated = self._launcher.generated(self._launcher.home(candidate) / name / "capture")
         start = self._launcher.kept(candidate, name)
         if start is None and not (candidate.command or self._fresh.has_timed(candidate)):
             start = self._in_a_host(candidate, generated, rival)
@@ -73,7 +73,9 @@ class PairedSteps:
             host.program.ask(to_time([outcome.change.key], 0, _TRACED_STEPS, trace), self._launcher.timeout)
         python = rank.python if generated.offers_launch_configs else None
         with self._launcher.clock.raising_on_signals():
-            return Generated(generated.folder, python, trace if trace.exists() else None).report
+            return self._launcher.generated(
+                generated.folder, python, trace if trace.exists() else None
+            ).report
 
     def _in_a_host(self, candidate: Candidate, generated: Generated, rival: Tried | None) -> Start | None:
         """Earlier variants may have used up a host's steps or memory, so then a new one is tried."""

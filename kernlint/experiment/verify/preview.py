@@ -14,7 +14,6 @@ from kernlint.capturing.programs import capture_without_gpu
 from kernlint.cores import usable_cores
 from kernlint.engine.result import Report
 from kernlint.errors import KernlintError
-from kernlint.experiment.generated import Generated
 from kernlint.experiment.samples import Sample
 from kernlint.experiment.starts import RankRecord, Start
 from kernlint.experiment.verify.candidates import BASELINE, Candidate
@@ -31,6 +30,9 @@ _MOST_LANES = 8
 _BYTES_A_LANE = 2 << 30  # of the host's memory
 _REFUSAL = "not applied: "
 _LOWEST_PRIORITY = 19
+_OTHER_BATCHES = (
+    "it got other batches than the baseline, so the two are not compared: seed the program's data"
+)
 
 
 class Regenerator:
@@ -56,14 +58,17 @@ class Regenerator:
     def evaluate(self, candidate: Candidate, rival: Tried | None = None) -> Tried:
         start, baseline = self._regenerate(candidate), self.baseline
         outcome = self._outcome(candidate, start, rival or baseline)
-        outcome.controls, outcome.rivals = baseline.samples, rival.samples if rival else []
+        if outcome.samples and not (candidate.command or _batches(outcome) <= _batches(baseline)):
+            outcome.detail = _OTHER_BATCHES
+        else:
+            outcome.controls, outcome.rivals = baseline.samples, rival.samples if rival else []
         return outcome
 
     def examine(self, outcome: Tried) -> Report | None:
         return outcome.generated.report if outcome.generated else None
 
     def _outcome(self, candidate: Candidate, start: Start, compared_with: Tried | None) -> Tried:
-        generated = Generated(self._launcher.home(candidate) / _NAME / "capture", self._python)
+        generated = self._launcher.generated(self._launcher.home(candidate) / _NAME / "capture", self._python)
         outcome = outcome_of(candidate, "estimated", start, generated, compared_with)
         if not outcome.failure and generated.report:
             outcome.samples = [_predicted(generated.report.program)]
@@ -75,6 +80,7 @@ class Regenerator:
             return start
         self._heed()
         words, began = candidate.command or request.command, launcher.clock.seconds
+        settings = {"preview": to_document(candidate.fix), "niceness": self._niceness, "seed": request.seed}
         try:
             captured = capture_without_gpu(
                 words[0] if names_a_function(words) else words,
@@ -82,7 +88,7 @@ class Regenerator:
                 launcher.home(candidate) / _NAME / "capture",
                 request.python,
                 step=None if names_a_function(words) else request.step,
-                plugins={"verify": {"preview": to_document(candidate.fix), "niceness": self._niceness}},
+                plugins={"verify": settings},
                 env={"PYTHONHASHSEED": str(request.seed)},
                 timeout=launcher.timeout,
                 on_poll=self._heed,
@@ -146,6 +152,13 @@ class Forecast:
 
 def lanes_for(cores: float) -> int:
     return max(1, int(min(cores, psutil.virtual_memory().available / _BYTES_A_LANE, _MOST_LANES)))
+
+
+def _batches(outcome: Tried) -> set[object]:
+    """The sizes that it was generated for. Freezing takes inputs away, and no setting adds one."""
+    graphs = [g for g in outcome.generated.graphs if g.phase != "backward"] if outcome.generated else []
+    shapes = {tensor.shape for graph in graphs for tensor in graph.inputs.values() if tensor}
+    return {*shapes, *(size for graph in graphs for size in graph.example_sizes.items())}
 
 
 def _predicted(program: ProgramAnalysis) -> Sample:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kernlint.errors import KernlintError
+from kernlint.model.device import Card
 from kernlint.model.verification import Aim
 
 _NAME = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
@@ -31,6 +32,7 @@ class Request:
     goal: Aim = "time"
     max_memory: int | None = None  # bytes
     gpu: str | None = None  # the card of a preview, in which nothing runs
+    cards: tuple[Card, ...] = ()  # that the configuration describes
     step: str | None = None
     skip: int | None = None
     steps: int = 10

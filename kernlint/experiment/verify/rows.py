@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kernlint.experiment.generated import finding_rows
 from kernlint.experiment.intervals import estimate
+from kernlint.experiment.samples import typical
 from kernlint.experiment.verify import numerics, verdicts
 from kernlint.experiment.verify.candidates import Candidate
 from kernlint.experiment.verify.trying import Tried
@@ -67,8 +68,12 @@ def is_confirmed(entry: Entry, baseline: Tried) -> bool:
 def describe_progress(outcome: Tried, baseline: Tried, seconds: float) -> str:
     comparison = verdicts.compare(outcome, baseline)
     figures = {"wall time" if comparison.by_wall else "GPU time": comparison.time, "memory": comparison.peak}
-    changes = [f"{name} {each.ratio.value - 1:+.1%}" for name, each in figures.items() if each and each.ratio]
-    return f"{outcome.failure or ', '.join(changes)} ({format_time(seconds * 1e6)})"
+    changes = [
+        f"{name} {each.ratio.value - 1:+.1%}{' (inconclusive)' * (each.verdict == 'inconclusive')}"
+        for name, each in figures.items()
+        if each and each.ratio
+    ]
+    return f"{outcome.failure or ', '.join(changes) or 'not compared'}; took {format_time(seconds * 1e6)}"
 
 
 def torch_version(outcome: Tried) -> str | None:
@@ -92,7 +97,21 @@ def caveats(baseline: Tried, entries: Sequence[Entry]) -> list[str]:
         if outcome.generated and outcome.generated.problem:
             notes.append(f"The code of {name} was not analysed: {outcome.generated.problem}")
         notes += [f"The probe could not follow the program in {fault}" for r in ranks for fault in r.faults]
-    return list(dict.fromkeys(notes))
+    return list(dict.fromkeys([*notes, *_slower_host(baseline, outcomes)]))
+
+
+def _slower_host(baseline: Tried, outcomes: Sequence[Tried]) -> Iterator[str]:
+    """Where the table has wall times that do not go with the baseline's own."""
+    paired = [each for each in outcomes if each.method == "paired" and each.samples and not each.failure]
+    usual = typical(baseline.samples)
+    if not (usual.gpu_time_us and any(verdicts.compare(each, baseline).by_wall for each in paired)):
+        return
+    beside = max(typical(each.controls).wall_time_us or 0 for each in paired)
+    if usual.wall_time_us and beside > usual.wall_time_us * (1 + verdicts.WALL_TIME.sameness):
+        yield (
+            f"In turn with the variants the baseline's wall time was up to {format_time(beside)}, since a "
+            "profiler or other work slows the host. Each variant's change is against the steps beside it."
+        )
 
 
 def _blank(candidate: Candidate) -> Variant:
@@ -144,7 +163,7 @@ def _described(row: Variant, outcome: Tried, baseline: Tried) -> Variant:
         return row
     row = replace(row, took_effect=bool(outcome.change.fix) or None)
     row = replace(row, code_changed=ours.code != theirs.code if ours.code or theirs.code else None)
-    if not (ours.report and theirs.report and _saw_the_same_shapes(outcome, baseline)):
+    if outcome.failure or not (ours.report and theirs.report and _saw_the_same_shapes(outcome, baseline)):
         return row
     by_code = not replace(outcome.change, builds_on=None).acts_outside_the_code
     gone, new = theirs.lacking_in(ours, by_code), ours.lacking_in(theirs, by_code)
@@ -156,6 +175,8 @@ def _saw_the_same_shapes(outcome: Tried, baseline: Tried) -> bool:
     assert outcome.generated and baseline.generated
     if outcome.method == "paired":
         return not verdicts.sizes_vary(outcome.samples, outcome.controls, baseline.starts[0].readings)
+    if outcome.method == "estimated" and not outcome.controls:
+        return False
     ours, theirs = ({g.compile_id for g in each.graphs} for each in (outcome.generated, baseline.generated))
     return ours == theirs or outcome.change.command is not None
 
@@ -170,7 +191,7 @@ def _timed(row: Variant, outcome: Tried, baseline: Tried) -> Variant:
         row,
         status="estimated" if outcome.method == "estimated" else "measured",
         method=outcome.method,
-        detail=troubles[0] if troubles else None,
+        detail=troubles[0] if troubles else outcome.detail,
         runs=len(outcome.samples) if outcome.method == "fresh" else 0,
         gpu_time_us=found.gpu,
         kernel_time_us=found.kernel,

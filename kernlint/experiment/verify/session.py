@@ -66,7 +66,7 @@ class Session:
 
     def _preview(self) -> None:
         request, tell = self._request, self._launcher.tell
-        card = find_card(request.gpu or "")
+        card = find_card(request.gpu or "", request.cards)
         tell(f"verify will generate each variant's code for the {card.name}. Nothing is run or timed.")
         regenerator = Regenerator(self._launcher, card, request.jobs or lanes_for(usable_cores()))
         baseline = regenerator.baseline
@@ -92,9 +92,10 @@ class Session:
         paired = PairedSteps(launcher, fresh)
         search = self._begin(paired, fresh.baseline, self._pace_after(first))
         graphs = fresh.baseline.generated.graphs if fresh.baseline.generated else ()
-        card = next(filter(None, (card_for(g.device, first.ranks[0].gpu_name) for g in graphs)), None)
+        gpu_name = first.ranks[0].gpu_name
+        card = next(filter(None, (card_for(g.device, gpu_name, request.cards) for g in graphs)), None)
         # The first proposals would be measured before their previews were ready.
-        search.forecast = Forecast(launcher, card if first.ranks[0].gpu_name else None, search.waiting[2:])
+        search.forecast = Forecast(launcher, card if gpu_name else None, search.waiting[2:])
         with contextlib.closing(search.forecast), contextlib.closing(paired):
             search.run(candidates.asked_for(request, first.ranks[0].torch_version))
         self._confirm(search, fresh)
@@ -181,5 +182,5 @@ class Session:
         if search.waiting:
             titles = "; ".join(candidate.title for candidate in search.waiting)
             limit = "a longer --budget" if request.max_remedies is None else "a higher --max-remedies"
-            return [f"Not tried, which --resume with {limit} would: {titles}."]
+            return [f"Left to try, by --resume with {limit}: {titles}."]
         return [] if search.entries else ["Nothing was proposed. --set KEY=VALUE tries any setting."]

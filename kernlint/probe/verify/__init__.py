@@ -11,8 +11,10 @@ def install(settings: dict[str, Any]) -> None:
     if in_compile_worker():
         return
     if "preview" in settings:
+        from .isolation import seed
         from .variants import hold_for_preview
 
+        seed(settings["seed"])
         hold_for_preview(settings["preview"], settings["niceness"])
     else:
         from .observer import Observer

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .. import bootstrap
 from ..hooks import when_imported, wrap
 
 _SAVERS = {
@@ -25,7 +26,8 @@ def use_caches(variables: dict[str, str]) -> None:
     when_imported("torch._dynamo", lambda _: os.environ.update(variables))
 
 
-def seed(number: int) -> None:
+def seed(base: int) -> None:
+    number = base + (bootstrap.rank() or 0)
     random.seed(number)
     torch.manual_seed(number)
     when_imported("numpy.random", lambda module: module.seed(number))

@@ -53,7 +53,7 @@ class Observer:
 
     def install(self) -> None:
         isolation.use_caches(self._settings["caches"])
-        isolation.seed(self._settings["seed"] + (bootstrap.rank() or 0))
+        isolation.seed(self._settings["seed"])
         isolation.disable_wandb()
         self._variants.install()
         if self._settings["hosts_variants"]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ from ..apply import in_force
 from ..hooks import hide_from_dynamo, when_imported, wrap
 
 _CONFIG_PATCHES = 3  # its position among the parameters of `compile_fx`
+
+Frame = tuple[str, int, str]  # a function's file, first line and name
 
 
 class Variants:
@@ -26,6 +29,8 @@ class Variants:
         self._changes = {key: change}
         self._on_refused = on_refused
         self._in_force = contextlib.ExitStack()
+        self._compilations: Counter[tuple[str, Frame]] = Counter()
+        self._run_by_earlier_code: set[Frame] = set()
 
     def install(self) -> None:
         hide_from_dynamo(self.switch.__func__, callees_too=True)  # type: ignore[attr-defined]
@@ -39,6 +44,20 @@ class Variants:
 
     def add(self, key: str, change: dict[str, Any]) -> None:
         self._changes[key], self.overridden = change, []
+        self._forget_dynamic_shapes()
+
+    def _forget_dynamic_shapes(self) -> None:
+        """Dynamo compiles a frame for fixed shapes until it has seen others, and then never again.
+
+        Where code from before that still runs, as for an encoder that shares a decorator with its decoder,
+        a variant must learn the shapes anew. Elsewhere remembering them spares it a compilation.
+        """
+        from torch._dynamo.pgo import get_code_state
+
+        learned = get_code_state()
+        for frame in list(learned):
+            if (frame.filename, frame.firstlineno, frame.name) in self._run_by_earlier_code:
+                del learned[frame]
 
     def switch(self, key: str) -> None:
         """If torch refuses the variant, the one before it stays in force."""
@@ -91,12 +110,18 @@ class Variants:
                 self.overridden.append(note)
 
     def _add_guard(self, _result: None, compiled: Any, *_: Any) -> None:
-        key, add = self.key, compiled.guard_manager.root.add_lambda_guard
-        guard = lambda _locals: self.key == key, ["False  # kernlint verify is at another variant"]
-        try:
-            add(*guard, None)
-        except TypeError:  # before guards kept the user's stack
-            add(*guard)
+        key, code, root = self.key, compiled.code, compiled.guard_manager.root
+        frame = code.co_filename, code.co_firstlineno, code.co_name
+        self._compilations[key, frame] += 1
+        number = self._compilations[key, frame]
+
+        def note_use(_locals: object) -> bool:
+            if number < self._compilations[key, frame]:
+                self._run_by_earlier_code.add(frame)
+            return True
+
+        _guard(root.add_lambda_guard, lambda _locals: self.key == key)
+        _guard(root.add_epilogue_lambda_guard, note_use)  # runs only if all the others have passed
 
     def _lift_the_recompile_limit(self, module: Any) -> None:
         """Another variant's frames are no recompilations of the program's."""
@@ -106,6 +131,14 @@ class Variants:
 
         module.is_recompilation = unless_switched(module.is_recompilation, False)
         module.exceeds_recompile_limit = unless_switched(module.exceeds_recompile_limit, (False, ""))
+
+
+def _guard(add: Callable[..., object], holds: Callable[[object], bool]) -> None:
+    reason = ["False  # kernlint verify is at another variant"]
+    try:
+        add(holds, reason, None)
+    except TypeError:  # before guards kept the user's stack
+        add(holds, reason)
 
 
 def hold_for_preview(change: dict[str, Any], niceness: int) -> None:

@@ -77,11 +77,24 @@ def conclusion(result: Verification) -> Iterator[str]:
         yield f"Best: {best.id}, {best.title}."
     elif not result.stopped and any(v.kind not in ("baseline", "against") for v in result.variants):
         yield f"No setting {'was shown' if result.evidence == 'measured' else 'is predicted'} to be a gain."
+        yield from _gains_lost_on_the_host(result)
     yield from remarks(result)
     if not result.stopped and any(
         v.method == "fresh" and v.runs and v.time_verdict == "inconclusive" for v in result.variants
     ):
         yield f"For narrower intervals, add --resume --rounds {max(5, 2 * result.rounds)}."
+
+
+def _gains_lost_on_the_host(result: Verification) -> Iterator[str]:
+    for variant in result.variants:
+        gpu, wall = variant.gpu_time_us, variant.wall_time_us
+        if variant.kind == "against" or not (gpu and gpu.verdict == "better" and wall and wall.ratio):
+            continue
+        if gpu.ratio and wall.verdict != "better" and wall.ratio.value > (1 + gpu.ratio.value) / 2:
+            yield (
+                f"{variant.id} changes GPU time by {signed(gpu.ratio.value)} and wall time by "
+                f"{signed(wall.ratio.value)}: it pays only on a host that keeps up."
+            )
 
 
 def remarks(result: Verification) -> Iterator[str]:

@@ -52,7 +52,7 @@ def _deserves_details(variant: Variant, result: Verification) -> bool:
     is_proposal = variant.kind in ("remedy", "combination") and variant.method != "fresh"
     has_failed = variant.status not in ("measured", "estimated", "same code", "unfinished")
     if is_proposal and not (variant.confirmation or variant.id == result.best):
-        return has_failed
+        return has_failed or (variant.status == "estimated" and variant.detail is not None)
     return has_failed or variant.status != "unfinished"
 
 
