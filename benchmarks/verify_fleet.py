@@ -65,9 +65,12 @@ def fixed(name, column, bench):
 
 def tuned(name, column, bench):
     options = ["--max-remedies", "0", "--set", "coordinate_descent_tuning=True"]
-    row = bench.verify(f"{name}_tuned", f"{SCRIPT}:{name}", *options).variants[1]
-    figures = f"{gain(row, column):.1%} and compiles for {row.compile_seconds:.0f} s"
-    yield f"coordinate descent gains {figures}", gain(row, column) < known_gain(name, column)
+    baseline, row = bench.verify(f"{name}_tuned", f"{SCRIPT}:{name}", *options).variants
+    found, compiling = gain(row, column), f"{row.compile_seconds:.0f} s, not {baseline.compile_seconds:.0f}"
+    yield (
+        f"coordinate descent gains {found:.1%} and compiles for {compiling}",
+        found < known_gain(name, column),
+    )
 
 
 # NAME.fixed goes on from NAME.

@@ -108,7 +108,7 @@ def command(
     from kernlint.report.fix_text import render_fix
 
     if bool(inputs) == bool(result):
-        raise click.UsageError("give either a dump or --from RESULT")
+        raise click.UsageError("give either a dump or --from RESULT. A script to edit goes after --write")
     if at and everywhere:
         raise click.UsageError("give either --at or --global")
     if not (write or diff) and (at or everywhere):

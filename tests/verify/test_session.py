@@ -12,6 +12,7 @@ from kernlint.experiment.samples import Sample
 from kernlint.experiment.starts import Start
 from kernlint.experiment.verify import candidates, session
 from kernlint.experiment.verify.candidates import Candidate
+from kernlint.experiment.verify.clock import Clock
 from kernlint.model.change import Change
 from kernlint.remedy.fixes import to_document
 from kernlint.report.verify.summary import conclusion
@@ -79,6 +80,23 @@ def test_an_addition_that_adds_nothing_is_not_chosen(tmp_path, propose):
 def test_sampling_stops_when_a_variant_is_decided(tmp_path):
     result, _ = verify(tmp_path, lambda c, p: {**effects(c, p), "noise": 0.03}, SLOW, IDLE, max_remedies=0)
     assert [len(row.gpu_time_us.samples) for row in result.variants[1:]] == [6, 30]
+
+
+def test_a_gain_is_sampled_until_its_size_is_known(tmp_path):
+    settings = FAST, {"quick": 1}
+    result, _ = verify(tmp_path, lambda c, p: {**effects(c, p), "noise": 0.04}, *settings, max_remedies=0)
+    large, small = (row.gpu_time_us for row in result.variants[1:3])
+    assert len(large.samples) < len(small.samples)
+    assert small.ratio.high < 0.85
+
+
+def test_a_run_that_waits_beside_one_that_works_holds_up_half_of_the_search():
+    clock = Clock(None)
+    with clock.awaiting("first"):
+        with clock.awaiting("second"):
+            clock.add_wait(10)
+        clock.add_wait(1)
+    assert clock.waited == 6
 
 
 def test_a_step_that_waits_on_its_host_is_judged_by_wall_time(tmp_path, propose):

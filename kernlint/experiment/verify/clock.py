@@ -6,7 +6,7 @@ import contextlib
 import math
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from kernlint.runtime.child import handling_signals
 
@@ -20,10 +20,23 @@ class Clock:
         self._began, self._budget = time.monotonic(), budget or math.inf
         self.waited = 0.0  # for a GPU that other verifications were using
         self.interrupted = False
+        self._runs: list[object] = []  # whose replies are awaited
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began
+
+    @contextlib.contextmanager
+    def awaiting(self, run: object) -> Iterator[None]:
+        self._runs.append(run)
+        try:
+            yield
+        finally:
+            self._runs.remove(run)
+
+    def add_wait(self, seconds: float) -> None:
+        """Of runs that work side by side, one that waits holds up only its share of the search."""
+        self.waited += seconds / len(self._runs)
 
     def check(self) -> None:
         if self.interrupted or self.seconds > self._budget:

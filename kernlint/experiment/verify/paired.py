@@ -140,6 +140,8 @@ class PairedSteps:
 
     def _is_decided(self, outcome: Tried) -> bool:
         against_baseline = verdicts.compare(outcome, self._baseline)
+        if against_baseline.is_a_vague_gain:
+            return False
         if not outcome.rivals:
             return against_baseline.is_decided
         against_rival = verdicts.compare(replace(outcome, controls=outcome.rivals), self._baseline)

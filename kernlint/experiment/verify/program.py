@@ -76,6 +76,10 @@ class Program:
 
     def reply(self, timeout: float) -> Start:
         """To the latest order. `timeout` leaves out waits for the GPU."""
+        with self._clock.awaiting(self):
+            return self._poll(timeout)
+
+    def _poll(self, timeout: float) -> Start:
         ranks: list[RankRecord] = []
         seconds, polled, patience = 0.0, time.monotonic(), timeout
         while True:
@@ -83,7 +87,7 @@ class Program:
             has_ended = bool(futures.wait([self._ending], _POLL_SECONDS).done)
             passed, polled = time.monotonic() - polled, time.monotonic()
             if (self.folder / "waiting").exists():
-                self._clock.waited += passed
+                self._clock.add_wait(passed)
             else:
                 seconds += passed
             ranks += self._take_replies()

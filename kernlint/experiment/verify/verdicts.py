@@ -17,6 +17,7 @@ from kernlint.model.verification import Interval, Measure, Verdict
 
 FEWEST_RUNS = 3
 SLOWER_BY_THE_CLOCK = 0.02  # a variant whose wall time rises by more is not chosen for its speed
+_SHARE_IN_DOUBT = 0.2  # of a gain
 _WAITS_ON_HOST = 1.25  # wall time, over GPU time
 
 
@@ -80,6 +81,14 @@ class Comparison(NamedTuple):
     @property
     def time_verdict(self) -> Verdict:
         return verdict_of(self.time)
+
+    @property
+    def is_a_vague_gain(self) -> bool:
+        """Winners are ranked by the size of their gains, so that must be known too."""
+        change = self.time.ratio if self.time and self.time_verdict == "better" else None
+        if change is None or change.high is None:
+            return False
+        return change.high - change.value > max(GPU_TIME.effect, _SHARE_IN_DOUBT * (1 - change.value))
 
     @property
     def is_decided(self) -> bool:
