@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 import kernlint
 from kernlint.capturing.folder import prepare_folder
 from kernlint.probe.capture.lines import origins
-from kernlint.probe.capture.stacks import Node, Traced
+from kernlint.probe.capture.stacks import Node, Traced, owner
 from tests.generated import copy, empty, module_text, tensor
 
 LIBRARY = ("/env/site-packages/lib/layers.py", 9, "return x.sum(-1)")
@@ -80,3 +82,9 @@ def test_lines_of_another_program_give_way_to_dynamos_nodes():
 
 def test_a_line_that_cannot_be_checked_is_not_reported():
     assert lines_of([], kept=OLD) == []
+
+
+@pytest.mark.parametrize(("script", "whose"), [("-c", "user"), ("train.py", "machinery")])
+def test_code_from_a_string_is_the_users_only_if_the_program_is(monkeypatch, script, whose):
+    monkeypatch.setattr("sys.argv", [script])
+    assert owner.__wrapped__("<string>") == whose

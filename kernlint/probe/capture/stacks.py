@@ -52,7 +52,9 @@ def owner(path: str) -> str:
         *([os.path.dirname(torch.__file__ or "")] if torch else []),
     ]
     if path.startswith("<"):
-        return "user" if path.startswith(("<stdin", "<string", "<ipython", "<python-input")) else "machinery"
+        # Unless the program came by `python -c`, a string is generated code, as a dataclass's methods are.
+        typed = ("<stdin", "<ipython", "<python-input", *(["<string"] if sys.argv[:1] == ["-c"] else []))
+        return "user" if path.startswith(typed) else "machinery"
     if path.startswith(tuple(folder + os.sep for folder in ours)):
         return "machinery"
     if re.search(r"/(site|dist)-packages/|\.(egg|whl)/", path):
