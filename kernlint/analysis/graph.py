@@ -55,6 +55,7 @@ class GraphAnalysis:
         self.profile = profile
         self.step_memory: StepMemory | None = None  # the training step that it is part of
         self.backward: GraphAnalysis | None = None  # of a forward graph
+        self.forward: GraphAnalysis | None = None  # of a backward graph
         self.saved = saved or {}  # of a backward graph: what its forward graph made
         self.cuda_graphs_skipped = False  # torch said so
         self._configs: dict[str, tuple[ConfigFigures, ...]] = {}

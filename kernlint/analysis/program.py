@@ -51,7 +51,9 @@ class ProgramAnalysis:
         )
         self._by_id = {analysis.graph.id: analysis for analysis in self.analyses}
         for pair in self.pairs:
-            self[pair.forward.id].backward = self[pair.backward.id] if pair.backward else None
+            if pair.backward:
+                forward, backward = self[pair.forward.id], self[pair.backward.id]
+                forward.backward, backward.forward = backward, forward
         self.steps = step_memories(self.pairs, {a.graph.id: a.memory for a in self.analyses if a.memory})
         for step in self.steps:
             for graph_id in step.graphs:

@@ -35,7 +35,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from kernlint.analysis.cost.faults import repeated_functions, thinned
+from kernlint.analysis.cost.faults import aten_name, repeated_functions, thinned
 from kernlint.analysis.launches import launch_groups, origin_line
 from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
@@ -52,7 +52,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         cost = group.saving(edit=partial(thinned, repeats={op.id: count for op, count in repeats.items()}))
         if not group.is_slowed_by(cost):
             continue
-        functions, most = sorted({op.opcode for op in repeats}), max(repeats.values())
+        functions, most = sorted({aten_name(op.opcode) for op in repeats}), max(repeats.values())
         named = " and ".join(functions)
         yield finding(
             "warning",

@@ -159,3 +159,29 @@ def test_a_program_is_predicted_by_constants_fitted_on_others():
     unseen = recordings.load("phi3_prefill", "later")
     assert constants != FITTED
     assert unseen.analysed(constants).predicted_us == pytest.approx(unseen.gpu_us, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "access",
+    [
+        "tl.store(out_ptr0 + (x0), tl.load(in_ptr0 + (at + 2048*x2)))",
+        "tl.atomic_add(out_ptr0 + (at + 2048*x2), tl.load(in_ptr0 + (x0)))",
+    ],
+)
+def test_indices_that_come_from_positions_alone_are_in_order(tmp_path, access):
+    def time_with(entry):
+        table = pointwise("table", f"tl.store(out_ptr0 + (x0), {entry})", 4096, in_ptr0="i64", out_ptr0="i64")
+        body = f"{DIGITS}at = tl.load(in_ptr1 + (x1))\n{access}"
+        resample = pointwise("resample", body, ELEMENTS, in_ptr0="fp32", in_ptr1="i64", out_ptr0="fp32")
+        call = f"""
+            buf0 = {empty(4096, dtype="int64")}
+            table.run(arg1_1, buf0, 4096)
+            buf1 = {empty(ELEMENTS, dtype="float32")}
+            resample.run(arg0_1, buf0, buf1, {ELEMENTS})
+            return (buf1, )
+        """
+        inputs = {"arg0_1": tensor(ELEMENTS, dtype="float32"), "arg1_1": tensor(4096, dtype="int64")}
+        text = module_text(call, inputs, [table, resample])
+        return analyze_text(tmp_path, text, gpu="h100").analyses[0].every_time[1].us
+
+    assert time_with("(x0.to(tl.float32) * 0.5).to(tl.int32)") < 0.8 * time_with("tl.load(in_ptr0 + (x0))")

@@ -2,14 +2,17 @@
 
 import csv
 import functools
+import subprocess
 
 import pytest
 
 import kernlint
+from kernlint.analysis.cost.faults import aten_name
+from kernlint.analysis.cost.instructions import COSTLY
 from kernlint.model.change import Change
 from kernlint.remedy import levers
 from kernlint.remedy.recommend import recommend
-from tests.support import ROOT
+from tests.support import ROOT, torch_python
 
 FLEET = ROOT / "fixtures" / "fleet"
 RESULTS = list(csv.DictReader((FLEET / "results.tsv").read_text().splitlines(), delimiter="\t"))
@@ -92,3 +95,10 @@ def test_an_unmeasured_fix_holds_nothing_that_lost(name):
     assert lost.isdisjoint(plan.change.options) and not (plan.change.aten or plan.change.store)
     assert bool(plan.change) == (name in ("distill_train", "efficientnet_serve", "bert_serve"))
     assert bool(plan.total.time_us) == bool(plan.change)
+
+
+@pytest.mark.torch
+def test_each_function_that_may_be_stored_is_an_op_of_aten():
+    check = "import sys, torch; print(*(name for name in sys.argv[1:] if not hasattr(torch.ops.aten, name)))"
+    unknown = subprocess.check_output([torch_python(), "-c", check, *map(aten_name, COSTLY)], text=True)
+    assert unknown.split() == []

@@ -70,3 +70,17 @@ def test_a_buffer_counts_once_for_each_place_that_it_is_read_at():
     assert finding.remedies[0].options == {"realize_reads_threshold": 7, "realize_opcount_threshold": 100}
     assert finding.remedies[1].options["realize_acc_reads_threshold"] == 14
     assert findings(analyzed("variants/norm_then_rotary_recomputed")) == []
+
+
+def test_its_memory_counts_although_it_was_allocated_under_another_name(tmp_path):
+    call = f"""
+        buf0 = {empty(LARGE, dtype="float32")}
+        buf1 = buf0; del buf0  # reuse
+        up.run(arg0_1, buf1, {LARGE})
+        buf2 = {empty(LARGE // 2)}
+        down.run(buf1, buf2, {LARGE // 2})
+        return (buf2, )
+    """
+    kernels = [copy("up", "bf16", "fp32", LARGE), copy("down", "fp32", "bf16", LARGE // 2)]
+    (finding,) = findings(analyze_text(tmp_path, module_text(call, {"arg0_1": tensor(LARGE)}, kernels)))
+    assert finding.cost.memory_bytes == 4 * LARGE

@@ -24,6 +24,8 @@ _TESTS: Mapping[str, Callable[[Any, Any], Any]] = {
     "or": lambda one, other: one or other,
 }
 
+Ramps = Mapping[int, float]  # by operation: loads whose value is their index times this, rounded down
+
 
 class Digit(NamedTuple):
     """`stride * (index // divisor % extent)` along one axis."""
@@ -83,7 +85,9 @@ class Index(NamedTuple):
         return Index(self.value % modulus, digits, self.picks)
 
 
-def follow(kernel: Kernel, wanted: set[int], lengths: Mapping[str, int], values: Values) -> dict[int, Index]:
+def follow(
+    kernel: Kernel, wanted: set[int], lengths: Mapping[str, int], values: Values, ramps: Ramps | None = None
+) -> dict[int, Index]:
     """The `wanted` operations and all behind them, by id. `lengths` is by axis."""
     needed = set(wanted)
     for op in reversed(kernel.ops):
@@ -101,6 +105,8 @@ def follow(kernel: Kernel, wanted: set[int], lengths: Mapping[str, int], values:
         elif op.opcode in ("const", "arg"):
             number = op.value if op.opcode == "const" else values.get(op.value, op.dtype != "pointer")
             found[op.id] = Index(number if isinstance(number, (int, float)) and math.isfinite(number) else 0)
+        elif ramps and op.id in ramps:
+            found[op.id] = found[op.inputs[0]].times(ramps[op.id]).floor()
         else:
             try:
                 found[op.id] = _computed(kernel, op, [found[i] for i in op.inputs if i in found])

@@ -63,7 +63,8 @@ def with_static_sizes(work: Work) -> Work:
         else op
         for op in work.kernel.ops
     )
-    return work_of(replace(work.kernel, ops=ops), work.launch and replace(work.launch, symbolic={})) or work
+    launch = work.launch and replace(work.launch, symbolic={})
+    return work_of(replace(work.kernel, ops=ops), launch, work.ramps) or work
 
 
 def in_float32(work: Work) -> Work:
@@ -94,6 +95,11 @@ def repeated_functions(work: Work, least: int) -> dict[Op, int]:
     """The costly functions whose inputs ignore a part of the kernel's index, with their repeats."""
     costly = (op for op in work.kernel.ops if op.opcode in COSTLY and op.variables)
     return {op: repeats for op in costly if (repeats := repeats_of(op, work)) >= least}
+
+
+def aten_name(function: str) -> str:
+    """The op that Inductor turns into a call of this Triton function."""
+    return function.removesuffix("_rn").removesuffix("_binary_search")
 
 
 def branches_of(kernel: Kernel) -> dict[tuple[int | None, int], list[Op]]:

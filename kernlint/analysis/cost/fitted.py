@@ -14,7 +14,7 @@ FITTED = constants.Constants(
         atomic_cycles=3.8,
         crowded_cycles=16.3,
         spill_cycles=3.64,
-        barrier_cycles=542,
+        barrier_cycles=541,
         start_cycles=106,
     ),
     constants.LibraryConstants(

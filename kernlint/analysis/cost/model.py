@@ -28,6 +28,7 @@ from kernlint.analysis.cost.library_time import (
 )
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.prediction import Limit, Prediction
+from kernlint.analysis.cost.ramps import ramps_read
 from kernlint.analysis.cost.reasons import explain, limiting
 from kernlint.analysis.cost.work import Work, work_of
 from kernlint.analysis.figures import contenders, figures_for
@@ -62,7 +63,7 @@ class CostModel:
 
     def work(self, kernel: Kernel, launch: Launch | None) -> Work | None:
         if (key := launch_key(kernel, launch)) not in self._work:
-            self._work[key] = work_of(kernel, launch)
+            self._work[key] = work_of(kernel, launch, ramps_read(self._analysis, kernel, launch))
         return self._work[key]
 
     def kernel(

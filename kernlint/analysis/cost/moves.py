@@ -83,8 +83,9 @@ def _moves(stream: Stream, tiling: Tiling, active: float, l1_misses: float, move
         return common._replace(lines=lines, sectors=sectors, partial=max(sectors - whole, 0))
     # L2 updates the words of one sector together, in two operations. Lone words and half-words take one each.
     is_half = access.dtype in HALF_PRECISION and width == 1
-    atomics = min(2 * sectors, updates * width) if pattern.inner and not is_half else updates
-    crowd = (lines if pattern.inner else updates) / touched(pattern, tiling.grid_box, LINE_BYTES)
+    in_order = pattern.inner is not None or not pattern.picks
+    atomics = min(2 * sectors, updates * width) if in_order and not is_half else updates
+    crowd = (lines if in_order else updates) / touched(pattern, tiling.grid_box, LINE_BYTES)
     return common._replace(memory_bytes=2 * moved, atomics=atomics, crowd=crowd)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kernlint.analysis.cost.access import VECTOR_BYTES, Pattern
 from kernlint.analysis.cost.alignment import proven_vector
-from kernlint.analysis.cost.digits import Digit, Index, follow
+from kernlint.analysis.cost.digits import Digit, Index, Ramps, follow
 from kernlint.analysis.cost.instructions import Mix, mix_of
 from kernlint.analysis.traffic import Values, launch_values
 from kernlint.inductor.heuristics.request import axis_name
@@ -49,6 +49,7 @@ class Work(NamedTuple):
     lengths: Mapping[str, int]  # by axis
     streams: tuple[Stream, ...]
     groups: Mapping[Group, Mapping[int, Mix]]  # each by the id of its operation
+    ramps: Ramps | None = None
 
     def with_mixes(self, change: Callable[[Op, Mix], Mix]) -> Work:
         """The same accesses, with other instructions for each operation."""
@@ -60,7 +61,7 @@ class Work(NamedTuple):
         return self._replace(groups=groups)
 
 
-def work_of(kernel: Kernel, launch: Launch | None) -> Work | None:
+def work_of(kernel: Kernel, launch: Launch | None, ramps: Ramps | None = None) -> Work | None:
     """None unless the kernel was read whole and its sizes are known."""
     values = launch_values(kernel, launch)
     if kernel.kind == "user" and launch and not kernel.opaque:
@@ -70,11 +71,10 @@ def work_of(kernel: Kernel, launch: Launch | None) -> Work | None:
             op.id: mix_of(kernel.ops, op) for op in kernel.ops if any(size != 1 for size in op.shape or ())
         }
         return Work(kernel, launch, values, {"x": elements}, (), {Group(None, ("x",), ()): mixes})
-    variables = (v for v in kernel.variables.values() if v.name == f"{v.axis}index")
-    lengths = {v.axis: evaluate(v.extent, values) or 0 for v in variables}
+    lengths = lengths_of(kernel, values)
     if kernel.kind not in TILED_KINDS or kernel.opaque or not lengths or min(lengths.values()) < 1:
         return None
-    addresses = follow(kernel, {kernel.ops[a.op].inputs[0] for a in kernel.accesses}, lengths, values)
+    addresses = follow(kernel, {kernel.ops[a.op].inputs[0] for a in kernel.accesses}, lengths, values, ramps)
     depths, vectors = _depths(kernel), {}
     streams: dict[object, Stream] = {}
     for access in kernel.accesses:
@@ -88,7 +88,15 @@ def work_of(kernel: Kernel, launch: Launch | None) -> Work | None:
         key = access.kind, access.pointer, access.loop, pattern, vector
         stream = streams.get(key) or Stream(access, pattern, (), axes, vector, depths[access.op])
         streams[key] = stream._replace(starts=(*stream.starts, index.value))
-    return Work(kernel, launch, values, lengths, tuple(streams.values()), _groups(kernel, lengths, vectors))
+    return Work(
+        kernel, launch, values, lengths, tuple(streams.values()), _groups(kernel, lengths, vectors), ramps
+    )
+
+
+def lengths_of(kernel: Kernel, values: Values) -> dict[str, int]:
+    """By axis; 0 where unknown."""
+    variables = (v for v in kernel.variables.values() if v.name == f"{v.axis}index")
+    return {v.axis: evaluate(v.extent, values) or 0 for v in variables}
 
 
 def _axes(op: Op, lengths: Mapping[str, int]) -> Axes:

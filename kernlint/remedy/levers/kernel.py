@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from kernlint.analysis.cost.faults import repeated_functions
+from kernlint.analysis.cost.faults import aten_name, repeated_functions
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.inductor import settings
 from kernlint.model.dtypes import HALF_PRECISION
@@ -122,4 +122,4 @@ def _handles_images(analysis: GraphAnalysis, kernel: Kernel) -> bool:
 
 def _repeated_functions(analysis: GraphAnalysis, kernel: Kernel) -> set[str]:
     works = (analysis.cost.work(kernel, launch) for launch in analysis.launches_of(kernel).values())
-    return {op.opcode for work in works if work for op in repeated_functions(work, _LEAST_REPEATS)}
+    return {aten_name(op.opcode) for work in works if work for op in repeated_functions(work, _LEAST_REPEATS)}
