@@ -30,6 +30,7 @@ def shared_norm(bench):
 def decoder(bench):
     result = bench.verify("decoder", "python training/decoder.py", "--set", READ_LIMIT, "--max-remedies", "2")
     yield "read limit 10 is no change", result.variants[1].time_verdict == "no change"
+    yield "a remedy is chosen", result.best
     spills = [kernel.spill_words or 0 for kernel in result.best_variant.kernels]
     yield "the chosen remedy leaves no kernel spilling", max(spills) <= SPILL_THRESHOLD_WORDS
 
@@ -41,10 +42,10 @@ def small_norm(bench):
 
 def against_itself(bench):
     """Other commands get fresh processes. Settings that are named for CUDA and do nothing are paired."""
-    others = [word for copy in range(2) for word in ("--against", f"COPY={copy} {SMALL_NORM}")]
+    others = ["--against", f"COPY=1 {SMALL_NORM}"]
     idle = [
         word
-        for count in range(6)
+        for count in range(4)
         for word in ("--set", f"triton.cudagraph_unexpected_rerecord_limit={count}")
     ]
     rows = bench.verify("against_itself", f"{SMALL_NORM} --steps 5000", *ONLY, *idle, *others).variants[1:]

@@ -26,7 +26,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
         if draw is None and time.monotonic() >= due:
             if sys.stderr.isatty():
                 draw = _start_bar(label, total, stack)
-            elif done != told:
+            elif done not in (told, total):
                 print(f"{label}: {f'{done / total:.0%}' if total else f'{done:,}'}", file=sys.stderr)
                 due, told = time.monotonic() + _SECONDS_BETWEEN_LINES, done
         if draw is not None:

@@ -90,7 +90,8 @@ class Generated:
                 if ran := graph.run and graph.run.chosen.get(kernel.name):
                     row = replace(row, blocks=ran.config.blocks, num_warps=ran.config.num_warps)
                     row = replace(row, registers=ran.registers, spill_words=ran.spill_words)
-                rows.append(row)
+                if row not in rows:  # ranks that got other batches have graphs of their own
+                    rows.append(row)
         return rows
 
     def lacking_in(self, other: Generated, by_code: bool) -> list[Finding]:

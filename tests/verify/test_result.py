@@ -10,6 +10,7 @@ import pytest
 from kernlint.errors import KernlintError
 from kernlint.experiment.verify import choice, verdicts
 from kernlint.experiment.verify.result import read_result, to_json
+from kernlint.model.verification import StoredChange
 from kernlint.report.verify.terminal import render_verification
 from tests.support import ROOT
 
@@ -102,13 +103,20 @@ def test_a_cure_that_shows_only_in_the_kernels_is_chosen_and_said_to_be_small(de
     assert "too little" not in render_verification(read_result(REAL), "x")
 
 
-def test_faster_kernels_alone_are_no_win(decoder):
+def test_only_a_change_that_may_move_work_must_show_in_gpu_time(decoder):
     best = decoder.best_variant
     slower = replace(best.gpu_time_us, ratio=replace(best.gpu_time_us.ratio, value=1.004))
+    setting = replace(best, change=StoredChange({"triton.mix_order_reduction": False}))
+    assert choice.winners([setting])
+    for noise in ({"gpu_time_us": slower}, {"time_verdict": "inconclusive"}):
+        assert choice.winners([replace(best, **noise)]) and not choice.winners([replace(setting, **noise)])
+
+
+def test_faster_kernels_alone_are_no_win(decoder):
+    best = decoder.best_variant
     doubts = [
-        {"gpu_time_us": slower},
         {"kernel_time_us": replace(best.kernel_time_us, verdict="inconclusive")},
-        {"time_verdict": "inconclusive"},
+        {"time_verdict": "worse"},
         {"memory_verdict": "worse"},
         {"findings_gone": ()},
         {"findings_new": best.findings_gone},

@@ -110,6 +110,16 @@ def test_a_step_that_waits_on_its_host_is_judged_by_wall_time(tmp_path, propose)
     assert result.best_variant.change.options == {"replay": 1, **FAST}  # which counts once the host keeps up
 
 
+def test_once_cuda_graphs_win_the_rest_is_tried_on_top_of_them(tmp_path, propose):
+    def behave(change, place):
+        return {**effects(change, place), "host": 100 if "triton.cudagraphs" in change.options else 5000}
+
+    propose(["triton.cudagraphs", "fast"], later=["fast"])
+    result, _ = verify(tmp_path, behave)
+    assert list(verdicts(result)) == ["triton.cudagraphs=1", "triton.cudagraphs=1, fast=1"]
+    assert result.best == "combined"
+
+
 def test_a_slow_host_does_not_make_slower_kernels_a_way_to_save_memory(tmp_path):
     result, _ = verify(
         tmp_path, lambda c, p: {**effects(c, p), "host": 5000}, {**SLOW, **SMALL}, max_remedies=0
@@ -135,13 +145,10 @@ def test_previews_reorder_the_proposals_and_drop_those_that_change_nothing(tmp_p
             return Outcome(candidate, "estimated", failure, samples=predicted, controls=[Sample(1000)])
 
     monkeypatch.setattr(session, "Forecast", Ready)
-    propose(["slow", "idle", "small", "fast"])
-    result, launcher = verify(tmp_path, effects)
-    assert [title for title, place in launcher.made if place == "paired"][:3] == [
-        "fast=1",
-        "small=1",
-        "slow=1",
-    ]
+    propose(["slow", "idle", "small", "fast", "b", "c", "d"])
+    result, launcher = verify(tmp_path, effects, max_remedies=5)
+    order = [title for title, place in launcher.made if place == "paired"]
+    assert order[:5] == ["fast=1", "small=1", "slow=1", "b=1", "c=1"]
     assert verdicts(result)["idle=1"][0] == "same code"
     assert result.variants[2].predicted.gpu_time == 0.5
 

@@ -12,6 +12,7 @@ from kernlint.cache import digest
 from kernlint.engine.result import Report
 from kernlint.experiment.verify.request import Request
 from kernlint.inductor.releases import stated_release
+from kernlint.inductor.settings import CUDA_GRAPHS
 from kernlint.model.change import Change
 from kernlint.model.verification import Aim, Kind, StoredChange
 from kernlint.remedy import plan
@@ -28,6 +29,7 @@ class Candidate:
     conditions: tuple[str, ...] = ()  # what a user must know before taking it
     builds_on: Candidate | None = None
     id: str = "baseline"
+    place: int = 0  # among the proposals, by its promise
 
     @property
     def key(self) -> str:
@@ -54,6 +56,10 @@ class Candidate:
     def acts_outside_the_code(self) -> bool:
         """Whether it may run differently although it generates the same text."""
         return self.command is not None or self._sets("cuda", "launch")
+
+    @property
+    def replays_graphs(self) -> bool:
+        return bool(self.fix.options.get(CUDA_GRAPHS))
 
     @property
     def tunes(self) -> bool:

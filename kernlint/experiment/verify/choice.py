@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from kernlint.experiment.verify.verdicts import GPU_MEMORY, GPU_TIME, SLOWER_BY_THE_CLOCK, verdict_of
 from kernlint.model.verification import Aim, Confirmation, Measure, Variant
+from kernlint.remedy.fixes import from_document
 
 Rows = Sequence[Variant]
 
@@ -98,17 +100,23 @@ def _saves_memory(row: Variant) -> bool:
 def _speeds_up_kernels(row: Variant) -> bool:
     """A cure whose gain is clear in Inductor's kernels, and too small to show in a step of matmuls.
 
-    GPU time must not have risen, or the work may only have moved out of those kernels.
+    GPU time must have fallen, or the work may only have moved out of those kernels. Launch configs move
+    none, so they need not show through the noise of a card whose clock follows its power limit.
     """
+    has_fallen = row.time_verdict == "no change" and ratio_of(row.gpu_time_us) < 1
+    moves_no_work = row.time_verdict in ("no change", "inconclusive") and _only_pins_launches(row)
     return (
         verdict_of(row.kernel_time_us) == "better"
-        and row.time_verdict == "no change"
-        and ratio_of(row.gpu_time_us) < 1
+        and (has_fallen or moves_no_work)
         and not _is_slower_by_the_clock(row)
         and row.memory_verdict != "worse"
         and any(finding.severity != "note" for finding in row.findings_gone)
         and all(finding.severity == "note" for finding in row.findings_new)
     )
+
+
+def _only_pins_launches(row: Variant) -> bool:
+    return row.change.fix is not None and not replace(from_document(row.change.fix), launch_configs={})
 
 
 def _ranked(

@@ -36,8 +36,9 @@ _OTHER_BATCHES = (
 
 
 class Regenerator:
-    def __init__(self, launcher: Launcher, card: Card, lanes: int, niceness: int = 0) -> None:
-        self._launcher, self._card, self._niceness = launcher, card, niceness
+    def __init__(self, launcher: Launcher, card: Card, lanes: int, in_background: bool = False) -> None:
+        """In the background it compiles no kernel, which would take cores from the program that is timed."""
+        self._launcher, self._card, self._in_background = launcher, card, in_background
         self._python: str | None = None  # set where registers decide, so that kernels are compiled
         self._baseline: Tried | None = None
         self._baseline_first = threading.Lock()
@@ -50,7 +51,7 @@ class Regenerator:
                 start = self._regenerate(BASELINE)
                 self._baseline = self._outcome(BASELINE, start, None)
                 generated = self._baseline.generated
-                if generated and generated.offers_launch_configs:
+                if generated and generated.offers_launch_configs and not self._in_background:
                     self._python = find_python(self._launcher.request.python)
                     self._baseline = self._outcome(BASELINE, start, None)
             return self._baseline
@@ -80,7 +81,8 @@ class Regenerator:
             return start
         self._heed()
         words, began = candidate.command or request.command, launcher.clock.seconds
-        settings = {"preview": to_document(candidate.fix), "niceness": self._niceness, "seed": request.seed}
+        niceness = _LOWEST_PRIORITY if self._in_background else 0
+        settings = {"preview": to_document(candidate.fix), "niceness": niceness, "seed": request.seed}
         try:
             captured = capture_without_gpu(
                 words[0] if names_a_function(words) else words,
@@ -115,7 +117,7 @@ class Forecast:
         lanes = lanes_for(min(idle, usable_cores()) / 2)
         self._pool = ThreadPoolExecutor(lanes)
         self._previews: dict[str, Future[Tried]] = {}
-        self._regenerator = card and Regenerator(launcher, card, lanes, _LOWEST_PRIORITY)
+        self._regenerator = card and Regenerator(launcher, card, lanes, in_background=True)
         if (regenerator := self._regenerator) and lanes > 1 and candidates:
             self._pool.submit(self._give_up_without_a_baseline, regenerator, launcher.tell)
             self._previews = {

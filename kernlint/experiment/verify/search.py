@@ -23,6 +23,7 @@ _MOST_PROPOSALS = 16
 _ROOM_FOR_LATER = 3  # variants' worth of time that the first round leaves for building on its winner
 _TUNING_TAKES = 8  # variants' worth of time
 _CLEAR_FORECAST = 0.03
+_PLACES_FOR_A_LOSS = 3  # no more, since a predicted loss has turned out to be the best gain
 _SHORTEST_SECONDS = 1.0  # for a variant; one that is found in the work folder takes none
 
 
@@ -94,11 +95,18 @@ class Search:
                 future.result()
 
     def _next_alone(self, room: float) -> Candidate | None:
-        ranked = self._in_order(self.waiting)
+        ranked = [] if self._leader_frees_the_host() else self._in_order(self.waiting)
         if not (ranked and self._may_propose(room, self._proposals_tried < _FEWEST_ALONE)):
             return None
         self._proposals_tried += 1
         return ranked[0]
+
+    def _leader_frees_the_host(self) -> bool:
+        """Then the rest go on top of it: alone, their gains would hide behind the wait that it removes."""
+        leader = self._leader()
+        if not (leader and leader.outcome and leader.candidate.replays_graphs):
+            return False
+        return self._evaluator.lanes == 1 and leader.outcome.method == "paired"
 
     def _in_order(self, proposals: list[Candidate]) -> list[Candidate]:
         """Those that are left to try, once those whose preview changed no code are dropped."""
@@ -106,7 +114,7 @@ class Search:
             if (preview := self._preview_of(candidate)) and preview.failure:
                 entry = self._enter(candidate)
                 entry.outcome = replace(preview, change=entry.candidate)
-        left = (each for each in proposals if each.key not in self._taken and self._has_time_for(each))
+        left = [each for each in proposals if each.key not in self._taken and self._has_time_for(each)]
         return sorted(left, key=self._forecast_order)
 
     def _may_propose(self, room: float, is_due: bool) -> bool:
@@ -127,14 +135,16 @@ class Search:
         )
 
     def _forecast_order(self, candidate: Candidate) -> float:
-        """A clear gain goes first and a clear loss last. The rest keep the order of their proposal."""
-        preview = self._preview_of(candidate)
+        """Clear gains go first, and a clear loss falls back. The rest keep the order of their proposal."""
+        preview, place = self._preview_of(candidate), candidate.place
         if not preview or preview.failure:
-            return 1
+            return place
         comparison = verdicts.compare(preview, self.baseline)
         wants_memory = self._goal.aim_given(self.baseline.peak_bytes) == "memory"
         ratio = choice.ratio_of(comparison.peak if wants_memory else comparison.time)
-        return ratio if abs(ratio - 1) > _CLEAR_FORECAST else 1
+        if ratio < 1 - _CLEAR_FORECAST:
+            return ratio - 1
+        return place + (_PLACES_FOR_A_LOSS + 0.5) * (ratio > 1 + _CLEAR_FORECAST)
 
     def _build_on_the_leader(
         self, additions: Callable[[Entry], Iterator[Candidate]], are_proposals: bool
@@ -182,7 +192,8 @@ class Search:
         measured = all(verdicts.waits_on_host(each.samples) for each in (outcome, self.baseline))
         waits = None if outcome.method == "estimated" else measured
         proposed = candidates.proposed(report, self._goal.aim_given(outcome.peak_bytes), waits)
-        return [each for each in proposed if each.can_be_previewed or outcome.method != "estimated"]
+        usable = (each for each in proposed if each.can_be_previewed or outcome.method != "estimated")
+        return [replace(each, place=place) for place, each in enumerate(usable)]
 
     def _leader(self) -> Entry | None:
         baseline, *rows = self.rows()

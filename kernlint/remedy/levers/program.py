@@ -31,6 +31,7 @@ _NEAREST_CONFIGS = 24
 _FEWEST_ELEMENTS = 2
 _MOST_ELEMENTS = 64
 _LEAST_SPEEDUP = 1.25  # predicted, for a launch config: the model is no more exact than that
+_LEAST_SAVING = 0.005  # of the step: a trial could not tell less from no change
 _MORE_INLINING = {"realize_reads_threshold": 8, "realize_opcount_threshold": 100}
 
 
@@ -104,7 +105,7 @@ def _launch_configs(program: ProgramAnalysis) -> Iterator[Proposal]:
         faster, speedup = _best_config(gain.analysis, gain.kernel)
         if faster and speedup >= _LEAST_SPEEDUP:
             change, saved = change | faster, saved + gain.us * gain.launches * (1 - 1 / speedup)
-    if change:
+    if saved > _LEAST_SAVING * program.split.total_us:
         summary = "the launch configs that the cost model predicts to be fastest"
         yield Proposal(Alternative(change, summary, LAUNCH_CAVEAT, (), saved / program.split.total_us), 0.2)
 

@@ -77,7 +77,7 @@ def _details(variant: Variant, result: Verification) -> list[str]:
             change = f"  {percent(quantity.ratio)}" if quantity.ratio else ""
             lines += _field(label, f"{span(quantity.estimate, show, result.evidence):34}{change}".rstrip())
     if variant.added_time and variant.added_time.ratio:
-        lines += _field(f"against {variant.builds_on}", percent(variant.added_time.ratio))
+        lines += _field("against", f"{variant.builds_on}: {percent(variant.added_time.ratio)}")
     lines += [line for label, text in describe_checks(variant) for line in _field(label, text)]
     if variant.compile_seconds:
         lines += _field("compile time", format_time(variant.compile_seconds * 1e6))
