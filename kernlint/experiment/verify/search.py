@@ -103,10 +103,13 @@ class Search:
 
     def _leader_frees_the_host(self) -> bool:
         """Then the rest go on top of it: alone, their gains would hide behind the wait that it removes."""
-        leader = self._leader()
-        if not (leader and leader.outcome and leader.candidate.replays_graphs):
-            return False
-        return self._evaluator.lanes == 1 and leader.outcome.method == "paired"
+        replaying = [
+            entry
+            for entry in self.entries
+            if entry.candidate.replays_graphs and entry.outcome and entry.outcome.method == "paired"
+        ]
+        # Finding the leader waits for the analysis that would otherwise run beside the next trial.
+        return self._evaluator.lanes == 1 and any(entry is self._leader() for entry in replaying)
 
     def _in_order(self, proposals: list[Candidate]) -> list[Candidate]:
         """Those that are left to try, once those whose preview changed no code are dropped."""
