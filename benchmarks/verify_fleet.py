@@ -39,6 +39,14 @@ def gain(row, column):
     return 1 - measure.ratio.value if measure else 0
 
 
+def wall_ratio(row):
+    """From paired steps: those without a profiler, if verify took any. One process is too noisy to judge."""
+    again = row and row.confirmation and row.confirmation.wall_time_us
+    return (
+        again.ratio.value if again and len(again.samples) > row.confirmation.runs else 1 - gain(row, "wall")
+    )
+
+
 def search(name, column, bench):
     program = f"{SCRIPT}:{name}"
     result = bench.verify(name, program, *(("--goal", "memory") if column == "peak_change" else ()))
@@ -46,7 +54,7 @@ def search(name, column, bench):
     took = f"{result.seconds:.0f} s, {result.seconds_waited:.0f} of them waiting for the GPU"
     yield f"{took}; the limit is {limit}", result.seconds < limit
     if column != "peak_change":
-        ratio = 1 - gain(best, "wall")
+        ratio = wall_ratio(best)
         yield f"{best.title if best else 'no change'} is not slower: wall time {ratio - 1:+.1%}", ratio < 1.02
     if column is None:
         return

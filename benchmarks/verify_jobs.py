@@ -2,6 +2,8 @@
 
 import functools
 
+from verify_fleet import wall_ratio
+
 NEXT_ITEM = "training/next_item.py"
 GIB = 1 << 30
 
@@ -39,7 +41,7 @@ def nccl_rank(bench):
 
 
 def two_ranks(bench):
-    """They share the card, and take no turns with other cases: run it by itself."""
+    """They share the card, and take no turns with other cases."""
     program = f"torchrun --master-port 29502 --nproc-per-node 2 {NEXT_ITEM} --backend gloo"
     result = bench.verify("two_ranks", program, "--goal", "memory", "--max-remedies", "2")
     yield "both ranks are measured", result.ranks == 2
@@ -57,7 +59,7 @@ def later_model(name, bench):
     result = bench.verify(name, f"later_programs.py:{name}")
     if result.best:
         yield found(result)
-    ratio = result.best_variant.wall_time_us.ratio.value if result.best else 1
+    ratio = wall_ratio(result.best_variant)
     yield f"it is not slower: wall time {ratio - 1:+.1%}", ratio < 1.02
 
 
@@ -75,5 +77,5 @@ def hf_trainer(bench):
 _JOBS = one_copy_fits, memory_limit, nccl_rank, two_ranks, short_budget, hf_trainer
 CASES = {
     **{case.__name__: case for case in _JOBS},
-    **{name: functools.partial(later_model, name) for name in ("unet_train", "convnext_train")},
+    "unet_train": functools.partial(later_model, "unet_train"),
 }

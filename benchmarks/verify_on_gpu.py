@@ -8,6 +8,7 @@ OUT gets each verification's JSON result, text report and progress as soon as it
 """
 
 import argparse
+import os
 import shlex
 import shutil
 import subprocess
@@ -27,6 +28,8 @@ from kernlint.report.verify.terminal import render_verification
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "fixtures" / "programs"
 KERNLINT = [sys.executable, "-m", "kernlint"]
+NEED_A_QUIET_HOST = ("efficientnet_serve", "bert_serve", "mpnet_train", "whisper_train", "short_budget")
+TAKE_THE_CARD = ("one_copy_fits", "two_ranks")
 
 
 class Bench:
@@ -78,6 +81,36 @@ def run_case(name, bench):
     return passed
 
 
+def in_groups(names, parallel):
+    """The cases that can run side by side, each group with its number of lanes."""
+    quiet = [name for name in names if name in NEED_A_QUIET_HOST]
+    apart = [name for name in names if name in TAKE_THE_CARD]
+    # Coordinate descent takes hundreds of short turns, and would queue for each behind any other case.
+    tuned = [name for name in names if name.endswith(".tuned")]
+    rest = [name for name in names if name not in (*quiet, *apart, *tuned)]
+    return (
+        (quiet, min(parallel, 3)),
+        (rest, parallel),
+        (apart, 1),
+        (tuned, parallel if parallel == 1 else len(tuned)),
+    )
+
+
+def run_group(names, lanes, bench):
+    """For a quiet host each lane has cores of its own, which the processes that its thread starts inherit."""
+    cores, lanes = sorted(os.sched_getaffinity(0)), min(lanes, len(names))
+    shares = [
+        cores[lane % len(cores) :: lanes] if names[0] in NEED_A_QUIET_HOST else cores for lane in range(lanes)
+    ]
+
+    def run_in_its_folder(name):
+        with bench.folders[name.removesuffix(".fixed")]:
+            return run_case(name, bench)
+
+    with ThreadPoolExecutor(lanes, initializer=lambda: os.sched_setaffinity(0, shares.pop())) as pool:
+        return all(list(pool.map(run_in_its_folder, names)))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
@@ -91,12 +124,9 @@ def main():
     print(f"caches and logs: {scratch / 'runs'}")
     bench = Bench(options.out.resolve(), scratch)
 
-    def run_alone(name):
-        with bench.folders[name.partition(".")[0]]:
-            return run_case(name, bench)
-
-    with ThreadPoolExecutor(options.parallel) as pool:
-        return 0 if all(list(pool.map(run_alone, options.cases or CASES))) else 1
+    groups = in_groups(options.cases or CASES, options.parallel)
+    passed = [run_group(names, lanes, bench) for names, lanes in groups if names]
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":
