@@ -20,6 +20,7 @@ from kernlint.model.finding import Finding
 from kernlint.model.graph import Graph
 from kernlint.model.source import SourceModule
 from kernlint.model.verification import FindingRow, KernelRow
+from kernlint.probe.apply.fix_file import kernel_key
 
 _one_analysis_at_a_time = threading.Lock()
 
@@ -70,6 +71,11 @@ class Generated:
     @property
     def graphs(self) -> tuple[Graph, ...]:
         return tuple(filter(_is_steady, self.report.graphs)) if self.report else ()
+
+    @property
+    def kernel_keys(self) -> frozenset[str | None]:
+        """As a fix names kernels."""
+        return frozenset(kernel_key(kernel.source) for graph in self.graphs for kernel in graph.kernels)
 
     @property
     def findings(self) -> tuple[Finding, ...]:

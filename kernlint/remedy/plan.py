@@ -28,6 +28,7 @@ class Alternative:
     caveat: str | None
     findings: tuple[Finding, ...]
     at_stake: float = 0  # the share of the step's time or peak that it bears on, where `proposals` ranked it
+    promise: float = 0  # the share that it is guessed to gain, likewise
 
 
 def alternatives(findings: Sequence[Finding], graphs: Sequence[Graph]) -> tuple[Alternative, ...]:

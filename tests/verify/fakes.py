@@ -98,7 +98,9 @@ class FakeProgram:
         figures = self.behaviours[key]
         size = self.random.choice(figures.get("sizes", [100]))
         gpu = figures.get("gpu", 1000) * size / 100 * self.random.gauss(1, figures.get("noise", 0.002))
-        wall = max(gpu * 1.02, figures.get("host", 0) * self.random.gauss(1, 0.02))
+        is_profiled = len(self.behaviours) > 1 and self.order["traced_steps"]
+        host = figures.get("host", 0) + (figures.get("profiler", 0) if is_profiled else 0)
+        wall = max(gpu * 1.02, host * self.random.gauss(1, 0.02))
         return Sample(gpu, wall, figures.get("peak", 1 << 30), key=key, size=size)
 
 

@@ -1,12 +1,15 @@
 """Runs in a Python with torch, and prints what the probe's instruments make of known inputs."""
 
+import contextlib
 import fcntl
 import json
 import math
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
+from kernlint_probe.verify import timing
 from kernlint_probe.verify.meters import times_between_marks
 from kernlint_probe.verify.precision import compile_widened
 from kernlint_probe.verify.results import summarize
@@ -49,6 +52,26 @@ def take_turns(folder):
     yield "ending", others_may(lock)
 
 
+def peaks_with_cuda_graphs(*turns):
+    """Each turn names the variants that take steps. Those in capitals replay, from a pool of 10 bytes."""
+    variants = SimpleNamespace(key=None, switch=lambda key: setattr(variants, "key", key))
+    idle = SimpleNamespace(activity=0, elements=0, leave=lambda: None)
+    timer = timing.Timer(variants, idle, idle, idle)
+    peak = SimpleNamespace(bytes=100, watching=contextlib.nullcontext, held_by_cuda_graphs=lambda: 10)
+    timing.meters.PeakMemory = lambda _: peak
+    running = None
+    for keys in turns:
+        steps = timer._traced(list(keys), 0, None, True, None)
+        try:
+            while True:
+                next(steps)
+                if running and running.isupper():  # a step's end shows once the next has its variant
+                    timer._count_replay()
+                running = variants.key
+        except StopIteration as end:
+            yield [reading["peak_bytes"] for reading in end.value]
+
+
 def cancels(x):
     """In bfloat16 the 1 is lost."""
     with torch.autocast("cpu", dtype=torch.bfloat16):
@@ -83,4 +106,5 @@ big = torch.full((2, 2), 4096.0, dtype=torch.bfloat16)
 exact = torch.compile(cancels, backend=widened)(big)
 found["widened"] = [cancels(big).sum().item(), exact.sum().item(), str(exact.dtype)]
 found["turns"] = list(take_turns(Path(sys.argv[1])))
+found["peaks"] = list(peaks_with_cuda_graphs("aBa", "CaC"))
 print(json.dumps(found))

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from kernlint.experiment.verify import rows, session
+from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.result import read_result
 from kernlint.runtime.child import STARTUP_FOLDER
 from tests.support import PROGRAMS, run_kernlint, torch_python
@@ -72,6 +74,19 @@ def test_a_variant_gets_static_shapes_where_a_new_process_would(tmp_path, releas
     words = ["--set", "realize_reads_threshold=9", "--", "python", "serve.py"]
     assert verify(tmp_path, *words, release=release).variants[1].status == "same code"
     assert list(tmp_path.glob(".kernlint-verify/variants/*/paired/run.json"))
+
+
+def test_a_wall_time_in_doubt_gets_pairs_in_a_process_of_its_own(tmp_path, monkeypatch):
+    """Only a GPU gives rise to the doubt."""
+    monkeypatch.setattr(rows, "is_clock_in_doubt", lambda *_: True)
+    monkeypatch.chdir(tmp_path)
+    for name, value in QUICK.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "train.py").write_text(VARYING.replace("step == 150", "step == 0"))
+    settings = ({"size_asserts": False},)
+    request = Request(("python", "train.py"), tmp_path / "work", torch_python(), settings, max_remedies=0)
+    again = session.verify(request, print).best_variant.confirmation
+    assert (again.runs, len(again.wall_time_us.samples), again.wall_time_us.verdict) == (1, 30, "better")
 
 
 def test_a_setting_beats_the_scripts_own_and_its_changed_results_are_caught(tmp_path):
@@ -146,6 +161,7 @@ def test_the_probes_instruments(tmp_path):
     assert found["swap_changes_checksum"] and found["not_finite"] == 2
     assert found["steps"] == [{"gpu_time_us": us, "by_kernel_us": {"triton_a": 10.0}} for us in (15.0, 10.0)]
     assert found["widened"] == [0, 4, "torch.bfloat16"]
+    assert found["peaks"] == [[100, 110, 100], [None, 100, None]]
     assert dict(found["turns"]) == {
         "starting": "run",
         "benchmarking while compiling": "wait",

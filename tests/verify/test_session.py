@@ -14,9 +14,10 @@ from kernlint.experiment.verify import candidates, session
 from kernlint.experiment.verify.candidates import Candidate
 from kernlint.experiment.verify.clock import Clock
 from kernlint.model.change import Change
+from kernlint.probe.apply.fix_file import kernel_key
 from kernlint.remedy.fixes import to_document
 from kernlint.report.verify.summary import conclusion
-from tests.support import ROOT
+from tests.support import ROOT, analyzed
 from tests.verify.fakes import FakeProgram, step, verify
 
 FAST, SMALL, SLOW, IDLE = {"fast": 1}, {"small": 1}, {"slow": 1}, {"idle": 1}
@@ -155,9 +156,62 @@ def test_previews_reorder_the_proposals_and_drop_those_that_change_nothing(tmp_p
 
 def test_a_wall_time_that_rises_only_beside_the_profiler_is_no_loss(tmp_path):
     def behave(change, place):
-        return {**effects(change, place), "host": 1060 * (place == "paired")}
+        return {**effects(change, place), "profiler": 1060 * bool(change)}
 
-    assert verify(tmp_path, behave, FAST, max_remedies=0)[0].best == "v1"
+    result, launcher = verify(tmp_path, behave, FAST, max_remedies=0)
+    assert result.best_variant.wall_time_us.ratio.value > 1.02
+    assert result.best_variant.confirmation.wall_time_us.verdict == "better"
+    assert (result.starts, launcher.most_at_once) == (3, 1)
+    assert not verify(tmp_path, behave, FAST, max_remedies=0, resume=True)[1].made
+
+
+@pytest.mark.parametrize("length", [10**6, 120], ids=["paired", "too short for that"])
+def test_one_lucky_process_does_not_outweigh_a_wall_time_that_rose(tmp_path, length):
+    def behave(change, place):
+        is_lucky = place == "compile" or place.startswith("round-1")
+        return {
+            **effects(change, place),
+            "host": (1000 if is_lucky else 1130 if "round" in place else 1060) * bool(change),
+        }
+
+    result, _ = verify(tmp_path, behave, FAST, max_remedies=0, length=length)
+    assert (result.variants[1].confirmation.holds, result.best) == (False, None)
+
+
+@pytest.mark.parametrize(("goal", "method"), [("time", "paired"), ("memory", "fresh")])
+def test_a_peak_that_pairs_cannot_tell_is_measured_alone_if_it_is_the_goal(tmp_path, propose, goal, method):
+    def behave(change, place):
+        return {**effects(change, place), **({"peak": None} if place == "paired" else {})}
+
+    propose(["small"])
+    result, _ = verify(tmp_path, behave, goal=goal)
+    assert (result.variants[1].method, result.best) == (method, "v1" if goal == "memory" else None)
+    assert (result.variants[1].peak_bytes is None) == (goal == "time")
+
+
+@pytest.mark.parametrize(("promise", "is_tried"), [(0.1, True), (0.001, False)])
+def test_slow_autotuning_is_tried_if_it_promises_much(tmp_path, monkeypatch, promise, is_tried):
+    offers = [Candidate("remedy", Change({"max_autotune_gemm": 1}), promise=promise)]
+    offers += [Candidate("remedy", Change(FAST))]
+    monkeypatch.setattr(candidates, "proposed", lambda *_: offers)
+    monkeypatch.setattr(session, "_SEARCH_SECONDS", (20, 20))
+    assert ("max_autotune_gemm=1" in verdicts(verify(tmp_path, effects)[0])) == is_tried
+
+
+def test_launch_configs_are_not_added_to_a_leader_that_lacks_their_kernels(tmp_path, monkeypatch):
+    (kernel,) = (
+        k for graph in analyzed("rmsnorm_2048").graphs for k in graph.kernels if k.kind == "mix_order"
+    )
+    pinned = Change(launch_configs={kernel_key(kernel.source): {"XBLOCK": 2, "num_warps": 8}})
+    rounds = iter([[Candidate("remedy", Change(FAST)), Candidate("remedy", pinned)]])
+    monkeypatch.setattr(candidates, "proposed", lambda *_: next(rounds, []))
+
+    def behave(change, place):
+        code = {"dump": "rmsnorm_2048", "gpu": 900} if change == pinned else {}
+        return {**effects(change, place), **code}
+
+    result, _ = verify(tmp_path, behave)
+    assert [row.time_verdict for row in result.variants[1:]] == ["better", "better"]
 
 
 def test_a_search_that_has_found_nothing_goes_on_for_longer(tmp_path, propose):

@@ -29,6 +29,7 @@ class Candidate:
     conditions: tuple[str, ...] = ()  # what a user must know before taking it
     builds_on: Candidate | None = None
     id: str = "baseline"
+    promise: float = 0  # the share of the step that it is guessed to gain
     place: int = 0  # among the proposals, by its promise
 
     @property
@@ -108,6 +109,7 @@ def proposed(report: Report, aim: Aim, waits_on_host: bool | None) -> list[Candi
             offer.change,
             cures=frozenset(finding.fingerprint for finding in offer.findings),
             conditions=(f"{offer.change}: {offer.caveat}",) if offer.caveat else (),
+            promise=offer.promise,
         )
         for offer in proposals(report.program, report.findings, aim, waits_on_host)
     ]

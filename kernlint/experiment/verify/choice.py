@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernlint.experiment.verify.verdicts import GPU_MEMORY, GPU_TIME, SLOWER_BY_THE_CLOCK, verdict_of
+from kernlint.experiment.verify.verdicts import GPU_MEMORY, GPU_TIME, has_risen, verdict_of
 from kernlint.model.verification import Aim, Confirmation, Measure, Variant
 from kernlint.remedy.fixes import from_document
 
@@ -62,7 +62,7 @@ def helpers(rows: Rows, goal: Goal, baseline: Variant) -> list[Variant]:
 
 
 def rose_by_the_clock(figures: Variant | Confirmation) -> bool:
-    return figures.gpu_time_us is not None and ratio_of(figures.wall_time_us) > 1 + SLOWER_BY_THE_CLOCK
+    return figures.gpu_time_us is not None and has_risen(figures.wall_time_us)
 
 
 def ratio_of(quantity: Measure | None) -> float:
@@ -81,7 +81,7 @@ def _sound(rows: Rows) -> list[Variant]:
 
 
 def _is_slower_by_the_clock(row: Variant) -> bool:
-    """A profiler slows the host of paired steps, so there a small rise is for fresh processes to judge."""
+    """A profiler slows the host of paired steps, so there a small rise is for the confirmation to judge."""
     if row.method == "paired" and verdict_of(row.wall_time_us) != "worse":
         return rose_by_the_clock(row) and row.confirmation is not None and rose_by_the_clock(row.confirmation)
     return rose_by_the_clock(row)
@@ -135,7 +135,8 @@ def _ranked(
 
 
 def _fastest(pool: Rows, by_id: Mapping[str, Variant]) -> Rows:
-    return _least(_least(pool, lambda row: _time(row, by_id), GPU_TIME.effect), _memory, GPU_MEMORY.effect)
+    fastest = _least(pool, lambda row: _time(row, by_id), GPU_TIME.effect)
+    return _least(fastest, lambda row: _likely_memory(row, by_id), GPU_MEMORY.effect)
 
 
 def _smallest(pool: Rows, by_id: Mapping[str, Variant]) -> Rows:
@@ -167,6 +168,12 @@ def _clock(row: Variant) -> Measure | None:
 
 def _memory(row: Variant) -> float:
     return ratio_of(row.peak_bytes) if row.memory_verdict in ("better", "worse") else 1.0
+
+
+def _likely_memory(row: Variant, by_id: Mapping[str, Variant]) -> float:
+    """An unknown peak must not win against the known one of the variant that it builds on."""
+    parent = by_id.get(row.builds_on or "")
+    return _likely_memory(parent, by_id) if parent and row.peak_bytes is None else _memory(row)
 
 
 def _peak(row: Variant) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import threading
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from kernlint.engine.result import Report
 from kernlint.experiment.generated import Generated
+from kernlint.experiment.outcome import Outcome
 from kernlint.experiment.starts import Start
 from kernlint.experiment.verify import verdicts
 from kernlint.experiment.verify.candidates import BASELINE, Candidate
@@ -44,6 +46,11 @@ class PairedSteps:
         self._is_possible = first[0].outcome == "done" and first[0].graphs_lowered > 0
         self._length = math.inf  # how many steps the program takes before it ends or saves
 
+    @property
+    def _batches(self) -> tuple[int, ...]:
+        is_slow = (self._baseline.samples[0].wall_time_us or 0) > _SLOW_STEP_US
+        return _ROUNDS_OF_SLOW_STEPS if is_slow else _ROUNDS
+
     def close(self) -> None:
         """Leaves the GPU's memory to the next process."""
         with self._lock:
@@ -57,10 +64,35 @@ class PairedSteps:
         start = self._launcher.kept(candidate, name)
         if start is None and not (candidate.command or self._fresh.has_timed(candidate)):
             start = self._in_a_host(candidate, generated, rival)
+        if start:
+            outcome = self._outcome(candidate, self._launcher.keep(candidate, name, start), generated, rival)
+            request = self._launcher.request
+            needs_peak = request.goal == "memory" or request.max_memory is not None
+            if outcome.failure or outcome.peak_bytes or not needs_peak:
+                return outcome
+        self.close()
+        return self._fresh.evaluate(candidate, rival)
+
+    def without_a_profiler(self, candidate: Candidate) -> Tried | None:
+        """Its wall time beside the baseline in a new process: once a profiler has run, launches stay slower.
+
+        None if the program cannot give that.
+        """
+        launcher, name = self._launcher, "unprofiled"
+        start = launcher.kept(candidate, name)
         if start is None:
             self.close()
-            return self._fresh.evaluate(candidate, rival)
-        return self._outcome(candidate, self._launcher.keep(candidate, name, start), generated, rival)
+            if (host := self._take_host()) is None:
+                return None
+            with contextlib.closing(host.program) as program:
+                start = program.ask(launcher.to_compile(candidate), launcher.timeout)
+                if not start.failure:
+                    order = to_time([BASELINE.key, candidate.key], sum(self._batches), 0)
+                    start = start.with_readings(program.ask(order, launcher.timeout))
+            launcher.keep(candidate, name, start)
+            launcher.tell(f"  {candidate.id}: {start.failure or 'timed by the clock alone'}")
+        outcome = _with_rounds(Outcome(candidate, "paired", starts=[start]), start, None)
+        return outcome if outcome.samples and not start.failure else None
 
     def examine(self, outcome: Tried) -> Report | None:
         """With a trace of the variant, so that what is slow is known and not estimated."""
@@ -124,8 +156,7 @@ class PairedSteps:
         start = host.program.ask(launcher.to_compile(candidate, generated.folder), launcher.timeout)
         if start.failure or not any(rank.graphs_lowered for rank in start.ranks):
             return start
-        is_slow = (self._baseline.samples[0].wall_time_us or 0) > _SLOW_STEP_US
-        for number, rounds in enumerate(_ROUNDS_OF_SLOW_STEPS if is_slow else _ROUNDS):
+        for number, rounds in enumerate(self._batches):
             outcome = self._outcome(candidate, start, generated, rival)
             if outcome.failure or self._is_decided(outcome):
                 break
@@ -151,10 +182,14 @@ class PairedSteps:
         self, candidate: Candidate, start: Start, generated: Generated, rival: Tried | None
     ) -> Tried:
         outcome = outcome_of(candidate, "paired", start, generated, rival or self._baseline)
-        rounds = start.rounds(2 + bool(rival))
-        outcome.samples = [steps[candidate.key] for steps in rounds]
-        outcome.controls = [steps[BASELINE.key] for steps in rounds]
-        outcome.rivals = [steps[rival.change.key] for steps in rounds] if rival else []
-        if start.readings and not rounds and not outcome.failure:
+        if not _with_rounds(outcome, start, rival).samples and start.readings and not outcome.failure:
             outcome.failure, outcome.detail = "never settled", "the compiler was at work in every timed step"
         return outcome
+
+
+def _with_rounds(outcome: Tried, start: Start, rival: Tried | None) -> Tried:
+    rounds = start.rounds(2 + bool(rival))
+    outcome.samples = [steps[outcome.change.key] for steps in rounds]
+    outcome.controls = [steps[BASELINE.key] for steps in rounds]
+    outcome.rivals = [steps[rival.change.key] for steps in rounds] if rival else []
+    return outcome

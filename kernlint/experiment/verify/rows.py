@@ -27,6 +27,7 @@ class Entry:
     outcome: Tried | None = None
     preview: Tried | None = None  # of one that is then measured
     confirmation: Tried | None = None  # of one that was timed in a running program
+    unprofiled: Tried | None = None  # of one whose wall time rose there
     proposals: list[Candidate] | None = None  # what to try on top of it
 
     @property
@@ -56,13 +57,23 @@ def is_confirmed(entry: Entry, baseline: Tried) -> bool:
     screened, alone = (verdicts.compare(outcome, baseline) for outcome in (entry.outcome, entry.confirmation))
     clock = "wall" if screened.by_wall else "gpu"
     gains = [name for name in (clock, "peak") if verdicts.verdict_of(getattr(screened, name)) == "better"]
-    is_slower = all(
-        _log_ratio(each.wall) > math.log1p(verdicts.SLOWER_BY_THE_CLOCK) for each in (screened, alone)
-    )
-    if "gpu" in gains and is_slower:
+    if is_clock_in_doubt(entry, baseline) and verdicts.has_risen(_second_clock(entry, baseline)):
         return False
     pairs = [(getattr(screened, name), getattr(alone, name)) for name in gains or ["kernel"]]
     return all(_log_ratio(again) <= _SHARE_TO_KEEP * _log_ratio(first) for first, again in pairs)
+
+
+def is_clock_in_doubt(entry: Entry, baseline: Tried) -> bool:
+    """Whether its GPU time fell and its wall time rose, which may be the profiler's doing."""
+    assert entry.outcome
+    screened = verdicts.compare(entry.outcome, baseline)
+    return verdicts.verdict_of(screened.gpu) == "better" and verdicts.has_risen(screened.wall)
+
+
+def _second_clock(entry: Entry, baseline: Tried) -> Measure | None:
+    """Pairs tell far more than processes, each of which finds the host in another state."""
+    second = entry.unprofiled or entry.confirmation
+    return verdicts.compare(second, baseline).wall if second else None
 
 
 def describe_progress(outcome: Tried, baseline: Tried, seconds: float) -> str:
@@ -210,7 +221,9 @@ def _confirmed(row: Variant, entry: Entry, baseline: Tried) -> Variant:
     alone, runs = verdicts.compare(entry.confirmation, baseline), len(entry.confirmation.samples)
     gains = "better" in (row.time_verdict, row.memory_verdict, verdicts.verdict_of(row.kernel_time_us))
     holds = is_confirmed(entry, baseline) if gains else None
-    row = replace(row, runs=runs, confirmation=Confirmation(runs, holds, alone.gpu, alone.wall))
+    row = replace(
+        row, runs=runs, confirmation=Confirmation(runs, holds, alone.gpu, _second_clock(entry, baseline))
+    )
     # But a first run's CUDA graphs also hold what autotuning took, so it cannot show a change by itself.
     if alone.peak and alone.peak.verdict and row.memory_verdict != "no change":
         return replace(row, peak_bytes=alone.peak, memory_verdict=alone.peak.verdict)

@@ -21,7 +21,8 @@ from kernlint.model.verification import Variant
 _FEWEST_ALONE = 4  # proposals that are tried however long they take, unless --budget or --max-remedies says
 _MOST_PROPOSALS = 16
 _ROOM_FOR_LATER = 3  # variants' worth of time that the first round leaves for building on its winner
-_TUNING_TAKES = 8  # variants' worth of time
+_TUNING_TAKES = 7  # times the first guess of what a variant takes
+_PROMISE_WORTH_TUNING = 0.02
 _CLEAR_FORECAST = 0.03
 _PLACES_FOR_A_LOSS = 3  # no more, since a predicted loss has turned out to be the best gain
 _SHORTEST_SECONDS = 1.0  # for a variant; one that is found in the work folder takes none
@@ -45,7 +46,10 @@ class Pace:
 
     def affords(self, variants: float) -> bool:
         each = max(statistics.median(self.spent or [self.first_guess]), _SHORTEST_SECONDS)
-        return self.used + variants * each + self.reserve <= self.allowance
+        return self.has_left(variants * each)
+
+    def has_left(self, seconds: float) -> bool:
+        return self.used + seconds + self.reserve <= self.allowance
 
 
 class Search:
@@ -133,9 +137,11 @@ class Search:
         return self.forecast.of(candidate) if self.forecast else None
 
     def _has_time_for(self, candidate: Candidate) -> bool:
-        return (
-            not candidate.tunes or self._request.max_remedies is not None or self._pace.affords(_TUNING_TAKES)
-        )
+        pace = self._pace
+        if not candidate.tunes or self._request.max_remedies is not None:
+            return True
+        is_worth_it = candidate.promise >= _PROMISE_WORTH_TUNING and not pace.is_binding
+        return is_worth_it or pace.has_left(_TUNING_TAKES * pace.first_guess)
 
     def _forecast_order(self, candidate: Candidate) -> float:
         """Clear gains go first, and a clear loss falls back. The rest keep the order of their proposal."""
@@ -172,12 +178,20 @@ class Search:
             self._try(self._enter(merged), leader.outcome)
 
     def _other_winners(self, leader: Entry) -> Iterator[Candidate]:
-        """Those that cure something else come first."""
+        """Those that the leader has left something to do for. Those that cure something else come first."""
         baseline, *rows = self.rows()
         by_id = {entry.candidate.id: entry.candidate for entry in self.entries}
         others = [by_id[row.id] for row in choice.helpers(rows, self._goal, baseline)]
+        gone = {f.fingerprint for row in rows if row.id == leader.candidate.id for f in row.findings_gone}
+        generated = leader.outcome and leader.outcome.generated
+        kernels = generated.kernel_keys if generated else frozenset()
+        useful = (
+            other
+            for other in others
+            if not (other.cures and other.cures <= gone) and other.fix.launch_configs.keys() <= kernels
+        )
         yield from sorted(
-            others, key=lambda other: bool(other.cures) and other.cures <= leader.candidate.cures
+            useful, key=lambda other: bool(other.cures) and other.cures <= leader.candidate.cures
         )
 
     def _second_look(self, leader: Entry) -> Iterator[Candidate]:

@@ -98,7 +98,7 @@ class Session:
         search.forecast = Forecast(launcher, card if gpu_name else None, search.waiting[2:])
         with contextlib.closing(search.forecast), contextlib.closing(paired):
             search.run(candidates.asked_for(request, first.ranks[0].torch_version))
-        self._confirm(search, fresh)
+        self._confirm(search, fresh, paired)
 
     def _pace_after(self, first: Start) -> Pace:
         clock, compiling = self._launcher.clock, _CACHED_SHARE * first.compile_seconds
@@ -113,7 +113,7 @@ class Session:
         self._search.propose()
         return self._search
 
-    def _confirm(self, search: Search, fresh: FreshRuns) -> None:
+    def _confirm(self, search: Search, fresh: FreshRuns, paired: PairedSteps) -> None:
         """The choice gets a process of its own. So does what the user asked for, to check its results."""
         for place in range(_MOST_FINALISTS):
             baseline, *variants = search.rows()
@@ -121,6 +121,8 @@ class Session:
             best = next((e for e in search.entries if ranked and e.candidate.id == ranked[0].id), None)
             if best is None or best.fresh:
                 break
+            if rows.is_clock_in_doubt(best, fresh.baseline):
+                best.unprofiled = paired.without_a_profiler(best.candidate)
             self._run_alone(best, fresh, is_favourite=not place)
         for entry in search.entries:
             was_tried = entry.outcome and entry.outcome.failure in (None, "same code")
@@ -135,10 +137,11 @@ class Session:
             return
 
         def is_settled() -> bool:
-            is_moot = (
-                not is_favourite or alone.agrees is False or len(alone.samples) >= _MOST_ROUNDS_TO_CONFIRM
-            )
-            return is_moot or rows.is_confirmed(entry, fresh.baseline)
+            if not is_favourite or alone.agrees is False or len(alone.samples) >= _MOST_ROUNDS_TO_CONFIRM:
+                return True
+            if not rows.is_clock_in_doubt(entry, fresh.baseline):
+                return rows.is_confirmed(entry, fresh.baseline)
+            return entry.unprofiled is not None  # or else all rounds count: one may be lucky
 
         if self._request.rounds or not is_settled():
             fresh.time_in_rounds(alone, is_settled)

@@ -11,7 +11,6 @@ from kernlint.experiment.outcome import Outcome
 from kernlint.experiment.starts import Start
 from kernlint.experiment.verify.candidates import Candidate
 from kernlint.model.verification import Method
-from kernlint.probe.apply.fix_file import kernel_key
 
 Tried = Outcome[Candidate]
 
@@ -53,9 +52,8 @@ def _why_not_applied(candidate: Candidate, start: Start, generated: Generated) -
     if overridden := [note for rank in ranks for note in rank.overridden]:
         return f"the program or torch overrode it: {overridden[0]}"
     for key in fix.launch_configs:
-        kernels = (kernel for graph in generated.graphs for kernel in graph.kernels)
         reason = next((rank.not_pinned[key] for rank in ranks if key in rank.not_pinned), None)
-        if reason or (generated.graphs and all(kernel_key(kernel.source) != key for kernel in kernels)):
+        if reason or (generated.graphs and key not in generated.kernel_keys):
             name = fix.kernels.get(key, key)
             return f"{name} did not take its launch config: {reason or 'it was not generated'}"
     return None

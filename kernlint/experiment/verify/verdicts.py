@@ -48,6 +48,10 @@ def verdict_of(quantity: Measure | None) -> Verdict:
     return (quantity and quantity.verdict) or "inconclusive"
 
 
+def has_risen(wall: Measure | None) -> bool:
+    return bool(wall and wall.ratio and wall.ratio.value > 1 + SLOWER_BY_THE_CLOCK)
+
+
 def sizes_vary(*groups: Sequence[Sample]) -> bool:
     return any(len({sample.size for sample in group}) > 1 for group in groups)
 
@@ -93,7 +97,7 @@ class Comparison(NamedTuple):
     @property
     def is_decided(self) -> bool:
         """A gain also needs a wall clock that is steady enough to show that it is no loss."""
-        verdicts = (self.time_verdict, verdict_of(self.peak))
+        verdicts = (self.time_verdict, *([verdict_of(self.peak)] if self.peak else []))
         wall = self.wall and self.wall.ratio
         may_be_slower = wall and (wall.low or 0) < 1 + SLOWER_BY_THE_CLOCK < (wall.high or math.inf)
         is_gain = "better" in verdicts and self.time_verdict != "worse"

@@ -26,6 +26,7 @@ class Timer:
         self._variants, self._compiler, self._results, self._turns = variants, compiler, results, turns
         self._shuffle = random.Random(0).shuffle  # the same on every rank
         self._replays = 0
+        self._replayers: set[str] = set()
         self._has_traced = False
         self.held: dict[str, int] = {}  # the bytes that each variant keeps between steps, as frozen weights
         self.trouble: str | None = None
@@ -39,7 +40,7 @@ class Timer:
         device = meters.gpu_in_use()
         with self._turns.alone():
             readings = yield from self._by_the_clock(self._sequence(order["keys"], order["steps"]), device)
-        if device is not None:
+        if device is not None and order["traced_steps"]:
             if not self._has_traced:  # the profiler's first start takes seconds
                 self._turns.leave()
             trace, self._has_traced = self._try(meters.KernelTrace), True
@@ -85,26 +86,32 @@ class Timer:
             self._try(trace.start)
             trace.mark()
         for key in keys:
-            switches, replays = key != self._variants.key, self._replays
-            if switches:
+            if switches := key != self._variants.key:
                 self._variants.switch(key)
             for is_timed in (False, True) if switches and ends_late else (True,):
                 with (peak := meters.PeakMemory(device)).watching():
-                    reading = yield from self._step()
+                    reading = yield from self._step(is_timed)
                 if trace:
                     trace.mark()
-                others = sum(size for other, size in self.held.items() if other != key)
-                pools = peak.held_by_cuda_graphs() if self._replays > replays else 0
-                readings.append({**reading, "peak_bytes": peak.bytes - others + pools} if is_timed else {})
+                readings.append({**reading, "peak_bytes": self._own_peak(key, peak)} if is_timed else {})
         torch.cuda.empty_cache()  # for other runs, while this one waits
         self._turns.leave()
         times = trace and self._try(trace.finish, len(readings) + 1, export)
         times = times or [{}] * len(readings)
         return [{**reading, **time} for reading, time in zip(readings, times, strict=True) if reading]
 
-    def _step(self) -> Steps[Reading]:
-        activity, elements = self._compiler.activity, self._results.elements
+    def _own_peak(self, key: str, peak: meters.PeakMemory) -> int | None:
+        """None where its CUDA graphs share their pool with another variant's."""
+        own = peak.bytes - sum(size for other, size in self.held.items() if other != key)
+        if key not in self._replayers:
+            return own
+        return own + peak.held_by_cuda_graphs() if len(self._replayers) == 1 else None
+
+    def _step(self, is_timed: bool = True) -> Steps[Reading]:
+        activity, elements, replays = self._compiler.activity, self._results.elements, self._replays
         yield
+        if is_timed and self._replays > replays:  # an untimed one may still be the last variant's
+            self._replayers.add(self._variants.key)
         return {
             "key": self._variants.key,
             "size": self._results.elements - elements,

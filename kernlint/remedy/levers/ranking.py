@@ -40,8 +40,8 @@ def proposals(
     left = _merged([*of_findings, *of_kernels, *program_levers(program, goal, waits_on_host)], add_up=False)
     ranked = []
     while left:
-        best = left.pop(max(range(len(left)), key=lambda at: _promise(left[at]))).alternative
-        ranked.append(best)
+        first = left.pop(max(range(len(left)), key=lambda at: _promise(left[at])))
+        ranked.append(best := replace(first.alternative, promise=_promise(first)))
         left = [
             p._replace(odds=p.odds * _REPEAT) if _alike(p.alternative.change, best.change) else p
             for p in left

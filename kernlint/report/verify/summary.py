@@ -87,7 +87,7 @@ def conclusion(result: Verification) -> Iterator[str]:
 
 def _gains_lost_on_the_host(result: Verification) -> Iterator[str]:
     for variant in result.variants:
-        gpu, wall = variant.gpu_time_us, variant.wall_time_us
+        gpu, wall = variant.gpu_time_us, (variant.confirmation or variant).wall_time_us
         if variant.kind == "against" or not (gpu and gpu.verdict == "better" and wall and wall.ratio):
             continue
         if gpu.ratio and wall.verdict != "better" and wall.ratio.value > (1 + gpu.ratio.value) / 2:
