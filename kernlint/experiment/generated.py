@@ -72,7 +72,7 @@ class Generated:
     def graphs(self) -> tuple[Graph, ...]:
         return tuple(filter(_is_steady, self.report.graphs)) if self.report else ()
 
-    @property
+    @cached_property
     def kernel_keys(self) -> frozenset[str | None]:
         """As a fix names kernels."""
         return frozenset(kernel_key(kernel.source) for graph in self.graphs for kernel in graph.kernels)

@@ -47,7 +47,7 @@ class PairedSteps:
         self._length = math.inf  # how many steps the program takes before it ends or saves
 
     @property
-    def _batches(self) -> tuple[int, ...]:
+    def _rounds(self) -> tuple[int, ...]:
         is_slow = (self._baseline.samples[0].wall_time_us or 0) > _SLOW_STEP_US
         return _ROUNDS_OF_SLOW_STEPS if is_slow else _ROUNDS
 
@@ -87,11 +87,12 @@ class PairedSteps:
             with contextlib.closing(host.program) as program:
                 start = program.ask(launcher.to_compile(candidate), launcher.timeout)
                 if not start.failure:
-                    order = to_time([BASELINE.key, candidate.key], sum(self._batches), 0)
+                    order = to_time([BASELINE.key, candidate.key], sum(self._rounds), 0)
                     start = start.with_readings(program.ask(order, launcher.timeout))
             launcher.keep(candidate, name, start)
             launcher.tell(f"  {candidate.id}: {start.failure or 'timed by the clock alone'}")
-        outcome = _with_rounds(Outcome(candidate, "paired", starts=[start]), start, None)
+        outcome = Outcome(candidate, "paired", starts=[start])
+        _fill_in_rounds(outcome, start, None)
         return outcome if outcome.samples and not start.failure else None
 
     def examine(self, outcome: Tried) -> Report | None:
@@ -156,7 +157,7 @@ class PairedSteps:
         start = host.program.ask(launcher.to_compile(candidate, generated.folder), launcher.timeout)
         if start.failure or not any(rank.graphs_lowered for rank in start.ranks):
             return start
-        for number, rounds in enumerate(self._batches):
+        for number, rounds in enumerate(self._rounds):
             outcome = self._outcome(candidate, start, generated, rival)
             if outcome.failure or self._is_decided(outcome):
                 break
@@ -182,14 +183,14 @@ class PairedSteps:
         self, candidate: Candidate, start: Start, generated: Generated, rival: Tried | None
     ) -> Tried:
         outcome = outcome_of(candidate, "paired", start, generated, rival or self._baseline)
-        if not _with_rounds(outcome, start, rival).samples and start.readings and not outcome.failure:
+        _fill_in_rounds(outcome, start, rival)
+        if start.readings and not outcome.samples and not outcome.failure:
             outcome.failure, outcome.detail = "never settled", "the compiler was at work in every timed step"
         return outcome
 
 
-def _with_rounds(outcome: Tried, start: Start, rival: Tried | None) -> Tried:
+def _fill_in_rounds(outcome: Tried, start: Start, rival: Tried | None) -> None:
     rounds = start.rounds(2 + bool(rival))
     outcome.samples = [steps[outcome.change.key] for steps in rounds]
     outcome.controls = [steps[BASELINE.key] for steps in rounds]
     outcome.rivals = [steps[rival.change.key] for steps in rounds] if rival else []
-    return outcome

@@ -73,7 +73,8 @@ def is_clock_in_doubt(entry: Entry, baseline: Tried) -> bool:
 def _second_clock(entry: Entry, baseline: Tried) -> Measure | None:
     """Pairs tell far more than processes, each of which finds the host in another state."""
     second = entry.unprofiled or entry.confirmation
-    return verdicts.compare(second, baseline).wall if second else None
+    assert second
+    return verdicts.compare(second, baseline).wall
 
 
 def describe_progress(outcome: Tried, baseline: Tried, seconds: float) -> str:

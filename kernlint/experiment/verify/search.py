@@ -153,7 +153,9 @@ class Search:
         ratio = choice.ratio_of(comparison.peak if wants_memory else comparison.time)
         if ratio < 1 - _CLEAR_FORECAST:
             return ratio - 1
-        return place + (_PLACES_FOR_A_LOSS + 0.5) * (ratio > 1 + _CLEAR_FORECAST)
+        if ratio > 1 + _CLEAR_FORECAST:
+            return place + _PLACES_FOR_A_LOSS + 0.5  # behind the one that has that place
+        return place
 
     def _build_on_the_leader(
         self, additions: Callable[[Entry], Iterator[Candidate]], are_proposals: bool
