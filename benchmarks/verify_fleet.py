@@ -9,6 +9,7 @@ SCRIPT = "fleet_programs.py"
 SHARE = 0.9  # of the known gain
 CUDA_GRAPHS_ON_BERT = 1 - 0.33 / 1.6  # of its wall time, on a quiet machine, which results.tsv was not
 QUANTITIES = {"gpu_change": "gpu_time_us", "peak_change": "peak_bytes", "wall": "wall_time_us"}
+AT_THE_POWER_LIMIT = ("distill_train",)  # so its GPU time differs from one process to the next
 KNOWN = {
     **dict.fromkeys(("efficientnet_serve", "deberta_train", "mpnet_train"), "gpu_change"),
     **dict.fromkeys(("vae_serve", "style_serve", "distill_train"), "gpu_change"),
@@ -40,11 +41,7 @@ def gain(row, column):
 
 
 def wall_ratio(row):
-    """From paired steps: those without a profiler, if verify took any. One process is too noisy to judge."""
-    again = row and row.confirmation and row.confirmation.wall_time_us
-    return (
-        again.ratio.value if again and len(again.samples) > row.confirmation.runs else 1 - gain(row, "wall")
-    )
+    return 1 - gain(row, "wall")
 
 
 def search(name, column, bench):
@@ -64,7 +61,8 @@ def search(name, column, bench):
 
 def fixed(name, column, bench):
     found = gain(bench.earlier(name).best_variant, column)
-    kept = gain(bench.fixed(name, SCRIPT, f"{SCRIPT}:{name}"), column)
+    rounds = 3 if name in AT_THE_POWER_LIMIT else 1
+    kept = gain(bench.fixed(name, SCRIPT, f"{SCRIPT}:{name}", rounds), column)
     yield (
         f"the script that fix wrote keeps {kept:.1%} of {found:.1%}",
         kept >= SHARE * min(found, known_gain(name, column)),

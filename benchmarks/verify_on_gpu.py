@@ -51,7 +51,7 @@ class Bench:
         (self.out / f"{name}.txt").write_text(render_verification(result, ".kernlint-verify/result.json"))
         return result
 
-    def fixed(self, name, script, program):
+    def fixed(self, name, script, program, rounds=1):
         """The row of a copy of `script` into which `fix` has written the result of NAME."""
         copy = f"fixed_{name}/{Path(script).name}"
         (self.scratch / copy).parent.mkdir(exist_ok=True)
@@ -59,7 +59,7 @@ class Bench:
         with (self.out / f"{name}.fix.txt").open("w") as log:
             command = [*KERNLINT, "fix", "--from", self.out / f"{name}.json", "--write", copy]
             subprocess.run(command, cwd=self.scratch, stdout=log, stderr=log, check=True)
-        options = ["--max-remedies", "0", "--rounds", "1", "--against", program.replace(script, copy)]
+        options = ["--max-remedies", "0", "--rounds", str(rounds), "--against", program.replace(script, copy)]
         return self.verify(f"{name}.fixed", program, *options).variants[1]
 
 

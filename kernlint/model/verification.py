@@ -134,6 +134,7 @@ class Variant:
     added_time: Measure | None = None  # against that variant, by the clock that judges it
     predicted: Prediction | None = None
     confirmation: Confirmation | None = None
+    wall_retimed: bool = False  # it rose beside the profiler, so `wall_time_us` is from later steps with none
 
 
 @dataclass(frozen=True, slots=True)

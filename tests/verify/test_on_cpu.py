@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kernlint.experiment.verify import rows, session
+from kernlint.experiment.verify import choice, session
 from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.result import read_result
 from kernlint.runtime.child import STARTUP_FOLDER
@@ -78,15 +78,16 @@ def test_a_variant_gets_static_shapes_where_a_new_process_would(tmp_path, releas
 
 def test_a_wall_time_in_doubt_gets_pairs_in_a_process_of_its_own(tmp_path, monkeypatch):
     """Only a GPU gives rise to the doubt."""
-    monkeypatch.setattr(rows, "is_clock_in_doubt", lambda *_: True)
+    monkeypatch.setattr(choice, "is_clock_in_doubt", lambda row: not row.wall_retimed)
     monkeypatch.chdir(tmp_path)
     for name, value in QUICK.items():
         monkeypatch.setenv(name, value)
     (tmp_path / "train.py").write_text(VARYING.replace("step == 150", "step == 0"))
     settings = ({"size_asserts": False},)
     request = Request(("python", "train.py"), tmp_path / "work", torch_python(), settings, max_remedies=0)
-    again = session.verify(request, print).best_variant.confirmation
-    assert (again.runs, len(again.wall_time_us.samples), again.wall_time_us.verdict) == (1, 30, "better")
+    best = session.verify(request, print).best_variant
+    assert (best.wall_retimed, best.confirmation.runs) == (True, 1)
+    assert (len(best.wall_time_us.samples), best.wall_time_us.verdict) == (30, "better")
 
 
 def test_a_setting_beats_the_scripts_own_and_its_changed_results_are_caught(tmp_path):

@@ -154,15 +154,55 @@ def test_previews_reorder_the_proposals_and_drop_those_that_change_nothing(tmp_p
     assert result.variants[2].predicted.gpu_time == 0.5
 
 
-def test_a_wall_time_that_rises_only_beside_the_profiler_is_no_loss(tmp_path):
+@pytest.mark.parametrize("beside_the_profiler", [1060, 1200], ids=["a little", "clearly"])
+def test_a_wall_time_that_rises_only_beside_the_profiler_is_no_loss(tmp_path, beside_the_profiler):
     def behave(change, place):
-        return {**effects(change, place), "profiler": 1060 * bool(change)}
+        return {**effects(change, place), "profiler": beside_the_profiler * bool(change)}
 
     result, launcher = verify(tmp_path, behave, FAST, max_remedies=0)
-    assert result.best_variant.wall_time_us.ratio.value > 1.02
-    assert result.best_variant.confirmation.wall_time_us.verdict == "better"
+    best = result.best_variant
+    assert (best.wall_retimed, best.time_verdict, best.confirmation.holds) == (True, "better", True)
+    assert best.wall_time_us.ratio.value == pytest.approx(0.5, abs=0.01)
     assert (result.starts, launcher.most_at_once) == (3, 1)
     assert not verify(tmp_path, behave, FAST, max_remedies=0, resume=True)[1].made
+
+
+@pytest.mark.parametrize("host", [1060, 1200], ids=["a little", "clearly"])
+def test_a_wall_time_that_rises_with_no_profiler_yields_to_the_next(tmp_path, propose, host):
+    def behave(change, place):
+        return {**effects(change, place), "host": host * ("fast" in change.options)}
+
+    propose(["fast", "quick"])
+    result, launcher = verify(tmp_path, behave)
+    assert result.best_variant.change.options == {"quick": 1}
+    assert not any("fast" in title for title, place in launcher.made if place == "compile")
+    assert "it pays only on a host that keeps up" in list(conclusion(result))[1]
+
+
+def test_a_step_that_waits_on_its_host_anyway_is_not_timed_again(tmp_path, propose):
+    propose(["fast"])
+    result, _ = verify(tmp_path, lambda c, p: {**effects(c, p), "host": 6000 if c else 5000})
+    assert (result.variants[1].time_verdict, result.best, result.starts) == ("worse", None, 1)
+
+
+@pytest.mark.parametrize(
+    ("figures", "waits"),
+    [({"host": 900}, True), ({}, False), ({"gpu": 900, "profiler": 1400}, False)],
+    ids=["the gain bares the host", "the host keeps up", "only beside the profiler"],
+)
+def test_the_second_look_knows_whether_the_leader_waits_on_its_host(tmp_path, monkeypatch, figures, waits):
+    seen = []
+
+    def proposed(_report, _aim, waits_on_host):
+        seen.append(waits_on_host)
+        return [Candidate("remedy", Change(FAST))]
+
+    def behave(change, place):
+        return {**effects(change, place), **figures, **({} if change else {"gpu": 1000})}
+
+    monkeypatch.setattr(candidates, "proposed", proposed)
+    verify(tmp_path, behave)
+    assert seen == [False, waits]
 
 
 @pytest.mark.parametrize("length", [10**6, 120], ids=["paired", "too short for that"])
@@ -175,7 +215,7 @@ def test_one_lucky_process_does_not_outweigh_a_wall_time_that_rose(tmp_path, len
         }
 
     result, _ = verify(tmp_path, behave, FAST, max_remedies=0, length=length)
-    assert (result.variants[1].confirmation.holds, result.best) == (False, None)
+    assert (result.variants[1].wall_retimed, result.best) == (True, None)
 
 
 @pytest.mark.parametrize(("goal", "method"), [("time", "paired"), ("memory", "fresh")])

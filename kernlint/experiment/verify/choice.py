@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernlint.experiment.verify.verdicts import GPU_MEMORY, GPU_TIME, has_risen, verdict_of
-from kernlint.model.verification import Aim, Confirmation, Measure, Variant
+from kernlint.experiment.verify.verdicts import GPU_MEMORY, GPU_TIME, SLOWER_BY_THE_CLOCK, verdict_of
+from kernlint.model.verification import Aim, Measure, Variant
 from kernlint.remedy.fixes import from_document
 
 Rows = Sequence[Variant]
@@ -61,8 +61,22 @@ def helpers(rows: Rows, goal: Goal, baseline: Variant) -> list[Variant]:
     return list({row.id: row for row in (*leaner, *winners(alone), *hidden)}.values())
 
 
-def rose_by_the_clock(figures: Variant | Confirmation) -> bool:
-    return figures.gpu_time_us is not None and has_risen(figures.wall_time_us)
+def is_clock_in_doubt(row: Variant) -> bool:
+    """Whether a rise in its wall time may be the doing of the profiler, which slows the host for good."""
+    is_profiled = row.method == "paired" and not row.wall_retimed
+    return is_profiled and _rose_by_the_clock(row) and verdict_of(row.gpu_time_us) != "worse"
+
+
+def held_back_by_the_clock(rows: Rows, goal: Goal, baseline: Variant) -> Variant | None:
+    """The one that would be the best, if its clearly worse wall time were the profiler's doing."""
+    acquitted = [
+        replace(row, time_verdict="better", by_wall_time=False, wall_time_us=None)
+        if is_clock_in_doubt(row) and verdict_of(row.gpu_time_us) == "better"
+        else row
+        for row in rows
+    ]
+    first = [row.id for row in winners(acquitted, goal, baseline)[:1]]
+    return next((row for row in rows if row.id in first and row not in winners(rows, goal, baseline)), None)
 
 
 def ratio_of(quantity: Measure | None) -> float:
@@ -80,11 +94,14 @@ def _sound(rows: Rows) -> list[Variant]:
     ]
 
 
+def _rose_by_the_clock(row: Variant) -> bool:
+    return row.gpu_time_us is not None and ratio_of(row.wall_time_us) > 1 + SLOWER_BY_THE_CLOCK
+
+
 def _is_slower_by_the_clock(row: Variant) -> bool:
-    """A profiler slows the host of paired steps, so there a small rise is for the confirmation to judge."""
-    if row.method == "paired" and verdict_of(row.wall_time_us) != "worse":
-        return rose_by_the_clock(row) and row.confirmation is not None and rose_by_the_clock(row.confirmation)
-    return rose_by_the_clock(row)
+    """A small rise that is in doubt does not count until the variant is a finalist."""
+    is_pending = is_clock_in_doubt(row) and verdict_of(row.wall_time_us) != "worse" and not row.confirmation
+    return _rose_by_the_clock(row) and not is_pending
 
 
 def _is_faster(row: Variant) -> bool:

@@ -27,7 +27,7 @@ class Entry:
     outcome: Tried | None = None
     preview: Tried | None = None  # of one that is then measured
     confirmation: Tried | None = None  # of one that was timed in a running program
-    unprofiled: Tried | None = None  # of one whose wall time rose there
+    unprofiled: Tried | None = None  # of one whose wall time rose there; its wall time then counts
     proposals: list[Candidate] | None = None  # what to try on top of it
 
     @property
@@ -37,11 +37,19 @@ class Entry:
             self.outcome if self.outcome and self.outcome.method != "paired" else None
         )
 
+    def compared_with(self, baseline: Tried) -> verdicts.Comparison:
+        assert self.outcome
+        found = verdicts.compare(self.outcome, baseline)
+        if self.unprofiled is None:
+            return found
+        return found._replace(wall=verdicts.compare(self.unprofiled, baseline).wall)
+
 
 def build_rows(baseline: Tried, entries: Sequence[Entry]) -> list[Variant]:
     first = _described(_blank(baseline.change), baseline, baseline)
     if baseline.starts:
-        first = replace(_timed(first, baseline, baseline), time_verdict=None, memory_verdict=None)
+        first = _timed(first, Entry(baseline.change, baseline), baseline)
+        first = replace(first, time_verdict=None, memory_verdict=None)
         first = replace(first, numerics=numerics.own_noise(baseline.starts))
     rows = [first, *(_row(entry, baseline) for entry in entries)]
     titles = Counter(row.title for row in rows)
@@ -49,32 +57,13 @@ def build_rows(baseline: Tried, entries: Sequence[Entry]) -> list[Variant]:
 
 
 def is_confirmed(entry: Entry, baseline: Tried) -> bool:
-    """Whether its own processes keep at least half of each gain that it showed beside the baseline.
-
-    A gain in GPU time must also be no loss by the clock, if that was in doubt.
-    """
-    assert entry.outcome and entry.confirmation
-    screened, alone = (verdicts.compare(outcome, baseline) for outcome in (entry.outcome, entry.confirmation))
+    """Whether its own processes keep at least half of each gain that it showed beside the baseline."""
+    assert entry.confirmation
+    screened, alone = entry.compared_with(baseline), verdicts.compare(entry.confirmation, baseline)
     clock = "wall" if screened.by_wall else "gpu"
     gains = [name for name in (clock, "peak") if verdicts.verdict_of(getattr(screened, name)) == "better"]
-    if is_clock_in_doubt(entry, baseline) and verdicts.has_risen(_second_clock(entry, baseline)):
-        return False
     pairs = [(getattr(screened, name), getattr(alone, name)) for name in gains or ["kernel"]]
     return all(_log_ratio(again) <= _SHARE_TO_KEEP * _log_ratio(first) for first, again in pairs)
-
-
-def is_clock_in_doubt(entry: Entry, baseline: Tried) -> bool:
-    """Whether its GPU time fell and its wall time rose, which may be the profiler's doing."""
-    assert entry.outcome
-    screened = verdicts.compare(entry.outcome, baseline)
-    return verdicts.verdict_of(screened.gpu) == "better" and verdicts.has_risen(screened.wall)
-
-
-def _second_clock(entry: Entry, baseline: Tried) -> Measure | None:
-    """Pairs tell far more than processes, each of which finds the host in another state."""
-    second = entry.unprofiled or entry.confirmation
-    assert second
-    return verdicts.compare(second, baseline).wall
 
 
 def describe_progress(outcome: Tried, baseline: Tried, seconds: float) -> str:
@@ -146,7 +135,7 @@ def _row(entry: Entry, baseline: Tried) -> Variant:
     if alone and alone.starts:
         row = replace(_described(row, alone, baseline), compile_seconds=row.compile_seconds)
     if not outcome.failure:
-        row = _timed(row, outcome, baseline)
+        row = _timed(row, entry, baseline)
     if entry.preview and not entry.preview.failure:
         expected = verdicts.compare(entry.preview, baseline)
         row = replace(row, predicted=Prediction(*map(_ratio, (expected.gpu, expected.wall, expected.peak))))
@@ -193,8 +182,9 @@ def _saw_the_same_shapes(outcome: Tried, baseline: Tried) -> bool:
     return ours == theirs or outcome.change.command is not None
 
 
-def _timed(row: Variant, outcome: Tried, baseline: Tried) -> Variant:
-    found = verdicts.compare(outcome, baseline)
+def _timed(row: Variant, entry: Entry, baseline: Tried) -> Variant:
+    assert entry.outcome
+    outcome, found = entry.outcome, entry.compared_with(baseline)
     against_rival = verdicts.compare(replace(outcome, controls=outcome.rivals), baseline)
     troubles = [rank.detail for start in outcome.starts for rank in start.ranks if rank.detail]
     if outcome.method == "fresh" and any(start.is_mostly_disturbed for start in outcome.starts):
@@ -212,6 +202,7 @@ def _timed(row: Variant, outcome: Tried, baseline: Tried) -> Variant:
         time_verdict=found.time_verdict,
         memory_verdict=verdicts.verdict_of(found.peak),
         by_wall_time=found.by_wall,
+        wall_retimed=entry.unprofiled is not None,
         added_time=against_rival.time if outcome.rivals else None,
     )
 
@@ -222,9 +213,7 @@ def _confirmed(row: Variant, entry: Entry, baseline: Tried) -> Variant:
     alone, runs = verdicts.compare(entry.confirmation, baseline), len(entry.confirmation.samples)
     gains = "better" in (row.time_verdict, row.memory_verdict, verdicts.verdict_of(row.kernel_time_us))
     holds = is_confirmed(entry, baseline) if gains else None
-    row = replace(
-        row, runs=runs, confirmation=Confirmation(runs, holds, alone.gpu, _second_clock(entry, baseline))
-    )
+    row = replace(row, runs=runs, confirmation=Confirmation(runs, holds, alone.gpu, alone.wall))
     # But a first run's CUDA graphs also hold what autotuning took, so it cannot show a change by itself.
     if alone.peak and alone.peak.verdict and row.memory_verdict != "no change":
         return replace(row, peak_bytes=alone.peak, memory_verdict=alone.peak.verdict)

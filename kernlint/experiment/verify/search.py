@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+from kernlint.experiment.samples import typical
 from kernlint.experiment.verify import candidates, choice, verdicts
 from kernlint.experiment.verify.candidates import Candidate
 from kernlint.experiment.verify.clock import Clock
@@ -207,8 +208,8 @@ class Search:
         report = None if self._request.max_remedies == 0 else self._evaluator.examine(outcome)
         if report is None:
             return []
-        # A profiler slows the host for good, so the baseline's own process must agree.
-        measured = all(verdicts.waits_on_host(each.samples) for each in (outcome, self.baseline))
+        # A profiler slows the host for good. Without one, it kept up with the baseline's own steps.
+        measured = bool(verdicts.waits_on_host(outcome.samples, typical(self.baseline.samples).wall_time_us))
         waits = None if outcome.method == "estimated" else measured
         proposed = candidates.proposed(report, self._goal.aim_given(outcome.peak_bytes), waits)
         usable = (each for each in proposed if each.can_be_previewed or outcome.method != "estimated")

@@ -20,13 +20,13 @@ from kernlint.experiment.starts import Start
 from kernlint.experiment.verify import candidates, choice, rows
 from kernlint.experiment.verify.candidates import BASELINE
 from kernlint.experiment.verify.clock import Cancelled, Clock
+from kernlint.experiment.verify.finals import Finals
 from kernlint.experiment.verify.fresh import MOST_ROUNDS, FreshRuns
 from kernlint.experiment.verify.launcher import Launcher
 from kernlint.experiment.verify.paired import PairedSteps
 from kernlint.experiment.verify.preview import Forecast, Regenerator, lanes_for
 from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.result import to_json
-from kernlint.experiment.verify.rows import Entry
 from kernlint.experiment.verify.search import Pace, Search
 from kernlint.experiment.verify.trying import Evaluator, Tried
 from kernlint.experiment.verify.workspace import RESULT, State, open_workspace
@@ -36,7 +36,6 @@ from kernlint.model.verification import Verification
 # With no --budget, a search takes on more variants for this many times the first run, within these bounds.
 _SEARCH_FACTOR, _SEARCH_SECONDS = 2.5, (40.0, 150.0)
 _CACHED_SHARE = 0.7  # of compiling, that warm caches save: tracing remains
-_MOST_FINALISTS = _MOST_ROUNDS_TO_CONFIRM = 3
 
 
 def verify(request: Request, tell: Callable[[str], None]) -> Verification:
@@ -98,7 +97,7 @@ class Session:
         search.forecast = Forecast(launcher, card if gpu_name else None, search.waiting[2:])
         with contextlib.closing(search.forecast), contextlib.closing(paired):
             search.run(candidates.asked_for(request, first.ranks[0].torch_version))
-        self._confirm(search, fresh, paired)
+        Finals(self._request, search, fresh, paired).run()
 
     def _pace_after(self, first: Start) -> Pace:
         clock, compiling = self._launcher.clock, _CACHED_SHARE * first.compile_seconds
@@ -113,45 +112,12 @@ class Session:
         self._search.propose()
         return self._search
 
-    def _confirm(self, search: Search, fresh: FreshRuns, paired: PairedSteps) -> None:
-        """The choice gets a process of its own. So does what the user asked for, to check its results."""
-        for place in range(_MOST_FINALISTS):
-            baseline, *variants = search.rows()
-            ranked = choice.winners(variants, self._goal, baseline)
-            best = next((e for e in search.entries if ranked and e.candidate.id == ranked[0].id), None)
-            if best is None or best.fresh:
-                break
-            if rows.is_clock_in_doubt(best, fresh.baseline):
-                best.unprofiled = paired.without_a_profiler(best.candidate)
-            self._run_alone(best, fresh, is_favourite=not place)
-        for entry in search.entries:
-            was_tried = entry.outcome and entry.outcome.failure in (None, "same code")
-            if entry.candidate.kind == "setting" and was_tried and not entry.fresh:
-                self._run_alone(entry, fresh, is_favourite=False)
-
-    def _run_alone(self, entry: Entry, fresh: FreshRuns, is_favourite: bool) -> None:
-        """Only the favourite gets more rounds than were asked for, if its gain does not show at once."""
-        assert entry.outcome
-        entry.confirmation = alone = fresh.run_once(entry.candidate)
-        if alone.failure or entry.outcome.failure:
-            return
-
-        def is_settled() -> bool:
-            if not is_favourite or alone.agrees is False or len(alone.samples) >= _MOST_ROUNDS_TO_CONFIRM:
-                return True
-            if not rows.is_clock_in_doubt(entry, fresh.baseline):
-                return rows.is_confirmed(entry, fresh.baseline)
-            return entry.unprofiled is not None  # or else all rounds count: one may be lucky
-
-        if self._request.rounds or not is_settled():
-            fresh.time_in_rounds(alone, is_settled)
-
     def _result(self, stopped: Literal["budget", "interrupt"] | None) -> Verification:
         request, search, clock = self._request, self._search, self._launcher.clock
         baseline, *variants = search.rows() if search else rows.build_rows(Outcome(BASELINE), [])
         ranked = choice.winners(variants, self._goal, baseline)
         for row in [row for row in ranked if row.method == "paired" and not row.confirmation]:
-            if stopped is None or (choice.rose_by_the_clock(row) and request.goal == "time"):
+            if stopped is None or (choice.is_clock_in_doubt(row) and request.goal == "time"):
                 ranked.remove(row)  # only a search that was cut short may end with an unconfirmed choice
         result = Verification(
             command=request.command,

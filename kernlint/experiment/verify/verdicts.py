@@ -48,19 +48,15 @@ def verdict_of(quantity: Measure | None) -> Verdict:
     return (quantity and quantity.verdict) or "inconclusive"
 
 
-def has_risen(wall: Measure | None) -> bool:
-    return bool(wall and wall.ratio and wall.ratio.value > 1 + SLOWER_BY_THE_CLOCK)
-
-
 def sizes_vary(*groups: Sequence[Sample]) -> bool:
     return any(len({sample.size for sample in group}) > 1 for group in groups)
 
 
-def waits_on_host(samples: Sequence[Sample]) -> bool | None:
+def waits_on_host(samples: Sequence[Sample], longest_wall_us: float | None = None) -> bool | None:
     step = typical(samples)
     if not (step.gpu_time_us and step.wall_time_us):
         return None
-    return step.wall_time_us > _WAITS_ON_HOST * step.gpu_time_us
+    return min(step.wall_time_us, longest_wall_us or math.inf) > _WAITS_ON_HOST * step.gpu_time_us
 
 
 class Comparison(NamedTuple):

@@ -45,7 +45,7 @@ def table(result: Verification, colour: bool) -> list[str]:
     if len(result.variants) == 1:
         return []
     clocks = {"GPU time": "gpu_time_us"} if result.baseline.gpu_time_us else {}
-    if not clocks or any(map(judged_by_wall_time, result.variants)):
+    if not clocks or any(judged_by_wall_time(each) or each.wall_retimed for each in result.variants):
         clocks["wall time"] = "wall_time_us"
     last = "results" if result.evidence == "measured" else "evidence"
     rows = [["", "variant", *clocks, "", "peak memory", "", last]]
@@ -75,9 +75,10 @@ def conclusion(result: Verification) -> Iterator[str]:
             yield f"{variant.id} changes the program's results."
     if best := result.best_variant:
         yield f"Best: {best.id}, {best.title}."
+        yield from _gains_lost_on_the_host([v for v in result.variants if v.wall_retimed and v is not best])
     elif not result.stopped and any(v.kind not in ("baseline", "against") for v in result.variants):
         yield f"No setting {'was shown' if result.evidence == 'measured' else 'is predicted'} to be a gain."
-        yield from _gains_lost_on_the_host(result)
+        yield from _gains_lost_on_the_host(result.variants)
     yield from remarks(result)
     if not result.stopped and any(
         v.method == "fresh" and v.runs and v.time_verdict == "inconclusive" for v in result.variants
@@ -85,9 +86,9 @@ def conclusion(result: Verification) -> Iterator[str]:
         yield f"For narrower intervals, add --resume --rounds {max(5, 2 * result.rounds)}."
 
 
-def _gains_lost_on_the_host(result: Verification) -> Iterator[str]:
-    for variant in result.variants:
-        gpu, wall = variant.gpu_time_us, (variant.confirmation or variant).wall_time_us
+def _gains_lost_on_the_host(variants: Sequence[Variant]) -> Iterator[str]:
+    for variant in variants:
+        gpu, wall = variant.gpu_time_us, variant.wall_time_us
         if variant.kind == "against" or not (gpu and gpu.verdict == "better" and wall and wall.ratio):
             continue
         if gpu.ratio and wall.verdict != "better" and wall.ratio.value > (1 + gpu.ratio.value) / 2:

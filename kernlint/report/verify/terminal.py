@@ -51,7 +51,7 @@ def _deserves_details(variant: Variant, result: Verification) -> bool:
     """The table says all that there is to say of a proposal that lost."""
     is_proposal = variant.kind in ("remedy", "combination") and variant.method != "fresh"
     has_failed = variant.status not in ("measured", "estimated", "same code", "unfinished")
-    if is_proposal and not (variant.confirmation or variant.id == result.best):
+    if is_proposal and not (variant.confirmation or variant.wall_retimed or variant.id == result.best):
         return has_failed or (variant.status == "estimated" and variant.detail is not None)
     return has_failed or variant.status != "unfinished"
 
@@ -100,6 +100,8 @@ def describe_checks(variant: Variant) -> Iterator[tuple[str, str]]:
     if predicted := variant.predicted:
         ratios = {"GPU time": predicted.gpu_time, "peak memory": predicted.peak}
         yield "estimated", ", ".join(f"{name} {signed(ratio)}" for name, ratio in ratios.items() if ratio)
+    if variant.wall_retimed:
+        yield "timed again", "its wall time rose beside the profiler, so it is from later steps with none"
     if again := variant.confirmation:
         times = {"GPU time": again.gpu_time_us, "wall time": again.wall_time_us}
         found = ", ".join(
