@@ -179,6 +179,17 @@ def test_a_wall_time_that_rises_with_no_profiler_yields_to_the_next(tmp_path, pr
     assert "it pays only on a host that keeps up" in list(conclusion(result))[1]
 
 
+def test_a_gain_that_the_host_reverses_is_tried_under_cuda_graphs(tmp_path, propose):
+    def behave(change, place):
+        is_held_up = "fast" in change.options and "triton.cudagraphs" not in change.options
+        return {**effects(change, place), "host": 1200 * is_held_up}
+
+    propose(["fast"], later=["idle", "triton.cudagraphs"])
+    result, _ = verify(tmp_path, behave)
+    assert result.variants[1].time_verdict == "worse"
+    assert (result.best_variant.change.options, result.starts) == ({**FAST, "triton.cudagraphs": 1}, 2)
+
+
 def test_a_step_that_waits_on_its_host_anyway_is_not_timed_again(tmp_path, propose):
     propose(["fast"])
     result, _ = verify(tmp_path, lambda c, p: {**effects(c, p), "host": 6000 if c else 5000})

@@ -23,10 +23,10 @@ class Finals:
         baseline, *variants = self._search.rows()
         held_back = choice.held_back_by_the_clock(variants, self._goal, baseline)
         if held_back and not verdicts.waits_on_host(self._fresh.baseline.samples):
-            self._retime(self._entry(held_back))
+            self._retime(self._search.entry_of(held_back))
         for place in range(_MOST_FINALISTS):
             best = self._best()
-            if best is None or (entry := self._entry(best)).fresh:
+            if best is None or (entry := self._search.entry_of(best)).fresh:
                 break
             if choice.is_clock_in_doubt(best):
                 self._retime(entry)
@@ -40,9 +40,6 @@ class Finals:
     def _best(self) -> Variant | None:
         baseline, *variants = self._search.rows()
         return next(iter(choice.winners(variants, self._goal, baseline)), None)
-
-    def _entry(self, row: Variant) -> Entry:
-        return next(entry for entry in self._search.entries if entry.candidate.id == row.id)
 
     def _retime(self, entry: Entry) -> None:
         """Pairs tell far more than processes, each of which finds the host in another state."""

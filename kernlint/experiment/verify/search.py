@@ -70,6 +70,9 @@ class Search:
     def rows(self) -> list[Variant]:
         return build_rows(self.baseline, self.entries)
 
+    def entry_of(self, row: Variant) -> Entry:
+        return next(entry for entry in self.entries if entry.candidate.id == row.id)
+
     def propose(self) -> None:
         self.waiting = self._proposals_for(self.baseline)
 
@@ -79,6 +82,7 @@ class Search:
         is_wide = self._evaluator.lanes > 1 or self.baseline.method == "estimated"
         room = _ROOM_FOR_LATER if is_wide else math.inf
         self._side_by_side(lambda: queue.pop(0) if queue else self._next_alone(room))
+        self._free_the_host()
         if self._leader() is None:
             self._pace.allowance += self._pace.spare
             self._side_by_side(lambda: None if self._leader() else self._next_alone(1))
@@ -115,6 +119,18 @@ class Search:
         ]
         # Finding the leader waits for the analysis that would otherwise run beside the next trial.
         return self._evaluator.lanes == 1 and any(entry is self._leader() for entry in replaying)
+
+    def _free_the_host(self) -> None:
+        """A gain in GPU time that costs the host more than it saves may pay under CUDA graphs."""
+        baseline, *rows = self.rows()
+        held_back = choice.held_back_by_the_clock(rows, self._goal, baseline)
+        if held_back is None or not self._may_propose(1, is_due=True):
+            return
+        entry = self.entry_of(held_back)
+        replaying = next((each for each in self._second_look(entry) if each.replays_graphs), None)
+        if merged := replaying and replaying.on_top_of(entry.candidate):
+            self._proposals_tried += 1
+            self._try(self._enter(merged), entry.outcome)
 
     def _in_order(self, proposals: list[Candidate]) -> list[Candidate]:
         """Those that are left to try, once those whose preview changed no code are dropped."""
@@ -220,7 +236,7 @@ class Search:
         ranked = choice.winners(rows, self._goal, baseline) or choice.towards_the_limit(
             rows, self._goal, baseline
         )
-        return next((entry for entry in self.entries if ranked and entry.candidate.id == ranked[0].id), None)
+        return self.entry_of(ranked[0]) if ranked else None
 
     def _enter(self, candidate: Candidate) -> Entry:
         ids = {entry.candidate.id for entry in self.entries}
