@@ -14,12 +14,9 @@ def found(result):
     if best is None:
         return "a variant is chosen", False
     figures = (f"{measure.ratio.value - 1:+.1%}" for measure in (best.gpu_time_us, best.peak_bytes))
-    holds = (
-        best.confirmation
-        and best.confirmation.holds
-        and best.numerics.verdict in ("identical", "within tolerance")
-    )
-    return "{}: GPU time {}, memory {}; ".format(best.title, *figures) + best.numerics.verdict, holds
+    results = best.numerics.verdict if best.numerics else "not checked"
+    holds = best.confirmation and best.confirmation.holds and results in ("identical", "within tolerance")
+    return "{}: GPU time {}, memory {}; ".format(best.title, *figures) + results, holds
 
 
 def one_copy_fits(bench):

@@ -83,6 +83,9 @@ class FakeProgram:
             if isinstance(behaviour, Start):
                 self.is_running = behaviour.failure == "not applied"
                 return behaviour
+            for _ in range(behaviour.get("more_seconds", 0)):
+                clock.seconds += 1
+                clock.check()
             self.behaviours[order["key"]], fields = behaviour, behaviour.get("record", {})
             if order["capture"]:
                 write_code(Path(order["capture"]), behaviour.get("dump"), behaviour.get("code", str(change)))

@@ -438,9 +438,28 @@ def test_a_short_program_gets_fewer_timed_steps_or_an_error(tmp_path):
 
 def test_a_short_budget_goes_to_the_most_promising_and_ends_with_a_confirmed_answer(tmp_path, propose):
     propose(["quick", "slow", "fast", "small"])
-    result, _ = verify(tmp_path, effects, budget=41.0)
+    result, _ = verify(tmp_path, effects, budget=44.0)
     assert (list(verdicts(result)), result.best_variant.confirmation.holds) == (["quick=1", "slow=1"], True)
     assert "Left to try" in result.notes[0] and "fast=1" in result.notes[0]
+
+
+def with_a_slow_trial(change, place):
+    is_slow = "small" in change.options and place == "paired"
+    return {**effects(change, place), "more_seconds": 100 * is_slow}
+
+
+def test_a_trial_that_overruns_leaves_time_to_confirm_the_gain(tmp_path, propose):
+    propose(["quick", "small"])
+    result, launcher = verify(tmp_path, with_a_slow_trial, budget=70.0)
+    best = result.best_variant
+    assert (best.title, best.confirmation.holds, best.numerics.verdict) == ("quick=1", True, "identical")
+    assert (result.stopped, result.variants[2].status, launcher.most_at_once) == ("budget", "unfinished", 1)
+
+
+def test_a_trial_gets_the_whole_budget_while_there_is_no_gain_to_confirm(tmp_path, propose):
+    propose(["slow", "small"])
+    result, _ = verify(tmp_path, with_a_slow_trial, budget=127.0)
+    assert result.best_variant.title == "small=1"
 
 
 @pytest.mark.parametrize("budget", [1.0, 16.0, 24.0, 44.0])

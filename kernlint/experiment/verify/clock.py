@@ -19,6 +19,7 @@ class Clock:
     def __init__(self, budget: float | None) -> None:
         self._began, self._budget = time.monotonic(), budget or math.inf
         self.waited = 0.0  # for a GPU that other verifications were using
+        self.kept_back = 0.0  # of the budget, for work that is to follow
         self.interrupted = False
         self._runs: list[object] = []  # whose replies are awaited
 
@@ -39,7 +40,7 @@ class Clock:
         self.waited += seconds / len(self._runs)
 
     def check(self) -> None:
-        if self.interrupted or self.seconds > self._budget:
+        if self.interrupted or self.seconds + self.kept_back > self._budget:
             raise Cancelled
 
     def heeding_signals(self) -> contextlib.AbstractContextManager[None]:

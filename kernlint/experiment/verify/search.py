@@ -255,7 +255,14 @@ class Search:
         began = self._pace.used
         entry.outcome = self._evaluator.evaluate(entry.candidate, rival)
         self._pace.spent.append(self._pace.used - began)
+        self._keep_time_to_confirm(entry.outcome)
         entry.preview = self._preview_of(entry.candidate)
         self._tell(
             f"  {entry.candidate.id}: {describe_progress(entry.outcome, self.baseline, self._pace.spent[-1])}"
         )
+
+    def _keep_time_to_confirm(self, outcome: Tried) -> None:
+        """Once there is a gain, a trial that takes longer than expected is cut off rather than its proof."""
+        comparison = verdicts.compare(outcome, self.baseline)
+        if "better" in (comparison.time_verdict, verdicts.verdict_of(comparison.peak)):
+            self._pace.clock.kept_back = self._pace.reserve

@@ -36,6 +36,7 @@ from kernlint.model.verification import Verification
 # With no --budget, a search takes on more variants for this many times the first run, within these bounds.
 _SEARCH_FACTOR, _SEARCH_SECONDS = 2.5, (40.0, 150.0)
 _CACHED_SHARE = 0.7  # of compiling, that warm caches save: tracing remains
+_RESERVE_FACTOR = 1.5  # a variant's fresh process may take that much longer than the baseline's would
 
 
 def verify(request: Request, tell: Callable[[str], None]) -> Verification:
@@ -95,14 +96,25 @@ class Session:
         card = next(filter(None, (card_for(g.device, gpu_name, request.cards) for g in graphs)), None)
         # The first proposals would be measured before their previews were ready.
         search.forecast = Forecast(launcher, card if gpu_name else None, search.waiting[2:])
-        with contextlib.closing(search.forecast), contextlib.closing(paired):
-            search.run(candidates.asked_for(request, first.ranks[0].torch_version))
+        try:
+            with contextlib.closing(search.forecast), contextlib.closing(paired):
+                search.run(candidates.asked_for(request, first.ranks[0].torch_version))
+        except Cancelled:
+            launcher.close()  # the trial that was cut off
+            self._confirm(search, fresh, paired)
+            raise
+        self._confirm(search, fresh, paired)
+
+    def _confirm(self, search: Search, fresh: FreshRuns, paired: PairedSteps) -> None:
+        clock = self._launcher.clock
+        clock.kept_back = 0
+        clock.check()
         Finals(self._request, search, fresh, paired).run()
 
     def _pace_after(self, first: Start) -> Pace:
         clock, compiling = self._launcher.clock, _CACHED_SHARE * first.compile_seconds
         if budget := self._request.budget:
-            return Pace(clock, budget, True, first.seconds - compiling, compiling)
+            return Pace(clock, budget, True, _RESERVE_FACTOR * (first.seconds - compiling), compiling)
         searching = sorted([_SEARCH_FACTOR * first.seconds, *_SEARCH_SECONDS])[1]
         allowance, spare = clock.seconds - clock.waited + searching, _SEARCH_SECONDS[1] - searching
         return Pace(clock, allowance, False, 0, compiling, spare)
