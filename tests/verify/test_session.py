@@ -289,6 +289,19 @@ def test_a_host_that_is_slower_beside_the_variants_is_noted(tmp_path, monkeypatc
     assert any("the baseline's wall time was up to" in note for note in result.notes) == is_noted
 
 
+@pytest.mark.parametrize(("gpu", "shown"), [(1010, []), (1200, ["1.2 ms"]), (900, ["900 us"])])
+def test_a_gpu_whose_speed_drifts_after_the_first_run_is_noted(tmp_path, monkeypatch, gpu, shown):
+    read = FakeProgram.read
+
+    def drifted(program, key):
+        program.behaviours[key].update(gpu=gpu if len(program.behaviours) > 1 else 1000, noise=0)
+        return read(program, key)
+
+    monkeypatch.setattr(FakeProgram, "read", drifted)
+    result, _ = verify(tmp_path, effects, IDLE, max_remedies=0)
+    assert re.findall(r"was 1 ms at first, and (.+?) in turn", " ".join(result.notes)) == shown
+
+
 @pytest.mark.parametrize(
     ("options", "best"),
     [

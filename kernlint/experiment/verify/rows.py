@@ -98,12 +98,27 @@ def caveats(baseline: Tried, entries: Sequence[Entry]) -> list[str]:
         if outcome.generated and outcome.generated.problem:
             notes.append(f"The code of {name} was not analysed: {outcome.generated.problem}")
         notes += [f"The probe could not follow the program in {fault}" for r in ranks for fault in r.faults]
-    return list(dict.fromkeys([*notes, *_slower_host(baseline, outcomes)]))
-
-
-def _slower_host(baseline: Tried, outcomes: Sequence[Tried]) -> Iterator[str]:
-    """Where the table has wall times that do not go with the baseline's own."""
     paired = [each for each in outcomes if each.method == "paired" and each.samples and not each.failure]
+    return list(dict.fromkeys([*notes, *_drifting_gpu(baseline, paired), *_slower_host(baseline, paired)]))
+
+
+def _drifting_gpu(baseline: Tried, paired: Sequence[Tried]) -> Iterator[str]:
+    """Where the table has GPU times that do not go with the baseline's own."""
+    usual = typical(baseline.samples).gpu_time_us
+    if not usual:
+        return
+    times = (verdicts.compare(each, baseline).gpu for each in paired)
+    beside = [time.estimate.value / time.ratio.value for time in times if time and time.ratio]
+    farthest = max(beside, key=lambda time: abs(time - usual), default=usual)
+    if abs(farthest / usual - 1) > verdicts.GPU_TIME.sameness:
+        yield (
+            f"The baseline's GPU time was {format_time(usual)} at first, and {format_time(farthest)} in turn "
+            "with a variant. Each variant's change is against the steps beside it."
+        )
+
+
+def _slower_host(baseline: Tried, paired: Sequence[Tried]) -> Iterator[str]:
+    """Where the table has wall times that do not go with the baseline's own."""
     usual = typical(baseline.samples)
     if not (usual.gpu_time_us and any(verdicts.compare(each, baseline).by_wall for each in paired)):
         return
