@@ -19,6 +19,18 @@ def write_atomically(path: str | Path, content: str | bytes) -> None:
         raise KernlintError(f"cannot write {path}: {error.strerror or error}") from error
 
 
+def remove_tree(folder: str | Path) -> None:
+    """As far as it can be, folders that were made read-only included."""
+    import shutil
+
+    for parent, inner, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in inner):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def _replace(path: Path, data: bytes) -> None:
     if path.exists() and not path.is_file():
         path.write_bytes(data)  # a pipe or a device has no earlier content, and must not be renamed over

@@ -18,6 +18,7 @@ from kernlint.inputs import capture_folder
 from kernlint.inputs.capture_folder import FORMAT, MANIFEST, VERSION, Manifest, has_content
 from kernlint.inputs.journal.reading import read_journals
 from kernlint.inputs.journal.records import Assumptions
+from kernlint.probe.redaction import redact
 
 _DRAFT = ".draft"
 _CONTENT = ("processes/*.jsonl", "graphs/*.py", "graphs/*.part")
@@ -39,7 +40,7 @@ class Draft:
     def assume(self, texts: list[str]) -> None:
         """Add to the assumptions of each process."""
         for journal in read_journals(self.path, []) if texts else ():
-            record = msgspec.json.encode(Assumptions((*journal.assumptions, *texts)))
+            record = msgspec.json.encode(Assumptions((*journal.assumptions, *map(redact, texts))))
             with _writing(self.folder), journal.path.open("ab") as file:
                 file.write(record + b"\n")
 

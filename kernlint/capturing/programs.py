@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
-import shlex
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from kernlint.analysis.cards import find_card
 from kernlint.capturing.folder import Draft, drafting
-from kernlint.capturing.result import Captured as Captured
-from kernlint.capturing.result import summarize
-from kernlint.capturing.stand_in import require_linux, standing_in
+from kernlint.capturing.result import Captured, summarize
+from kernlint.capturing.stand_in import fake_environment, fake_settings, inductor_cache, require_linux
 from kernlint.errors import KernlintError
 from kernlint.files import write_atomically
 from kernlint.model.device import Card
+from kernlint.probe.redaction import in_command, redact, shown_command
 from kernlint.probe.steps.watcher import parse_unit
 from kernlint.runtime import child
+from kernlint.runtime.sandbox.policy import DEFAULT_POLICY, Policy
+from kernlint.runtime.sandbox.session import Sandbox, sandboxed
+from kernlint.runtime.sandbox.withheld import Withheld
 
 _TARGET = re.compile(r"(.+\.py):(\w+)")
 _RANKS_ASSUMED = 2
@@ -56,24 +58,35 @@ def capture_command(
     steps: int | None = None,
     step: str | None = None,
     python: str | None = None,
+    policy: Policy = DEFAULT_POLICY,
 ) -> Captured:
-    """Run `command` in the foreground, as if it had been typed. Its failure is no error here."""
+    """Run `command` in the foreground, as if it had been typed. Its failure is no error here.
+
+    With `steps` it is cut short, and so runs in the sandbox.
+    """
     env = child.python_first_on_path(python)
     _require(command, env, None)
     capture_plugins(folder, steps, step)
-    with drafting(folder) as draft:
+    with drafting(folder) as draft, sandboxed(policy, [draft.path]) if steps else nullcontext() as sandbox:
         plugins = {**capture_plugins(draft.path, steps, step), "capture.failures": None}
-        return _finish(draft, child.run_command(command, plugins, env=env, foreground=True))
+        outcome = child.run_command(command, plugins, sandbox=sandbox, env=env, foreground=True)
+        return _finish(draft, outcome, sandbox)
 
 
 def capture_target(
-    target: str, folder: str | Path, python: str | None = None, *, steps: int | None = None
+    target: str,
+    folder: str | Path,
+    python: str | None = None,
+    *,
+    steps: int | None = None,
+    policy: Policy = DEFAULT_POLICY,
 ) -> Captured:
-    """Run `FILE.py:FUNCTION` for real."""
+    """Run `FILE.py:FUNCTION` on real tensors."""
     _require(target, {}, None)
     python = child.find_python(python)
-    with drafting(folder) as draft, _target_command(target, python, draft, steps, None) as command:
-        return _succeeded(target, _finish(draft, child.run_command(command)), True)
+    with drafting(folder) as draft, sandboxed(policy, [draft.path]) as sandbox:
+        command = _target_command(target, python, draft, steps, None, sandbox)
+        return _succeeded(target, _finish(draft, child.run_command(command, sandbox=sandbox), sandbox), True)
 
 
 def capture_without_gpu(
@@ -89,76 +102,61 @@ def capture_without_gpu(
     show_output: bool = False,
     plugins: Mapping[str, Any] | None = None,
     env: child.Environment | None = None,
-    writable: Iterable[str | Path] = (),
+    policy: Policy = DEFAULT_POLICY,
+    with_dependencies: bool = False,
     timeout: float | None = None,
     on_poll: Callable[[], object] | None = None,
 ) -> Captured:
     """Generate the CUDA code of a command or of `FILE.py:FUNCTION` for `card`, on fake tensors.
 
-    More `plugins` of the probe are installed before the program runs. It can change files only under
-    `writable`. Without `steps` it runs until compilation has settled.
+    More `plugins` of the probe are installed before the program runs. Without `steps` it runs until
+    compilation has settled.
     """
     card = find_card(card) if isinstance(card, str) else card
     require_linux()
     env = {**child.python_first_on_path(python), **(env or {})}
     _require(target, env, cwd)
     capture_plugins(folder, steps, step)
-    project = [os.path.abspath(cwd or ""), *(_folder_of(word, cwd) for word in _files_named(target, cwd))]
+    words = [target] if isinstance(target, str) else list(target)
 
-    def run(draft: Draft, ranks: int | None, output: child.Stream) -> tuple[child.Outcome, list[str]]:
-        with contextlib.ExitStack() as stack:
-            stand_in = stack.enter_context(standing_in(card, ranks, env, [draft.path, *writable]))
-            installed: dict[str, Any] = {"fake": stand_in.settings, "capture.sources": project}
+    def run(draft: Draft, ranks: int | None, log: IO[bytes]) -> Captured:
+        with sandboxed(policy, [draft.path, inductor_cache()], with_dependencies) as sandbox:
+            installed, command = {"fake": fake_settings(card, ranks)}, words
             if isinstance(target, str):
-                interpreter = child.find_python(python)
-                command = stack.enter_context(_target_command(target, interpreter, draft, steps, ranks))
+                command = _target_command(target, child.find_python(python), draft, steps, ranks, sandbox)
             else:
-                command = list(target)
                 installed["capture.without_gpu"] = capture_plugins(draft.path, steps, step)["capture"]
-                installed["capture.failures"] = None
+                installed["capture.failures"] = {}
             outcome = child.run_command(
                 command,
                 {**installed, **(plugins or {})},
-                env=stand_in.env,
+                sandbox=sandbox,
+                env=fake_environment(card, env, sandbox.scratch),
                 cwd=cwd,
                 timeout=timeout,
-                stdout=output,
-                stderr=output,
+                stdout=None if show_output else log,
+                stderr=None if show_output else log,
                 on_poll=on_poll,
             )
-            return outcome, stand_in.files.withheld()
+            if ranks or "wants_ranks" not in outcome.notes or outcome.stopped:
+                log.seek(0)
+                last_words = log.read().decode(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]
+                output = redact("\n".join(last_words), sandbox.secrets() | in_command(words)).splitlines()
+                name = target if isinstance(target, str) else shown_command(target)
+                captured = _succeeded(name, _finish(draft, outcome, sandbox), show_output, output)
+                return replace(captured, dependencies=sandbox.dependencies(words))
+        draft.clear()
+        return run(draft, _RANKS_ASSUMED, log)
 
     with drafting(folder) as draft, tempfile.TemporaryFile() as log:
-        outcome, withheld = run(draft, world_size, None if show_output else log)
-        if "wants_ranks" in outcome.notes and not world_size and not outcome.stopped:
-            draft.clear()
-            outcome, withheld = run(draft, _RANKS_ASSUMED, None if show_output else log)
-        draft.assume(withheld)
-        captured = _finish(draft, outcome)
-        log.seek(0)
-        last_words = log.read().decode(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]
-    files = {
-        *captured.imported_files,
-        *(str(Path(cwd or "", w).absolute()) for w in _files_named(target, cwd)),
-    }
-    name = target if isinstance(target, str) else shlex.join(target)
-    return _succeeded(name, replace(captured, imported_files=tuple(sorted(files))), show_output, last_words)
-
-
-def _files_named(target: str | Sequence[str], cwd: str | Path | None) -> list[str]:
-    words = [target.rpartition(":")[0]] if isinstance(target, str) else target
-    return [word for word in words if os.path.isfile(Path(cwd or "", word))]
-
-
-def _folder_of(file: str, cwd: str | Path | None) -> str:
-    return os.path.dirname(os.path.abspath(Path(cwd or "", file)))
+        return run(draft, world_size, log)
 
 
 def _require(target: str | Sequence[str], env: child.Environment, cwd: str | Path | None) -> None:
     if isinstance(target, str):
         if not (parts := _TARGET.fullmatch(target)):
             raise KernlintError(f"{target} is not a target: give FILE.py:FUNCTION, such as model.py:build")
-        if not _files_named(target, cwd):
+        if not os.path.isfile(Path(cwd or "", parts[1])):
             raise KernlintError(f"cannot capture {target}: there is no file {parts[1]}")
         return
     program, as_file = target[0], os.path.join(cwd or "", target[0])
@@ -168,35 +166,39 @@ def _require(target: str | Sequence[str], env: child.Environment, cwd: str | Pat
         raise KernlintError(f"cannot run {program}: {reason}{hint}")
 
 
-@contextlib.contextmanager
 def _target_command(
-    target: str, python: str, draft: Draft, steps: int | None, world_size: int | None
-) -> Iterator[list[str]]:
+    target: str, python: str, draft: Draft, steps: int | None, world_size: int | None, sandbox: Sandbox
+) -> list[str]:
     settings = {
         "target": target,
         "folder": os.path.abspath(draft.path),
         "steps": steps,
         "world_size": world_size,
     }
-    with tempfile.TemporaryDirectory(prefix="kernlint-") as scratch:
-        write_atomically(request := Path(scratch, "request"), json.dumps(settings))
-        yield child.probe_command(python, "capture.target", request, Path(os.devnull))
+    write_atomically(request := sandbox.scratch / "request", json.dumps(settings))
+    return child.probe_command(python, "capture.target", request, Path(os.devnull))
 
 
-def _finish(draft: Draft, outcome: child.Outcome) -> Captured:
+def _finish(draft: Draft, outcome: child.Outcome, sandbox: Sandbox | None) -> Captured:
     if causes := outcome.notes.get("unwritten"):
         kept = "; the earlier capture is kept" if draft.keeps_earlier else ""
         raise KernlintError(
             f"cannot write the capture to {draft.folder}: {causes[0] or 'the disk is full'}{kept}"
         )
-    captured = summarize(draft.path, outcome)
+    withheld = sandbox.withheld() if sandbox else Withheld()
+    draft.assume(withheld.sentences())
+    captured = replace(summarize(draft.path, outcome), withheld=withheld)
     if captured.failure:
-        draft.finish(
-            f"the captured program failed: {captured.failure.splitlines()[0].rstrip(':')}", failed=True
-        )
+        draft.finish(f"the captured program failed: {_first_line(captured.failure)}", failed=True)
+        advice = sandbox.advice(captured.failure) if sandbox else None
+        captured = replace(captured, failure="\n".join(filter(None, (captured.failure, advice))))
     else:
-        draft.finish("the capture was interrupted" if outcome.interrupted else None)
+        draft.finish(captured.gap and _first_line(captured.gap))
     return replace(captured, folder=draft.folder, kept_earlier=draft.keeps_earlier)
+
+
+def _first_line(text: str) -> str:
+    return text.splitlines()[0].rstrip(":")
 
 
 def _succeeded(name: str, captured: Captured, names_folder: bool, output: Sequence[str] = ()) -> Captured:
@@ -215,7 +217,7 @@ def _succeeded(name: str, captured: Captured, names_folder: bool, output: Sequen
         lines = [f"{name} compiled nothing: its step must call what `torch.compile` returns"]
     else:
         reason = "the program ran nothing under `torch.compile`" if captured.outcome.probed else NOT_PROBED
-        lines = [f"nothing was captured from {name}: {reason}"]
+        lines = [f"nothing was captured from {name}: {captured.gap or reason}"]
     if names_folder and captured.kept_earlier:
         lines.append(f"The earlier capture in {captured.folder} is kept.")
     elif names_folder and captured.graphs:

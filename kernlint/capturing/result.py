@@ -10,6 +10,8 @@ from pathlib import Path
 from kernlint.inputs.journal.facts import process_facts
 from kernlint.inputs.journal.reading import read_journals
 from kernlint.runtime.child import Outcome
+from kernlint.runtime.dependencies import Dependencies
+from kernlint.runtime.sandbox.withheld import Withheld
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,11 +23,13 @@ class Captured:
     step: str | None  # what was taken for one
     assumptions: tuple[str, ...]
     faults: tuple[str, ...]  # of the probe; the capture may lack something
-    imported_files: tuple[str, ...] = ()  # absolute, with the small files that the program read
+    dependencies: Dependencies | None = None
     outcome: Outcome | None = None
     incidents: tuple[str, ...] = ()  # graph breaks, and frames that run eagerly
     kept_earlier: bool = False  # it had nothing, so `folder` still holds an earlier capture
     failure: str | None = None  # why the program failed
+    gap: str | None = None  # why it may lack something, though the program did not fail
+    withheld: Withheld = Withheld()
 
 
 def summarize(folder: Path, outcome: Outcome) -> Captured:
@@ -35,7 +39,6 @@ def summarize(folder: Path, outcome: Outcome) -> Captured:
     ]
     assumed += [text for journal in journals for text in journal.assumptions]
     steps = next((journal.steps for journal in journals if journal.steps), None)
-    sources = "\0".join(outcome.notes.get("sources", ()))
     return Captured(
         folder=folder,
         graphs=len(list(folder.glob("graphs/*.py"))),
@@ -44,11 +47,19 @@ def summarize(folder: Path, outcome: Outcome) -> Captured:
         step=steps.description if steps else None,
         assumptions=tuple(dict.fromkeys(assumed)),
         faults=tuple(dict.fromkeys(fault for journal in journals for fault in journal.faults)),
-        imported_files=tuple(sorted(set(filter(None, sources.split("\0"))))),
         outcome=outcome,
         incidents=tuple(str(each) for journal in journals for each in process_facts(journal).incidents),
         failure=_failure(outcome),
+        gap=_gap(outcome),
     )
+
+
+def _gap(outcome: Outcome) -> str | None:
+    if outcome.interrupted:
+        return "the capture was interrupted"
+    if "restless" in outcome.notes:
+        return "the program was stopped while it still compiled in every step; more `steps` let it go on"
+    return next(iter(outcome.notes.get("gap", ())), None)
 
 
 def _failure(outcome: Outcome) -> str | None:

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from kernlint._version import __version__
+from kernlint.cli.output import tell
 from kernlint.errors import KernlintError
-from kernlint.text import printable
 
 COMMANDS = {
     "analyze": "Find problems in generated code.",
@@ -42,7 +42,7 @@ class _LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except KernlintError as error:
-            click.echo(f"error: {printable(str(error))}", err=True)
+            tell(f"error: {error}")
             ctx.exit(2)
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)

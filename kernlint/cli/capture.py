@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from kernlint.cli import options
 from kernlint.cli.output import tell
 from kernlint.text import plural
 
 if TYPE_CHECKING:
     from kernlint.capturing.result import Captured
-
-_WHY_STOPPED = {"settled": ", once compilation had settled", "restless": ", though it was still compiling"}
 
 
 @click.command("capture")
@@ -41,24 +40,17 @@ _WHY_STOPPED = {"settled": ", once compilation had settled", "restless": ", thou
 @click.option(
     "--world-size", type=click.IntRange(1), metavar="N", help="With --gpu: how many ranks to pretend."
 )
-@click.option(
-    "--writable",
-    multiple=True,
-    metavar="DIR",
-    help="With --gpu: let the program really write here, such as to a cache of prepared data.",
-)
+@options.sandbox_options
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND | FILE.py:FUNCTION")
-@click.pass_context
 def command(
-    context: click.Context,
     folder: str,
     gpu: str | None,
     python: str | None,
     steps: int | None,
     step: str | None,
     world_size: int | None,
-    writable: tuple[str, ...],
     words: tuple[str, ...],
+    **flags: Any,
 ) -> None:
     """Run a program and keep every graph that it compiles, for `kernlint analyze DIR`.
 
@@ -68,8 +60,9 @@ def command(
       kernlint capture --gpu h100 model.py:build
 
     The program needs no change, and its environment needs no kernlint. With --gpu it runs on fake tensors,
-    changes no file, and is stopped once it compiles nothing new. Without, it runs for real, and its exit
-    status comes through. FUNCTION takes no arguments, builds the model on `cuda`, and returns one step.
+    and is stopped once it compiles nothing new. FUNCTION takes no arguments, builds the model on `cuda`,
+    and returns one step. With --gpu, --steps or a FUNCTION, a sandbox keeps it from your files and the
+    network. Otherwise it runs for real, and its exit status comes through.
     """
     from kernlint.analysis.cards import find_card
     from kernlint.capturing import programs
@@ -78,8 +71,9 @@ def command(
     is_target = len(words) == 1 and programs.is_target(words[0])
     if world_size and not gpu:
         raise click.UsageError("--world-size goes with --gpu; a real run has the ranks that it starts")
-    if writable and not gpu:
-        raise click.UsageError("--writable goes with --gpu; a real run writes what it writes")
+    if flags["writable"] and not (gpu or steps or is_target):
+        raise click.UsageError("--writable goes with --gpu or --steps; a whole run writes what it writes")
+    policy = options.pop_policy(flags)
     if step and is_target:
         raise click.UsageError("--step goes with a command; a target returns its step")
 
@@ -94,17 +88,21 @@ def command(
             steps=steps,
             step=step,
             world_size=world_size,
-            writable=writable,
+            policy=policy,
             show_output=True,
         )
     elif is_target:
-        captured = programs.capture_target(words[0], folder, python, steps=steps)
+        captured = programs.capture_target(words[0], folder, python, steps=steps, policy=policy)
     else:
-        captured = programs.capture_command(words, folder, steps=steps, step=step, python=python)
+        captured = programs.capture_command(
+            words, folder, steps=steps, step=step, python=python, policy=policy
+        )
     for line in _summary(captured, steps, is_target):
         tell(f"kernlint: {line}")
     status = captured.outcome.status if captured.outcome else 0
-    context.exit(status or (2 if captured.kept_earlier or captured.failure else 0))
+    raise click.exceptions.Exit(
+        status or (2 if captured.kept_earlier or captured.failure or captured.gap else 0)
+    )
 
 
 def _summary(captured: Captured, steps_wanted: int | None, is_target: bool) -> Iterator[str]:
@@ -112,18 +110,21 @@ def _summary(captured: Captured, steps_wanted: int | None, is_target: bool) -> I
 
     outcome, folder = captured.outcome, shlex.quote(str(captured.folder))
     assert outcome is not None
-    yield from (f"assumed: {assumption}" for assumption in captured.assumptions)
+    assumed = dict.fromkeys((*captured.assumptions, *captured.withheld.sentences()))
+    yield from (f"assumed: {assumption}" for assumption in assumed)
     yield from (f"the capture may lack something: {fault}" for fault in captured.faults)
     if not captured.graphs and not captured.incidents:
         reason = "the program compiled no graph with Inductor" if outcome.probed else NOT_PROBED
-        yield f"nothing was captured: {reason}"
+        yield f"nothing was captured: {captured.failure or reason}"
         if captured.kept_earlier:
             yield f"the earlier capture in {folder} is kept"
         return
     if captured.failure:
         yield f"the capture is incomplete, since the program failed: {captured.failure}"
+    elif captured.gap:
+        yield f"the capture is incomplete: {captured.gap}"
     if captured.step and not is_target:
-        why = next((text for note, text in _WHY_STOPPED.items() if note in outcome.notes), "")
+        why = ", once compilation had settled" * ("settled" in outcome.notes)
         ending = f"stopped after {plural(captured.steps or 0, 'step')}{why}; " if outcome.stopped else ""
         yield f"{ending}a step is {captured.step}"
     if steps_wanted and not is_target and not outcome.stopped:

@@ -19,6 +19,7 @@ from kernlint.errors import KernlintError
 if TYPE_CHECKING:
     from kernlint.engine.result import Report
     from kernlint.project.config import Config
+    from kernlint.runtime.sandbox.policy import Policy
 
 _EXAMPLE = """
   [tool.kernlint]
@@ -43,6 +44,7 @@ _EXAMPLE = """
 @click.option("--python", type=click.Path(), help="The Python that has your torch and Triton.")
 @click.option("--compile", is_flag=True, help="Compile the kernels whose registers are in doubt.")
 @reviewing.allow_incomplete_option
+@options.sandbox_options
 @options.rule_options
 @options.dump_options
 @reviewing.config_option
@@ -60,7 +62,7 @@ def command(
     """Check the targets and dumps that the project lists, against its baseline.
 
     The list is in kernlint.toml, or under [tool.kernlint] in pyproject.toml. A target is run on
-    fake tensors, with no GPU, and again only when a file that it used has changed.
+    fake tensors, with no GPU, and again only when a file or variable that it read has changed.
     """
     from kernlint.project.baseline import DEFAULT_NAME
     from kernlint.project.merge import merge_reports
@@ -79,6 +81,9 @@ def command(
     reviewing.refuse_to_overwrite(output, (*dumps, *programs, baseline, write_baseline, config.file))
     accepted = reviewing.open_baselines(baseline, write_baseline)
 
+    flags["writable"] += config.writable
+    flags["allow_network"] |= config.allow_network
+    policy = options.pop_policy(flags)
     keywords = reviewing.with_config(flags, config)
     keywords["compile"] |= config.compile
     if config.targets or keywords["compile"]:
@@ -86,7 +91,7 @@ def command(
 
         keywords["python"] = project_python(keywords["python"], config.root)
     reports = {path: _analyze(path, config.budgets, keywords) for path in dumps}
-    reports |= _target_reports(config, flags["gpu"], keywords)
+    reports |= _target_reports(config, flags["gpu"], policy, keywords)
     review = Review(merge_reports(reports))
     notes = notes or bool(flags["select"])
     outcome = reviewing.judge(
@@ -107,7 +112,7 @@ def _dumps(config: Config) -> list[str]:
 
 
 def _target_reports(
-    config: Config, named_gpu: str | None, keywords: dict[str, Any]
+    config: Config, named_gpu: str | None, policy: Policy, keywords: dict[str, Any]
 ) -> Iterator[tuple[str, Report]]:
     from kernlint.analysis.cards import find_card
     from kernlint.project.targets import captured
@@ -119,7 +124,7 @@ def _target_reports(
             if gpu is None:
                 raise KernlintError(f'{config.file}: {target.name} needs a card, such as gpu = "h100"')
             folder = captured(
-                target, find_card(gpu, config.cards), keywords["python"], config.root, scratch, tell
+                target, find_card(gpu, config.cards), keywords["python"], config.root, scratch, policy, tell
             )
             budgets = {**config.budgets, **target.budgets}
             is_repeated = sum(other.name == target.name for other in config.targets) > 1

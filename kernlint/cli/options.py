@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +13,7 @@ from kernlint.cores import usable_cores
 
 if TYPE_CHECKING:
     from kernlint.engine.result import Report
+    from kernlint.runtime.sandbox.policy import Policy
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -114,6 +116,28 @@ rule_options = _together(
         help="Set one of a rule's thresholds. `kernlint explain RULE` lists them.",
     ),
 )
+sandbox_options = _together(
+    click.option(
+        "--writable",
+        multiple=True,
+        metavar="PATH",
+        help="Let the program really write here, such as to a cache of prepared data.",
+    ),
+    click.option("--allow-network", is_flag=True, help="Let the program download, post and upload."),
+    click.option(
+        "--no-sandbox",
+        is_flag=True,
+        help="Accept that the program really writes, deletes and connects, as where there can be no sandbox.",
+    ),
+)
+
+
+def pop_policy(flags: dict[str, Any]) -> Policy:
+    """Takes `sandbox_options` out of `flags`."""
+    from kernlint.runtime.sandbox.policy import Policy
+
+    writable = tuple(os.path.abspath(os.path.expanduser(path)) for path in flags.pop("writable"))
+    return Policy(writable, flags.pop("allow_network"), flags.pop("no_sandbox"))
 
 
 def run_analysis(inputs: Sequence[str], **flags: Any) -> Report:

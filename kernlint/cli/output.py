@@ -33,4 +33,6 @@ def emit(text: str, path: str | None = None) -> None:
 
 def tell(message: str) -> None:
     """A line of progress, on standard error."""
-    click.echo(printable(message), err=True)
+    from kernlint.probe.redaction import redact
+
+    click.echo(printable(redact(message)), err=True)

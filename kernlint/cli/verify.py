@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kernlint.cli import reviewing
+from kernlint.cli.options import pop_policy, sandbox_options
 from kernlint.cli.output import emit, tell, wants_colour
 from kernlint.errors import KernlintError
 
@@ -130,6 +131,7 @@ _POSITIVE = click.IntRange(min=1)
     "By default one, or with --gpu one for each core.",
 )
 @click.option("--python", metavar="PATH", help="The Python that has torch.")
+@sandbox_options
 @reviewing.config_option
 @reviewing.no_config_option
 @click.option(
@@ -139,8 +141,8 @@ _POSITIVE = click.IntRange(min=1)
 def command(form: str, output: str | None, saved: str | None, **options: Any) -> None:
     """Find the change that makes a program fastest, and prove it.
 
-    The program runs unmodified, a few times, and is stopped before its end. What it writes on the way is
-    really written.
+    The program runs unmodified, a few times, and is stopped before its end. A sandbox keeps it from
+    your files and the network.
 
     \b
       kernlint verify -- python train.py
@@ -199,7 +201,8 @@ def _request(options: dict[str, Any]) -> Request:
         given = int(size) if size.isdecimal() else size
         options["max_memory"] = Table({"--max-memory": given}, "verify", "", None).size("--max-memory")
     config = reviewing.project_config(options.pop("config_file"), options.pop("no_config"))
-    return request.Request(**options, cards=tuple(config.cards))
+    policy = pop_policy(options)
+    return request.Request(**options, policy=policy, cards=tuple(config.cards))
 
 
 def _render(result: Verification, form: str, saved_as: str, colour: bool) -> str:

@@ -50,18 +50,6 @@ class RankRecord:
     faults: tuple[str, ...] = ()
     calls: tuple[Call, ...] = ()
     readings: tuple[Sample, ...] = ()  # one for each timed step
-    # Work folders of the first release have these in place of `readings`.
-    wall_time_us: float | None = None
-    gpu_time_us: float | None = None
-    kernel_time_us: Mapping[str, float] = field(default_factory=dict)
-    peak_bytes: int | None = None
-
-    @property
-    def timed_steps(self) -> tuple[Sample, ...]:
-        if self.readings or self.wall_time_us is None:
-            return self.readings
-        generated = {name: us for name, us in self.kernel_time_us.items() if name.startswith("triton_")}
-        return (Sample(self.gpu_time_us, self.wall_time_us, self.peak_bytes, generated),)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +67,7 @@ class Start:
 
     @property
     def readings(self) -> list[Sample]:
-        return [worst(step) for step in zip(*(rank.timed_steps for rank in self.ranks), strict=False)]
+        return [worst(step) for step in zip(*(rank.readings for rank in self.ranks), strict=False)]
 
     @property
     def is_mostly_disturbed(self) -> bool:

@@ -158,6 +158,7 @@ class Verification:
     starts: int | None = None  # of the program, previews aside
     seconds: float | None = None
     seconds_waited: float = 0.0  # of those, for a GPU that other verifications were using
+    withheld: tuple[str, ...] = ()  # what the sandbox kept the program from doing
 
     def __post_init__(self) -> None:
         if not self.variants or self.baseline.kind != "baseline":

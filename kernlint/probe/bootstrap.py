@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from . import lookups
 from .hooks import CONTROL_VARIABLE, before_import, guarded, leave_note, report_fault, when_imported
 
 before_stop: list[Callable[[], object]] = []  # plug-ins' last words, since atexit does not run
@@ -16,17 +17,10 @@ before_stop: list[Callable[[], object]] = []  # plug-ins' last words, since atex
 def start() -> None:
     """Runs at the start of every Python, most of which never import torch, so it does little."""
     if CONTROL_VARIABLE in os.environ:
-        _restore_overlay()
+        if lookups.SWITCH in os.environ:
+            lookups.install()
         before_import("torch", _before_torch)
         when_imported("torch", _install_plugins)
-
-
-def _restore_overlay() -> None:
-    """A script may have set LD_PRELOAD anew, as for another allocator."""
-    overlay, libraries = os.environ.get("KERNLINT_OVERLAY"), os.environ.get("LD_PRELOAD", "")
-    if overlay and overlay not in libraries and os.path.isdir(overlay):
-        os.environ["LD_PRELOAD"] = f"{overlay}/overlay.so:{libraries}"
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def _plugins() -> dict[str, Any] | None:

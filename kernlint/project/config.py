@@ -16,23 +16,25 @@ from kernlint.errors import KernlintError
 from kernlint.inductor.releases import stated_release
 from kernlint.inputs.streams import read_text
 from kernlint.model.device import Card
+from kernlint.probe.redaction import in_command, redact
 from kernlint.project.table import Table
 
 VERSION = 1
 _SIZES = ("peak-memory", "process-memory")
 _KEYS = (
-    *("targets", "dumps", "python", "gpu", "world-size", "torch", "compile"),
+    *("targets", "dumps", "python", "gpu", "world-size", "torch", "compile", "writable", "allow-network"),
     *("select", "ignore", "rules", "budgets", "fail-on", "baseline", "cards", "version"),
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    name: str  # "model.py:build", or "python train.py"
+    name: str  # "model.py:build", or "python train.py" without its secrets
     gpu: str | None
     world_size: int | None
     budgets: Mapping[str, int]
     command: tuple[str, ...] = ()  # the words of `name`, unless it names a function
+    steps: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,8 @@ class Config:
     gpu: str | None = None
     torch: str | None = None
     compile: bool = False
+    writable: tuple[str, ...] = ()
+    allow_network: bool = False
     select: tuple[str, ...] = ()
     ignored_rules: tuple[str, ...] = ()
     ignored_places: tuple[Ignore, ...] = ()
@@ -102,7 +106,7 @@ def _settings(content: Any, file: Path, name: str) -> Config:
     table = Table(content, str(file), name, _KEYS)
     root = Path(os.path.abspath(file)).parent
     ignores = [_ignore(entry, root) for entry in table.tables("ignore", ("rule", "kernel", "path", "reason"))]
-    targets = table.tables("targets", ("target", "gpu", "world-size", "budgets"))
+    targets = table.tables("targets", ("target", "gpu", "world-size", "steps", "budgets"))
     cards = _cards(table)
     return Config(
         root=root,
@@ -114,6 +118,8 @@ def _settings(content: Any, file: Path, name: str) -> Config:
         cards=cards,
         torch=_torch(table),
         compile=table.flag("compile"),
+        writable=tuple(str(root / os.path.expanduser(path)) for path in table.texts("writable")),
+        allow_network=table.flag("allow-network"),
         select=_select(table),
         ignored_rules=tuple(each.rule for each in ignores if each.rule and not (each.kernel or each.path)),
         ignored_places=tuple(each for each in ignores if each.kernel or each.path),
@@ -198,7 +204,8 @@ def _target(table: Table, parent: Table, cards: tuple[Card, ...]) -> Target:
     name = table.text("target") or ""
     command = () if re.fullmatch(r".+\.py:\w+", name) else _command(name, table)
     world_size = table.count("world-size") or parent.count("world-size")
-    return Target(name, _gpu(table, cards), world_size, _budgets(table), command)
+    shown = redact(name, in_command(command))
+    return Target(shown, _gpu(table, cards), world_size, _budgets(table), command, table.count("steps"))
 
 
 def _command(text: str, table: Table) -> tuple[str, ...]:

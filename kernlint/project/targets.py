@@ -1,15 +1,14 @@
-"""Captures of a project's targets, kept until a file that the target used has changed."""
+"""Captures of a project's targets, kept until something that the target read has changed."""
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
+import json
 import os
 import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,18 +18,15 @@ from kernlint.cache import Cache, cache_root, code_stamp, digest
 from kernlint.errors import KernlintError
 from kernlint.model.device import Card
 from kernlint.project.config import Target
-
-_CHANGES_THE_CODE = ("TORCH", "PYTORCH", "TRITON", "PYTHONPATH")
-_FILE_CLOCK_SLACK_NS = 20_000_000  # file times come from a coarser clock
-
-Watched = dict[str, tuple[list[int], str]]  # by path: what `stat` said, and the hash of the content
+from kernlint.runtime.dependencies import Dependencies
+from kernlint.runtime.sandbox.policy import Policy
 
 
 class _Stamp(msgspec.Struct):
     """What a capture was made from."""
 
-    circumstances: str
-    files: Watched
+    probe: str
+    dependencies: Dependencies
 
 
 def project_python(given: str | None, root: Path) -> str:
@@ -55,15 +51,17 @@ def captured(
     python: str,
     root: Path,
     scratch: Path | None,
+    policy: Policy,
     tell: Callable[[str], None],
 ) -> Path:
     """The folder of an up-to-date capture. With `scratch`, it is made there and nothing is kept."""
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(_CHANGES_THE_CODE))
-    key = digest(str(root), target.name, repr(gpu), python, str(target.world_size))
-    circumstances = digest(repr(settings), code_stamp([Path(__file__).parent.parent / "probe"]))
+    key = digest(
+        str(root), repr(target.command or target.name), repr((gpu, target.world_size, target.steps)), python
+    )
+    probe = code_stamp(Path(__file__).parent.parent / part for part in ("probe", "runtime", "capturing"))
     folder = (scratch or cache_root() / "captures").absolute() / key
     stamps = Cache("targets", enabled=scratch is None)
-    reason = _why_stale(stamps.get(key), circumstances)
+    reason = _why_stale(stamps.get(key), probe)
     if reason is None:
         return folder
 
@@ -72,13 +70,21 @@ def captured(
     tell(
         f"capturing {target.name} for {gpu if isinstance(gpu, str) else gpu.name}{reason and f' ({reason})'}"
     )
-    started = time.time_ns() - _FILE_CLOCK_SLACK_NS
+    started = time.time_ns()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(dir=folder.parent) as holder:
             draft = Path(holder, "capture")
             capture = capture_without_gpu(
-                target.command or target.name, gpu, draft, python, root, world_size=target.world_size
+                target.command or target.name,
+                gpu,
+                draft,
+                python,
+                root,
+                steps=target.steps,
+                world_size=target.world_size,
+                policy=policy,
+                with_dependencies=scratch is None,
             )
             shutil.rmtree(folder, ignore_errors=True)
             _move_unless_there(draft, folder)
@@ -89,12 +95,11 @@ def captured(
     for fault in capture.faults:
         tell(f"warning: the capture of {target.name} may be incomplete: {fault}")
 
-    sources = _watch(capture.imported_files)
-    # A file that was saved during the capture may have been read before that.
-    saved_meanwhile = any(started <= modified <= time.time_ns() for (_, modified, _), _ in sources.values())
-    if sources and not capture.faults and not saved_meanwhile:
-        watched = sources | _watch(str(path) for path in folder.rglob("*") if path.is_file())
-        stamps.put(key, msgspec.json.encode(_Stamp(circumstances, watched)))
+    found = capture.dependencies
+    # What came over the network may be different the next time.
+    if found and not (capture.faults or policy.allow_network or found.saved_since(started)):
+        found.add_files(str(path) for path in folder.rglob("*"))
+        stamps.put(key, json.dumps({"probe": probe, "dependencies": found.stored()}).encode())
     return folder
 
 
@@ -107,36 +112,9 @@ def _move_unless_there(draft: Path, folder: Path) -> None:
             raise
 
 
-def _why_stale(stamp: bytes | None, circumstances: str) -> str | None:
+def _why_stale(stamp: bytes | None, probe: str) -> str | None:
     """None if the capture still stands; empty if there is none."""
     if stamp is None:
         return ""
-    recorded = msgspec.json.decode(stamp, type=_Stamp)
-    if recorded.circumstances != circumstances:
-        return "kernlint or torch's environment variables have changed"
-    for path, (status, content) in recorded.files.items():
-        try:
-            # Switching branches and pre-commit's stashing both touch files without changing them.
-            if _status(path) != status and _content(path) != content:
-                return f"{os.path.relpath(path)} has changed"
-        except OSError:
-            return f"{os.path.relpath(path)} is gone"
-    return None
-
-
-def _watch(paths: Iterable[str]) -> Watched:
-    watched = {}
-    for path in paths:
-        with contextlib.suppress(OSError):  # such as a temporary file that the target removed
-            content = _content(path)
-            watched[path] = _status(path), content
-    return watched
-
-
-def _status(path: str) -> list[int]:
-    status = os.stat(path)
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-
-
-def _content(path: str) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32]
+    recorded = msgspec.convert(json.loads(stamp), _Stamp)
+    return "kernlint has changed" if recorded.probe != probe else recorded.dependencies.first_change()

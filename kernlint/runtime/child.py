@@ -22,6 +22,7 @@ from kernlint.files import write_atomically
 from kernlint.probe.hooks import CONTROL_VARIABLE
 from kernlint.runtime.process_tree import ProcessTree
 from kernlint.runtime.python_path import guard_python_path
+from kernlint.runtime.sandbox.session import Sandbox
 
 STARTUP_FOLDER = Path(__file__).resolve().parent.parent / "probe" / "startup"
 _POLL_SECONDS = 0.1
@@ -67,6 +68,7 @@ def run_command(
     command: Sequence[str],
     plugins: Mapping[str, Any] | None = None,
     *,
+    sandbox: Sandbox | None,
     env: Environment | None = None,
     cwd: str | Path | None = None,
     timeout: float | None = None,
@@ -81,19 +83,25 @@ def run_command(
     by default. `on_poll` is called ten times a second. Nothing is left running, however this ends:
     not even if this process is killed.
 
+    `sandbox` is None only for a run that the user means to be real, or that runs none of their programs.
+
     A `foreground` command behaves as if the user had typed it: it reads our input, handles Ctrl-C
     itself, and may leave processes behind when it exits of its own accord.
     """
     with tempfile.TemporaryDirectory(prefix="kernlint-", ignore_cleanup_errors=True) as folder:
         control = Path(folder).resolve()
+        words, environment = command, _environment(command, env or {}, control)
+        if sandbox:
+            words, environment = sandbox.enclose(command, environment, control)
+            plugins = {"sandboxed": str(sandbox.notes), **(plugins or {})}
         write_atomically(control / "plugins.json", json.dumps(plugins or {}))
         write_atomically(control / "owner", str(os.getpid()))
         began = time.monotonic()
-        with _termination_as_exit(), _cleared_away(ProcessTree(str(control))) as tree:
+        with _termination_as_exit(), _cleared_away(ProcessTree(str(control)), sandbox) as tree:
             try:
                 process = subprocess.Popen(
-                    command,
-                    env=_environment(command, env or {}, control),
+                    words,
+                    env=environment,
                     cwd=cwd,
                     stdin=None if foreground else subprocess.DEVNULL,
                     stdout=stdout,
@@ -109,8 +117,10 @@ def run_command(
                 if not foreground:
                     raise
                 ending = _wait_after_interrupt(process)
-            tree.spared = foreground and ending == "exited"
+            tree.spared = foreground and ending == "exited" and not sandbox
         process.wait()
+        if sandbox:
+            sandbox.raise_if_it_never_ran(command)
         status = process.returncode if process.returncode >= 0 else 128 - process.returncode
         return Outcome(
             status={"stopped": 0, "killed after interrupt": 128 + signal.SIGINT}.get(ending, status),
@@ -143,6 +153,7 @@ def run_probe(
         with log_path.open("wb") as log:
             outcome = run_command(
                 probe_command(interpreter, module, request_path, reply_path),
+                sandbox=None,
                 env=env,
                 timeout=timeout,
                 stdout=log,
@@ -177,9 +188,9 @@ def _environment(command: Sequence[str], changes: Environment, control: Path) ->
 
 
 @contextlib.contextmanager
-def _cleared_away(tree: ProcessTree) -> Iterator[ProcessTree]:
+def _cleared_away(tree: ProcessTree, sandbox: Sandbox | None) -> Iterator[ProcessTree]:
     """Entered before the command starts: a signal may come before `Popen` has returned."""
-    with tree.guarded():
+    with tree.guarded((sandbox.scratch, sandbox.shared_memory) if sandbox else ()):
         try:
             yield tree
         finally:

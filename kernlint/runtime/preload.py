@@ -19,7 +19,7 @@ def compiler() -> list[str]:
         if shutil.which(command[0]):
             return command
     missing = f"CC names {named[0]}, which is not there" if named else "there is no cc, gcc or clang on PATH"
-    raise KernlintError(f"capturing with no GPU needs a C compiler, and {missing}")
+    raise KernlintError(f"running a program under kernlint needs a C compiler, and {missing}")
 
 
 def build(source: Path, *headers: Path) -> Path:
@@ -32,6 +32,7 @@ def build(source: Path, *headers: Path) -> Path:
         command = [
             *compiler(),
             "-shared",
+            "-O1",
             "-fPIC",
             "-U_FORTIFY_SOURCE",
             str(source),

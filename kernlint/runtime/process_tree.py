@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import psutil
 
+from kernlint.files import remove_tree
 from kernlint.probe.hooks import CONTROL_VARIABLE
 
 _SECONDS_TO_DIE = 30.0  # a process that holds much GPU memory takes a while
 # It reads the command's id, then a line for "all is over". Without that line, kernlint has died.
-_GUARDIAN = 'read root; read over || exec "$@" $root'
+_GUARDIAN = 'read root; read over || exec "$@" "$root"'
 
 
 class ProcessTree:
@@ -33,10 +34,13 @@ class ProcessTree:
         self._guardian: subprocess.Popen[bytes] | None = None
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        """If this process dies in the block, even by SIGKILL, a waiting shell has the tree killed."""
+    def guarded(self, folders: Iterable[Path] = ()) -> Iterator[None]:
+        """If this process dies in the block, even by SIGKILL, a waiting shell has the tree killed.
+
+        It then removes `folders` and the control folder.
+        """
         with subprocess.Popen(
-            ["/bin/sh", "-c", _GUARDIAN, "sh", sys.executable, "-m", __name__, self._control],
+            ["/bin/sh", "-c", _GUARDIAN, "sh", sys.executable, "-m", __name__, self._control, *folders],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             cwd="/",
             stdin=subprocess.PIPE,
@@ -98,7 +102,8 @@ def _send(processes: Iterable[psutil.Process], number: int) -> None:
 
 if __name__ == "__main__":
     tree = ProcessTree(sys.argv[1])
-    for root in sys.argv[2:]:
+    if root := sys.argv[-1]:
         tree.add(int(root))
     tree.kill()
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    for folder in sys.argv[1:-1]:
+        remove_tree(folder)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from kernlint.inductor.releases import stated_release
 from kernlint.inductor.settings import CUDA_GRAPHS
 from kernlint.model.change import Change
 from kernlint.model.verification import Aim, Kind, StoredChange
+from kernlint.probe.redaction import redact_command, shown_command
 from kernlint.remedy import plan
 from kernlint.remedy.fixes import for_release, from_document, to_document
 from kernlint.remedy.levers import proposals
@@ -46,12 +46,12 @@ class Candidate:
     def title(self) -> str:
         if self.kind == "baseline":
             return "as it is"
-        return shlex.join(self.command) if self.command else str(self.fix)
+        return shown_command(self.command) if self.command else str(self.fix)
 
     @property
     def stored(self) -> StoredChange:
         document = to_document(self.fix) if self.fix.needs_apply else None
-        return StoredChange(self.fix.options, document, self.command)
+        return StoredChange(self.fix.options, document, self.command and redact_command(self.command))
 
     @property
     def acts_outside_the_code(self) -> bool:

@@ -156,6 +156,9 @@ class FreshRuns:
         for _ in range(_MOST_DISTURBED_WINDOWS if order["keys"] and self._request.skip is None else 0):
             if not start.failure and start.is_mostly_disturbed:
                 start = start.with_readings(program.ask(timing, launcher.timeout), keep_earlier=False)
+        if launcher.lacks_dependencies(candidate):
+            words = candidate.command or self._request.command
+            launcher.keep_dependencies(candidate, program.sandbox.dependencies(words))
         if is_very_first:
             self.first_program = program
         else:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
+import operator
 import os
 import shutil
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,13 +23,16 @@ from kernlint.experiment.verify.candidates import BASELINE, Candidate
 from kernlint.experiment.verify.clock import Clock
 from kernlint.experiment.verify.program import Order, Program
 from kernlint.experiment.verify.request import Request, names_a_function
+from kernlint.experiment.verify.workspace import DEPENDENCIES
 from kernlint.files import write_atomically
 from kernlint.remedy.fixes import to_document
 from kernlint.runtime import child
+from kernlint.runtime.dependencies import Dependencies
+from kernlint.runtime.sandbox.session import sandboxed
+from kernlint.runtime.sandbox.withheld import Withheld
 
 _FIRST_TIMEOUT_SECONDS = 3600.0
 _ENVIRONMENT = {
-    "WANDB_MODE": "disabled",
     "PYTHONUNBUFFERED": "1",  # the log must be whole when a run is killed
     "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
     "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",
@@ -43,6 +49,8 @@ class Launcher:
         self.request, self.clock, self.tell = request, clock, tell
         self.timeout = request.timeout or _FIRST_TIMEOUT_SECONDS  # for one order
         self.programs: list[Program] = []
+        self._began = time.time_ns()
+        self.withheld_in_previews: list[Withheld] = []
 
     def home(self, candidate: Candidate) -> Path:
         return self.request.folder.absolute() / "variants" / candidate.key
@@ -84,6 +92,7 @@ class Launcher:
         except OSError as error:
             raise KernlintError(f"cannot write in {error.filename}: {error.strerror}") from error
         caches, gpus = self._caches(candidate), digest(os.environ.get("CUDA_VISIBLE_DEVICES", ""))[:8]
+        gpu_lock = str(cache_root().absolute() / f"gpu-{gpus}.lock")
         settings = {
             "folder": str(folder),
             "order": order,
@@ -92,13 +101,34 @@ class Launcher:
             "step": "manual" if names_a_function(words) else request.step,
             "skip": request.skip,
             "seed": request.seed,
-            "gpu_lock": str(cache_root().absolute() / f"gpu-{gpus}.lock"),
+            "gpu_lock": gpu_lock,
         }
         environment = {**child.python_first_on_path(request.python), **_ENVIRONMENT, **caches}
         environment["PYTHONHASHSEED"] = str(request.seed)
-        program = Program(command, settings, environment, self.clock)
+        own = (request.folder / "variants", gpu_lock, f"{gpu_lock}.gate")
+        enclosure = sandboxed(request.policy, own, logs_reads=self.lacks_dependencies(candidate))
+        program = Program(command, settings, environment, self.clock, enclosure)
         self.programs.append(program)
         return program
+
+    def lacks_dependencies(self, candidate: Candidate) -> bool:
+        """The first run of each command shows what must stay as it is for `--resume`."""
+        is_new_command = candidate is BASELINE or candidate.command is not None
+        return is_new_command and not (self.home(candidate) / DEPENDENCIES).exists()
+
+    def keep_dependencies(self, candidate: Candidate, found: Dependencies | None) -> None:
+        if found:  # the program changes these itself
+            changing = self.request.policy.writable
+            found.files = {path: was for path, was in found.files.items() if not path.startswith(changing)}
+        is_sure = found and not found.saved_since(self._began)
+        write_atomically(
+            self.home(candidate) / DEPENDENCIES, json.dumps(found.stored() if found and is_sure else None)
+        )
+
+    def withheld(self) -> Withheld:
+        """From all the runs that have ended."""
+        each = (*self.withheld_in_previews, *(program.withheld for program in self.programs))
+        return functools.reduce(operator.or_, each, Withheld())
 
     def close(self) -> None:
         for program in self.programs:

@@ -24,6 +24,7 @@ from kernlint.experiment.verify.trying import Tried, outcome_of
 from kernlint.model.device import Card
 from kernlint.remedy.fixes import to_document
 from kernlint.runtime.child import find_python
+from kernlint.runtime.sandbox.session import NoSandbox
 
 _NAME = "preview"
 _MOST_LANES = 8
@@ -83,6 +84,7 @@ class Regenerator:
         words, began = candidate.command or request.command, launcher.clock.seconds
         niceness = _LOWEST_PRIORITY if self._in_background else 0
         settings = {"preview": to_document(candidate.fix), "niceness": niceness, "seed": request.seed}
+        is_first_of_its_command = not self._in_background and launcher.lacks_dependencies(candidate)
         try:
             captured = capture_without_gpu(
                 words[0] if names_a_function(words) else words,
@@ -92,14 +94,21 @@ class Regenerator:
                 step=None if names_a_function(words) else request.step,
                 plugins={"verify": settings},
                 env={"PYTHONHASHSEED": str(request.seed)},
+                policy=request.policy,
+                with_dependencies=is_first_of_its_command,
                 timeout=launcher.timeout,
                 on_poll=self._heed,
             )
+        except NoSandbox:
+            raise
         except KernlintError as error:
             _, refused, reason = str(error).partition(_REFUSAL)
             detail = reason.splitlines()[0] if refused else str(error)
             start = Start(0, "", failure="not applied" if refused else "crashed", detail=detail)
             return start if candidate is BASELINE else launcher.keep(candidate, _NAME, start)
+        launcher.withheld_in_previews.append(captured.withheld)
+        if is_first_of_its_command:
+            launcher.keep_dependencies(candidate, captured.dependencies)
         record = RankRecord("done", step=captured.step, gpu_name=self._card.product)
         return launcher.keep(candidate, _NAME, Start(launcher.clock.seconds - began, "", (record,)))
 

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Sequence
 from concurrent import futures
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,10 @@ from kernlint.experiment.starts import RankRecord, Start
 from kernlint.experiment.verify.clock import Cancelled, Clock
 from kernlint.files import write_atomically
 from kernlint.model.verification import Failure
+from kernlint.probe.redaction import in_command, redact_all
 from kernlint.runtime import child
+from kernlint.runtime.sandbox.session import NoSandbox, Sandbox
+from kernlint.runtime.sandbox.withheld import Withheld
 
 Order = dict[str, Any]
 
@@ -40,11 +44,15 @@ class Program:
         settings: dict[str, Any],
         environment: child.Environment,
         clock: Clock,
+        enclosure: AbstractContextManager[Sandbox],
     ) -> None:
         self.folder, self._clock = Path(settings["folder"]), clock
         self._log = self.folder / "output.log"
         self._orders, self._closed = 1, False  # the first order is among the settings
         self.steps_taken = 0
+        self.withheld = Withheld()  # known once it has ended
+        self._held = ExitStack()
+        self.sandbox = self._held.enter_context(enclosure)
         thread = futures.ThreadPoolExecutor(1)
         self._ending = thread.submit(self._run, command, settings, environment)
         thread.shutdown(wait=False)
@@ -54,16 +62,28 @@ class Program:
             if self._closed:
                 raise Cancelled
 
-        with self._log.open("wb") as output:
-            plugins = {"verify": settings}
-            return child.run_command(
-                command, plugins, env=environment, stdout=output, stderr=output, on_poll=heed
-            )
+        plugins, sandbox = {"verify": settings}, self.sandbox
+        try:
+            with self._log.open("wb") as output:
+                return child.run_command(
+                    command,
+                    plugins,
+                    sandbox=sandbox,
+                    env=environment,
+                    stdout=output,
+                    stderr=output,
+                    on_poll=heed,
+                )
+        finally:
+            self.withheld = sandbox.withheld()
+            lines = self._log.read_text("utf-8", "replace").splitlines(keepends=True)
+            write_atomically(self._log, "".join(redact_all(lines, sandbox.secrets() | in_command(command))))
 
     def close(self) -> None:
         """Returns when all of its processes are gone."""
         self._closed = True
         futures.wait([self._ending])
+        self._held.close()
 
     @property
     def is_running(self) -> bool:
@@ -100,10 +120,13 @@ class Program:
             if has_ended:
                 return self._after_its_end(start)
             if seconds > patience:
-                self.close()
+                self._closed = True
+                futures.wait([self._ending])
                 if patience < timeout:
                     return replace(start, failure="ended early", detail=_after_which_step(start))
-                return replace(start, failure="hung", detail=f"it was stopped after {timeout:.0f} s")
+                return self._advised(
+                    replace(start, failure="hung", detail=f"it was stopped after {timeout:.0f} s"), ""
+                )
 
     def _take_replies(self) -> list[RankRecord]:
         replies = []
@@ -115,13 +138,20 @@ class Program:
     def _after_its_end(self, start: Start) -> Start:
         try:
             outcome = self._ending.result()
+        except NoSandbox:
+            raise
         except (KernlintError, OSError) as error:
             return replace(start, failure="crashed", detail=str(error))
         if (complained := _with_complaints(start)).failure:
             return complained
         with self._log.open("rb") as file:
             file.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
-            return _explained(start, outcome, file.read().decode(errors="replace"))
+            tail = file.read().decode(errors="replace")
+        return self._advised(_explained(start, outcome, tail), tail)
+
+    def _advised(self, start: Start, output: str) -> Start:
+        advice = self.sandbox.advice(output)
+        return replace(start, detail=f"{start.detail}. {advice.rstrip('.')}") if advice else start
 
 
 def _with_complaints(start: Start) -> Start:

@@ -14,6 +14,7 @@ from typing import Any
 from kernlint.errors import KernlintError
 from kernlint.model.device import Card
 from kernlint.model.verification import Aim
+from kernlint.runtime.sandbox.policy import DEFAULT_POLICY, Policy
 
 _NAME = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -41,6 +42,7 @@ class Request:
     timeout: float | None = None
     jobs: int | None = None
     resume: bool = False
+    policy: Policy = DEFAULT_POLICY
 
 
 def names_a_function(command: tuple[str, ...]) -> bool:

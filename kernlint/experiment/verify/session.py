@@ -32,6 +32,7 @@ from kernlint.experiment.verify.trying import Evaluator, Tried
 from kernlint.experiment.verify.workspace import RESULT, State, open_workspace
 from kernlint.files import write_atomically
 from kernlint.model.verification import Verification
+from kernlint.probe.redaction import redact, redact_command
 
 # With no --budget, a search takes on more variants for this many times the first run, within these bounds.
 _SEARCH_FACTOR, _SEARCH_SECONDS = 2.5, (40.0, 150.0)
@@ -80,9 +81,10 @@ class Session:
 
     def _measure(self) -> None:
         request, launcher = self._request, self._launcher
+        fate = "Whatever it writes is really written" if request.policy.no_sandbox else "It runs in a sandbox"
         launcher.tell(
-            "verify will start the program a few times, and try the variants while it runs. Whatever it "
-            "writes in those steps is really written. It is stopped before its end, and wandb is off."
+            f"verify will start the program a few times, and try the variants while it runs. {fate}, "
+            "and it is stopped before its end."
         )
         fresh = FreshRuns(launcher, self._state)
         first, self._timed_steps = fresh.baseline.starts[0], fresh.window.steps
@@ -132,7 +134,7 @@ class Session:
             if stopped is None or (choice.is_clock_in_doubt(row) and request.goal == "time"):
                 ranked.remove(row)  # only a search that was cut short may end with an unconfirmed choice
         result = Verification(
-            command=request.command,
+            command=redact_command(request.command),
             variants=(baseline, *variants),
             best=ranked[0].id if ranked else None,
             stopped=stopped,
@@ -144,6 +146,7 @@ class Session:
             starts=len(self._launcher.programs),
             seconds=clock.seconds,
             seconds_waited=clock.waited,
+            withheld=tuple(map(redact, self._launcher.withheld().sentences())),
         )
         if search is None:
             return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -16,10 +17,11 @@ from kernlint.cache import digest
 from kernlint.errors import KernlintError
 from kernlint.experiment.verify.request import Request
 from kernlint.files import write_atomically
+from kernlint.runtime.dependencies import Dependencies
 
 RESULT = "result.json"
-_VERSION = 1
-_LARGEST_SOURCE_BYTES = 1 << 22
+DEPENDENCIES = "dependencies.json"  # in the folder of each command
+_VERSION = 2
 
 
 class State(msgspec.Struct):
@@ -71,11 +73,22 @@ def open_workspace(request: Request) -> Iterator[State]:
             state = State("kernlint-verify-state", _VERSION, identity, [])
             state.save(folder)
             write_atomically(folder / ".gitignore", "*\n")
-        if changed := [name for name in identity if state.identity.get(name) != identity[name]]:
-            raise KernlintError(
-                f"cannot resume: {changed[0]} has changed. Leave out --resume to start afresh"
-            )
+        if reason := next(_changes(state, identity, folder), None):
+            raise KernlintError(f"cannot resume: {reason}. Leave out --resume to start afresh")
         yield state
+
+
+def _changes(state: State, identity: dict[str, Any], folder: Path) -> Iterator[str]:
+    if state.version != _VERSION:
+        yield f"{folder} is from another version of kernlint"
+    yield from (f"{name} has changed" for name in identity if state.identity.get(name) != identity[name])
+    for file in sorted(folder.glob(f"variants/*/{DEPENDENCIES}")):
+        try:
+            recorded = msgspec.convert(json.loads(file.read_bytes()), Dependencies)
+        except (OSError, ValueError, msgspec.ValidationError):
+            yield "what the program read is not known, as with --no-sandbox or an edit during the run"
+        else:
+            yield from filter(None, [recorded.first_change()])
 
 
 def _read_state(folder: Path) -> State | None:
@@ -88,21 +101,12 @@ def _read_state(folder: Path) -> State | None:
             f"{folder} holds other files than those of `kernlint verify`, or a damaged state.json: "
             "choose another --dir"
         ) from error
-    if state.version != _VERSION:
-        raise KernlintError(
-            f"{folder} is from another version of kernlint: remove it, or choose another --dir"
-        )
     return state
 
 
 def _identity(request: Request) -> dict[str, Any]:
     """What must be as before for old and new runs to be comparable."""
-    identity: dict[str, Any] = {"the command": list(request.command), "the directory": os.getcwd()}
+    identity: dict[str, Any] = {"the command": digest(*request.command), "the directory": os.getcwd()}
     identity |= {f"--{name}": getattr(request, name) for name in ("python", "step", "skip", "steps", "seed")}
     identity["--gpu"] = request.gpu
-    for word in request.command:
-        path = Path(word.rpartition(":")[0] if ".py:" in word else word)
-        with contextlib.suppress(OSError, ValueError):
-            if path.suffix in (".py", ".sh") and path.stat().st_size < _LARGEST_SOURCE_BYTES:
-                identity[str(path)] = digest(path.read_bytes())
     return identity

@@ -13,6 +13,7 @@ from kernlint.model.observed import ObservedStep, Place
 from kernlint.model.process import Incident, ProcessFacts
 from kernlint.model.run import BufferName, ChosenConfig, Layout, Origin, RunFacts, UserLine
 from kernlint.model.source import Location
+from kernlint.probe.redaction import redact_all
 
 
 def run_facts(journal: Journal, key: str) -> RunFacts:
@@ -64,7 +65,7 @@ def process_facts(journal: Journal) -> ProcessFacts:
 
 
 def _incident(record: records.Incident, location: Location) -> Incident:
-    said = wording(record.kind, record.reason)
+    said = wording(record.kind, redact_all(record.reason))
     return Incident(
         kind=record.kind,
         location=location,
@@ -108,4 +109,4 @@ def _chosen(launcher: records.Launcher) -> ChosenConfig:
 
 def _user_line(stored: records.Line) -> UserLine:
     path, line, code = stored
-    return UserLine(path.removeprefix(os.path.join(os.getcwd(), "")), max(line, 1), code or None)
+    return UserLine(path.removeprefix(os.path.join(os.getcwd(), "")), max(line, 1), redact_all(code) or None)

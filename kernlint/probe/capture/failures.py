@@ -6,13 +6,15 @@ import faulthandler
 import os
 import re
 import sys
+import threading
 import traceback
 from typing import Any
 
 from .. import events
 from ..hooks import guarded, leave_note, note_path
+from ..redaction import redact
 from ..target import TargetError
-from .stacks import Line, Stack, most_telling, parse_stack
+from .stacks import Line, Stack, most_telling, parse_stack, running_stack
 
 _DECIDES_SHAPE = re.compile(
     r"DecidesShape|DataDependentOutput|DynamicOutputShape"
@@ -41,6 +43,31 @@ def install(_settings: object) -> None:
     sys.excepthook = note_and_show
     if events.faking():
         note_crashes()
+        note_dying_threads()
+
+
+def note_dying_threads() -> None:
+    show = threading.excepthook
+
+    def note_and_show(death: Any) -> None:
+        if isinstance(death.exc_value, Exception):
+            _note_gap("a thread of the program died", death.exc_value, _stack(death.exc_value))
+        show(death)
+
+    threading.excepthook = note_and_show
+
+
+def note_if_caught(error: Exception) -> None:
+    """For an operator's error. If only the lack of a GPU caused it, what follows is not the real run."""
+    text = f"{type(error).__name__}: {error}"
+    if _DECIDES_SHAPE.search(text) or _IS_EXTENSION.search(text) or isinstance(error, NotImplementedError):
+        _note_gap("the program went on after an error that a GPU would not give", error, running_stack())
+
+
+@guarded
+def _note_gap(what: str, error: BaseException, stack: Stack) -> None:
+    if not os.path.exists(note_path("gap")):
+        leave_note("gap", redact(f"{what}: {_explain([error], f'{type(error).__name__}: {error}', stack)}"))
 
 
 def note_crashes() -> None:
@@ -56,12 +83,13 @@ def note(error: BaseException) -> None:
     text = "\n".join(f"{type(link).__name__}: {link}" for link in chain)
     if events.faking() and _WANTS_RANKS.search(text):
         leave_note("wants_ranks")
-    leave_note("failure", str(error) if isinstance(error, TargetError) else _explain(chain, text))
+    explained = str(error) if isinstance(error, TargetError) else _explain(chain, text, _stack(error))
+    leave_note("failure", redact(explained))
 
 
-def _explain(chain: list[BaseException], text: str) -> str:
+def _explain(chain: list[BaseException], text: str, stack: Stack) -> str:
     first_line = f"{type(chain[-1]).__name__}: {chain[-1]}".splitlines()[0].rstrip(": ")
-    line = most_telling(_stack(chain[0]))
+    line = most_telling(stack)
     where = _shown(line) if line else "the program"
     code = f"\n    {line.code}" if line and line.code else ""
     if events.faking() and _DECIDES_SHAPE.search(text):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 import sys
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 from ..hooks import when_imported, wrap
 from ..observe.census import census
 from .lines import keep_nodes, nodes_of
-from .stacks import Line, Traced, calling_line
+from .stacks import Line, Traced, calling_line, owner
 
 # Dynamo's way to a value, such as `L['self']._modules['norm'].scale`, has these in it.
 _LOOKUP = re.compile(r"^[LG]\['(\w+)'\]|(\.)_(?:modules|parameters|buffers)\['([^']+)'\]")
@@ -27,12 +29,17 @@ class Compile:
 
 
 _compiles: dict[str | None, Compile] = {}
+_given: dict[
+    Line, set[CodeType | None]
+] = {}  # by each of the user's `torch.compile` calls, what it was given
+_used: set[Line | CodeType] = set()  # those calls, and the code, that a graph has come from
 _nameless: set[str] = set()  # modules that a census did not find, such as those made while tracing
 
 
 @functools.cache
 def install() -> None:
     when_imported("torch", _watch_compile_calls)
+    when_imported("torch._dynamo.eval_frame", _watch_compiled_functions)
     when_imported("torch._dynamo.output_graph", _watch_dynamo_graphs)
     when_imported("torch._inductor.output_code", _watch_inductor_graphs)
 
@@ -61,12 +68,35 @@ def variables(graph: Any, inputs: int) -> list[str | None]:
     return names if len(names) == inputs and not graph.fx_kwargs.get("is_backward") else [None] * inputs
 
 
+def never_called() -> list[Line]:
+    """The user's `torch.compile` calls whose function Dynamo has not met, by itself or inside another."""
+    met = {*sys.modules["torch._dynamo.convert_frame"].input_codes.seen_ids} if _given else set()
+    return [
+        site
+        for site, codes in _given.items()
+        if _used.isdisjoint({site, *codes}) and met.isdisjoint(map(id, codes))
+    ]
+
+
+def _watch_compiled_functions(eval_frame: Any) -> None:
+    def given(_context: Any, function: Any) -> None:
+        site = calling_line()
+        if site and owner(site.path) == "user" and type(_context).__name__ == "OptimizeContext":
+            module = getattr(function, "__self__", function)  # `Module.compile` gives a bound method
+            inner = inspect.unwrap(getattr(module, "forward", function))
+            _given.setdefault(site, set()).add(getattr(inner, "__code__", None))
+
+    wrap(eval_frame._TorchDynamoContext, "__call__", given)
+
+
 def _watch_compile_calls(torch: Any) -> None:
     def made(backend: Any, *_: Any) -> None:
         backend._kernlint_site = calling_line()
 
     def used(backend: Any, *_: Any) -> None:
-        compile_of().site = getattr(backend, "_kernlint_site", None)
+        compile_of().site = site = getattr(backend, "_kernlint_site", None)
+        if site:
+            _used.add(site)
 
     for backend_class in (torch._TorchCompileInductorWrapper, torch._TorchCompileWrapper):
         wrap(backend_class, "__init__", made)
@@ -76,7 +106,8 @@ def _watch_compile_calls(torch: Any) -> None:
 def _watch_dynamo_graphs(module: Any) -> None:
     from ..observe.places import here
 
-    def note(_output: Any, graph_module: Any, *_: Any) -> None:
+    def note(output: Any, graph_module: Any, *_: Any) -> None:
+        _used.update(output.tracing_context.traced_code)
         modules, place = _module_names(graph_module), here()
         arguments = (node.meta.get("grapharg") for node in graph_module.graph.find_nodes(op="placeholder"))
         _compiles[compile_id()] = Compile(

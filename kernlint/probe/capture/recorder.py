@@ -18,10 +18,12 @@ from .. import bootstrap, events, hooks
 from ..observe import dynamo
 from ..observe.calls import Calls
 from ..observe.observer import Observer
+from ..redaction import redact_all, redact_comments
 from ..steps import watcher as steps
 from . import lines, origins
 
 _EVERY_STEP_UNTIL = 4  # then at each power of two, so that a long run writes little
+_WITHOUT_TEXT = ("events", "ops")  # and long
 
 
 def install(settings: dict[str, Any]) -> None:
@@ -136,7 +138,7 @@ class Recorder:
         if known:
             return
         self._due = 0
-        _write_once(os.path.join(self._folder, "graphs", f"{key}.py"), graph.source_code)
+        _write_once(os.path.join(self._folder, "graphs", f"{key}.py"), redact_comments(graph.source_code))
         record = {"rank": bootstrap.rank(), "compile_id": origins.compile_id(), **self.describe()}
         for part in (_versions, _user_lines, *(() if called_only else (_compile_facts,))):
             record.update(hooks.guarded(part)(graph) or {})
@@ -161,7 +163,8 @@ class Recorder:
     def note(self, kind: str, key: str | None = None, /, **fields: Any) -> None:
         if self._written.get((kind, key)) != fields:
             self._written[kind, key] = fields
-            record = {"record": kind, **({"graph": key} if key else {}), **fields}
+            texts = redact_all({name: value for name, value in fields.items() if name not in _WITHOUT_TEXT})
+            record = {"record": kind, **({"graph": key} if key else {}), **fields, **texts}
             with open(self._journal, "a", encoding="utf-8") as journal:
                 journal.write(json.dumps(record) + "\n")
 

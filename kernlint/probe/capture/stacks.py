@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import glob
 import linecache
 import os
 import re
 import sys
 import sysconfig
+import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
@@ -68,8 +68,10 @@ def owner(path: str) -> str:
 @functools.cache
 def _installed_files(folder: str) -> frozenset[str]:
     """What an installer has put in `folder`, as with `pip install --target`. An editable one puts none."""
-    files = set()
-    for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
+    files, names = set(), []
+    with contextlib.suppress(OSError):
+        names = os.listdir(folder)
+    for record in (os.path.join(folder, name, "RECORD") for name in names if name.endswith(".dist-info")):
         with contextlib.suppress(OSError), open(record, encoding="utf-8", errors="replace") as rows:
             files |= {os.path.normpath(os.path.join(folder, row.partition(",")[0])) for row in rows}
     return frozenset(files)
@@ -77,6 +79,12 @@ def _installed_files(folder: str) -> frozenset[str]:
 
 def line_at(path: str, number: int) -> Line:
     return _absolute(Line(path, number, linecache.getline(path, number).strip()))
+
+
+def running_stack() -> Stack:
+    return tuple(
+        Line(frame.filename, frame.lineno or 0, frame.line or "") for frame in traceback.extract_stack()
+    )
 
 
 def calling_line() -> Line | None:

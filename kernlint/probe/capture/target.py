@@ -8,6 +8,7 @@ import traceback
 from typing import Any
 
 from .. import events
+from ..hooks import leave_note
 from ..steps import watcher as steps
 from ..steps.settling import Settling
 from ..target import TargetError, load_step
@@ -39,6 +40,7 @@ def _capture(request: dict[str, Any]) -> None:
     watcher.listeners.append(recorder.on_step)
     settling = Settling(lambda: recorder.changes)
     if events.faking():
+        failures.note_dying_threads()
         record_assumptions(recorder)
         if request["world_size"]:  # a function need not join the group itself
             torch.distributed.init_process_group(world_size=request["world_size"])
@@ -52,6 +54,8 @@ def _capture(request: dict[str, Any]) -> None:
             step = watcher.last_step()
             assert step is not None
             if step.index >= request["steps"] if request["steps"] else settling.is_over(step):
+                if settling.gave_up:
+                    leave_note("restless")
                 return
     finally:
         recorder.close()

@@ -12,6 +12,7 @@ from ..hooks import guarded, leave_note, when_imported, wrap
 from ..steps import watcher as steps
 from ..steps.settling import Settling
 from ..steps.signs import Loop
+from . import origins
 from .recorder import Recorder
 
 # A loop in which no compiled graph runs has no steps, and would go on for ever.
@@ -37,13 +38,21 @@ def install(settings: dict[str, Any]) -> None:
     for event, most in _MOST_WITHOUT_A_GRAPH.items():
         _stop_if_idle(watcher, event, most)
     when_imported("torch._dynamo.eval_frame", _EagerLoop)
-    bootstrap.before_stop.append(recorder.flush)
+    bootstrap.before_stop += (_assume_about_the_uncalled, recorder.flush)
     atexit.register(guarded(recorder.flush))
 
 
 def record_assumptions(recorder: Recorder) -> None:
     recorder.describe = lambda: {"without_gpu": True, "assumptions": assumptions.of_this_compile()}
     assumptions.watch(guarded(lambda texts: recorder.note("assumptions", assumptions=texts)))
+
+
+def _assume_about_the_uncalled() -> None:
+    for site in origins.never_called():
+        assumptions.assume(
+            f"what {assumptions.place(site)} compiles had not run when the program was stopped, so it is not "
+            "checked; more `steps` may reach it"
+        )
 
 
 def _stop_if_idle(watcher: steps.Watcher, event: str, most: int) -> None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import traceback
 from collections import defaultdict
 from collections.abc import Callable
 
 from ..capture import origins
-from ..capture.stacks import Line, calling_line, most_telling
+from ..capture.stacks import Line, calling_line, most_telling, running_stack
 
 _assumed: dict[str | None, dict[str, None]] = defaultdict(dict)  # by compile; None for the whole program
 _listeners: list[Callable[[list[str]], object]] = []
@@ -45,5 +44,4 @@ def here() -> str:
 
 
 def users_line() -> Line | None:
-    frames = traceback.extract_stack()
-    return most_telling(tuple(Line(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames))
+    return most_telling(running_stack())

@@ -28,8 +28,6 @@ def load(card: dict[str, Any]) -> None:
     """Must run before torch is imported."""
     if "torch" in sys.modules:
         raise TargetError(f"{sys.executable} imports torch at start-up, before a GPU can be stood in for")
-    if not hasattr(ctypes.CDLL(None), "kernlint_overlay"):
-        raise TargetError(f"{sys.executable} ignores LD_PRELOAD, so your files cannot be guarded from it")
     headers = _header_folders(_cuda_major(card["oldest_torch"]))
     source = Path(__file__).with_suffix(".c")
     options = [f"-D{name}={value}" for name, value in _defines(card).items()]

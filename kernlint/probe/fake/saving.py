@@ -1,6 +1,6 @@
-"""Lets a program save checkpoints of fake tensors and load them again, but publish nothing.
+"""Lets a program save checkpoints of fake tensors and load them again.
 
-They hold shapes and no values. The overlay that `kernlint capture` preloads keeps them off the disk.
+They hold shapes and no values. The sandbox keeps them from the user's files.
 """
 
 from __future__ import annotations
@@ -8,10 +8,8 @@ from __future__ import annotations
 import concurrent.futures
 import functools
 import json
-import os
 import struct
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,11 +21,8 @@ from . import assumptions, reading
 
 def install() -> None:
     _pickle_shapes()
-    when_imported("safetensors", _write_from_python)
     when_imported("safetensors.torch", _save_only_headers)
     when_imported("torch.distributed.checkpoint", _skip_distributed_checkpoints)
-    when_imported("huggingface_hub.hf_api", _skip_uploads)
-    when_imported("wandb", _disable_wandb)
 
 
 def _pickle_shapes() -> None:
@@ -50,16 +45,6 @@ def from_shape(shape: Any, stride: Any, dtype: Any, device: str, trained: bool, 
         empty = torch.empty_strided(shape, stride, dtype=dtype, device="meta")
     tensor = FakeTensor(reading.mode, empty, torch.device(device))
     return torch.nn.Parameter(tensor, trained) if is_parameter else tensor.requires_grad_(trained)
-
-
-def _write_from_python(module: Any) -> None:
-    """Its own writer renames a file without the C library, so it would not find it in the overlay."""
-
-    def serialize_file(tensors: Any, filename: Any, metadata: Any = None, **_options: Any) -> None:
-        with open(filename, "wb") as file:
-            file.write(module.serialize(tensors, metadata=metadata))
-
-    module.serialize_file = serialize_file
 
 
 def _save_only_headers(module: Any) -> None:
@@ -91,34 +76,9 @@ def _skip_distributed_checkpoints(module: Any) -> None:
     done.set_result(None)
     saver = sys.modules[f"{module.__name__}.state_dict_saver"]
     for name, result in (("save", None), ("save_state_dict", None), ("async_save", done)):
-        skip = _skipped("saves a distributed checkpoint, which was not written", result)
-        vars(module)[name] = vars(saver)[name] = skip
+        vars(module)[name] = vars(saver)[name] = functools.partial(_skip_checkpoint, result)
 
 
-def _skip_uploads(module: Any) -> None:
-    for name in ("create_commit", "upload_large_folder", "upload_folder", "upload_file"):
-        skip = _skipped("uploads to the Hugging Face Hub, which was not done")
-        setattr(module.HfApi, name, skip)
-        vars(module)[name] = skip
-
-
-def _disable_wandb(module: Any) -> None:
-    """WANDB_MODE says so too, but the program may ask for another mode."""
-    init = module.init
-
-    def init_disabled(*args: Any, **kwargs: Any) -> Any:
-        os.environ["WANDB_MODE"] = "disabled"
-        if kwargs.keys() & {"mode", "settings"}:
-            kwargs["mode"] = "disabled"
-        return init(*args, **kwargs)
-
-    module.init = init_disabled
-    module.login = lambda *_args, **_kwargs: True
-
-
-def _skipped(what: str, result: Any = None) -> Callable[..., Any]:
-    def skip(*_args: Any, **_kwargs: Any) -> Any:
-        assumptions.assume(f"{assumptions.here()} {what}")
-        return result
-
-    return skip
+def _skip_checkpoint(result: Any, /, *_args: Any, **_kwargs: Any) -> Any:
+    assumptions.assume(f"{assumptions.here()} saves a distributed checkpoint, which was not written")
+    return result

@@ -13,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import events
+from ..capture import failures
 from . import collectives, reading, stand_ins, values
 
 
@@ -106,6 +107,10 @@ class _Router:
             self._nested = True
             try:
                 result = self._run(op, types, args, kwargs)
+            except Exception as error:
+                if not events.in_graph():  # there, `graphs.StandIn` has a way round
+                    failures.note_if_caught(error)
+                raise
             finally:
                 self._nested = False
         if result is not NotImplemented and not events.in_graph():

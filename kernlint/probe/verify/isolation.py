@@ -1,23 +1,14 @@
-"""Keeping a run apart from other runs and from the outside, whatever its script sets."""
+"""Keeping a run apart from other runs, whatever its script sets."""
 
 from __future__ import annotations
 
-import functools
 import os
 import random
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from .. import bootstrap
-from ..hooks import when_imported, wrap
-
-_SAVERS = {
-    "torch": "save",
-    "torch.distributed.checkpoint.state_dict_saver": "_save_state_dict",
-    "safetensors.torch": "serialize_file",
-}
+from ..hooks import when_imported
 
 
 def use_caches(variables: dict[str, str]) -> None:
@@ -31,19 +22,3 @@ def seed(base: int) -> None:
     random.seed(number)
     torch.manual_seed(number)
     when_imported("numpy.random", lambda module: module.seed(number))
-
-
-def before_a_checkpoint(callback: Callable[..., object]) -> None:
-    for module, name in _SAVERS.items():
-        when_imported(module, functools.partial(wrap, name=name, before=callback))
-
-
-def disable_wandb() -> None:
-    """An explicit `mode=` would win over WANDB_MODE."""
-
-    def patch(wandb: Any) -> None:
-        if init := getattr(wandb, "init", None):  # its log folder imports under the same name
-            wandb.init = functools.wraps(init)(lambda *a, **k: init(*a, **{**k, "mode": "disabled"}))
-
-    os.environ["WANDB_MODE"] = "disabled"
-    when_imported("wandb", patch)

@@ -21,6 +21,7 @@ import torch
 
 from .. import bootstrap, hooks
 from ..capture.recorder import Recorder
+from ..redaction import redact_all
 from ..steps import watcher as steps
 from . import isolation, meters, precision
 from .compiler import Compiler
@@ -54,7 +55,6 @@ class Observer:
     def install(self) -> None:
         isolation.use_caches(self._settings["caches"])
         isolation.seed(self._settings["seed"])
-        isolation.disable_wandb()
         self._variants.install()
         if self._settings["hosts_variants"]:
             self._variants.allow_others()
@@ -121,7 +121,6 @@ class Observer:
     def _take_in(self, ballot: Ballot) -> Steps[None]:
         """Compile one more variant."""
         if not self._timer.held:
-            isolation.before_a_checkpoint(self._end_here)
             threading._register_atexit(self._end_here)  # type: ignore[attr-defined]  # before any of atexit's
         key, device = self._order["key"], meters.gpu_in_use()
         before = meters.allocated(device)
@@ -179,8 +178,8 @@ class Observer:
             self._finish("refused", str(error))
         self._reply.update(outcome="refused", detail=str(error))
 
-    def _end_here(self, *_: Any) -> None:
-        """Weights that variants have trained are never saved, and nothing runs after such a program's end."""
+    def _end_here(self) -> None:
+        """Nothing runs after the end of a program whose weights several variants have trained."""
         if not self._compiler.at_work and not hasattr(sys, "last_value"):  # that is, it has not crashed
             self._finish("ended")
 
@@ -215,6 +214,7 @@ class Observer:
             "faults": hooks.faults,
             "calls": self._results.calls if is_first else [],
         }
+        record |= redact_all({name: record[name] for name in ("detail", "faults")})
         self._reply, self._compiler.seconds, self._compiler.graphs = {}, 0.0, 0
         self._replies += 1
         draft = self._folder / f"draft.{os.getpid()}"

@@ -25,6 +25,7 @@ def render_verification(result: Verification, saved_as: str, colour: bool = Fals
         _heading(result),
         *(_details(variant, result) for variant in result.variants if _deserves_details(variant, result)),
         [line for note in result.notes for line in _wrapped(f"note: {note}", "")],
+        [line for text in result.withheld for line in _wrapped(f"withheld: {text}", "")],
         table(result, colour),
         [line for sentence in conclusion(result) for line in _wrapped(sentence, "")],
         next_command(result, saved_as),
