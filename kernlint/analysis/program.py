@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from kernlint.analysis.cards import card_for
 from kernlint.analysis.cost.split import Gain, StepSplit, gains, step_split
 from kernlint.analysis.graph import GraphAnalysis, KnownResources
 from kernlint.analysis.memory.pairs import find_pairs
@@ -33,11 +34,16 @@ class ProgramAnalysis:
         """`cards` is by graph id, and `resources` by compute capability."""
         self.processes = tuple(processes)
         self.profile: Profile | None = None
-        if trace:
-            self.profile = join_trace(
-                trace, graphs, lambda g, k: candidate_configs(k, g.release, cards[g.id])
-            )
         self.pairs = find_pairs(graphs)
+        if trace:
+            traced_on = card_for(None, trace.gpu_name) or next(filter(None, cards.values()), None)
+            self.profile = join_trace(
+                trace,
+                graphs,
+                lambda g, k: candidate_configs(k, g.release, cards[g.id]),
+                self.pairs,
+                traced_on,
+            )
         saved = {pair.backward.id: pair.saved for pair in self.pairs if pair.backward}
         self.analyses = tuple(
             GraphAnalysis(

@@ -14,13 +14,12 @@ import msgspec
 from kernlint._version import __version__
 from kernlint.errors import KernlintError
 from kernlint.files import write_atomically
-from kernlint.inputs import capture_folder
-from kernlint.inputs.capture_folder import FORMAT, MANIFEST, VERSION, Manifest, has_content
+from kernlint.inputs.capture_files import DRAFT, FORMAT, MANIFEST, CaptureFiles, is_capture_folder
+from kernlint.inputs.capture_folder import VERSION, Manifest, has_content
 from kernlint.inputs.journal.reading import read_journals
 from kernlint.inputs.journal.records import Assumptions
 from kernlint.probe.redaction import redact
 
-_DRAFT = ".draft"
 _CONTENT = ("processes/*.jsonl", "graphs/*.py", "graphs/*.part")
 _UNFINISHED = "the capture was cut off before its program ended"
 
@@ -30,8 +29,8 @@ class Draft:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.keeps_earlier = capture_folder.is_capture_folder(folder) and has_content(folder)
-        self.path = folder / _DRAFT if self.keeps_earlier else folder
+        self.keeps_earlier = is_capture_folder(folder) and has_content(folder)
+        self.path = folder / DRAFT if self.keeps_earlier else folder
         self.clear()
 
     def clear(self) -> None:
@@ -39,9 +38,9 @@ class Draft:
 
     def assume(self, texts: list[str]) -> None:
         """Add to the assumptions of each process."""
-        for journal in read_journals(self.path, []) if texts else ():
+        for journal in read_journals(CaptureFiles(self.path), []) if texts else ():
             record = msgspec.json.encode(Assumptions((*journal.assumptions, *map(redact, texts))))
-            with _writing(self.folder), journal.path.open("ab") as file:
+            with _writing(self.folder), open(journal.path, "ab") as file:
                 file.write(record + b"\n")
 
     def finish(self, loss: str | None = None, failed: bool = False) -> None:
@@ -64,9 +63,9 @@ def drafting(folder: str | Path) -> Iterator[Draft]:
         descriptor = os.open(path, os.O_RDONLY)
         stack.callback(os.close, descriptor)
         _lock(descriptor, path)
-        if capture_folder.is_capture_folder(path):
-            shutil.rmtree(path / _DRAFT, ignore_errors=True)  # that of a kernlint that was killed
-            stack.callback(shutil.rmtree, path / _DRAFT, ignore_errors=True)
+        if is_capture_folder(path):
+            shutil.rmtree(path / DRAFT, ignore_errors=True)  # that of a kernlint that was killed
+            stack.callback(shutil.rmtree, path / DRAFT, ignore_errors=True)
         draft = Draft(path)
         held = stack.pop_all()
     with held:
@@ -82,7 +81,7 @@ def prepare_folder(folder: str | Path, loss: str | None = None) -> Path:
     """Make `folder` an empty capture. An earlier capture is replaced; other content is refused."""
     path = Path(folder)
     with _writing(path):
-        if capture_folder.is_capture_folder(path):
+        if is_capture_folder(path):
             _empty(path)
         elif path.is_dir() and any(path.iterdir()):
             raise KernlintError(

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernlint.inputs.capture_files import CaptureFiles
 from kernlint.inputs.journal.facts import process_facts
 from kernlint.inputs.journal.reading import read_journals
 from kernlint.runtime.child import Outcome
@@ -33,7 +34,7 @@ class Captured:
 
 
 def summarize(folder: Path, outcome: Outcome) -> Captured:
-    journals = read_journals(folder, [])
+    journals = read_journals(CaptureFiles(folder), [])
     assumed = [
         text for journal in journals for graph in journal.graphs.values() for text in graph.assumptions
     ]

@@ -58,11 +58,12 @@ def command(
         enabled=flags["cache"] and not write_baseline,
     )
     if (outcome := memo.recall()) is None:
+        from kernlint.project.gate import for_a_gate
         from kernlint.project.review import Review
 
         accepted = reviewing.open_baselines(baseline, write_baseline)
-        review = Review(options.run_analysis(inputs, **flags))
-        is_gate = bool(baseline or write_baseline)
+        report, is_gate = options.run_analysis(inputs, **flags), bool(baseline or write_baseline)
+        review = Review(for_a_gate(report) if is_gate else report)
         outcome = reviewing.judge(
             review, accepted, write_baseline, fail_on, format_, output, notes, allow_incomplete, is_gate
         )

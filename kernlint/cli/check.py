@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -75,7 +74,7 @@ def command(
     if write_baseline == "":
         write_baseline = baseline or os.path.relpath(config.root / (config.baseline or DEFAULT_NAME))
     baseline = baseline or (None if write_baseline else reviewing.project_baseline(config))
-    dumps = _dumps(config)
+    dumps = config.dump_paths()
     words = (word for target in config.targets for word in target.command or target.name.split(":")[:1])
     programs = (os.path.relpath(config.root / word) for word in words)
     reviewing.refuse_to_overwrite(output, (*dumps, *programs, baseline, write_baseline, config.file))
@@ -100,17 +99,6 @@ def command(
     reviewing.conclude(outcome, output)
 
 
-def _dumps(config: Config) -> list[str]:
-    paths = []
-    for pattern in config.dumps:
-        exact = os.path.exists(config.root / pattern)
-        found = [pattern] if exact else sorted(glob.glob(pattern, root_dir=config.root, recursive=True))
-        if not found:
-            raise KernlintError(f"{config.file}: no file matches the dumps entry {pattern!r}")
-        paths += [os.path.relpath(config.root / path) for path in found]
-    return list(dict.fromkeys(paths))
-
-
 def _target_reports(
     config: Config, named_gpu: str | None, policy: Policy, keywords: dict[str, Any]
 ) -> Iterator[tuple[str, Report]]:
@@ -133,6 +121,7 @@ def _target_reports(
 
 
 def _analyze(path: str, budgets: Mapping[str, int], keywords: dict[str, Any]) -> Report:
+    from kernlint.project.gate import for_a_gate
     from kernlint.project.review import BUDGET_RULE
 
     if budgets:
@@ -141,4 +130,4 @@ def _analyze(path: str, budgets: Mapping[str, int], keywords: dict[str, Any]) ->
             "options": {**keywords["options"], BUDGET_RULE: limits},
             "select": keywords["select"] and (*keywords["select"], BUDGET_RULE),
         }
-    return options.run_analysis([path], **keywords)
+    return for_a_gate(options.run_analysis([path], **keywords))

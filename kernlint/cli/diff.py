@@ -62,6 +62,7 @@ def command(
     It exits 2 if either could not be read whole, unless a finding fails it anyway.
     """
     from kernlint.analysis.diff.compare import Analyzed, diff
+    from kernlint.project.gate import for_a_gate
 
     if old == new == "-":
         raise click.UsageError("only one of OLD and NEW can be standard input")
@@ -77,6 +78,7 @@ def command(
         "profile": old_profile,
     }
     reports = [options.run_analysis([old], **keywords | earlier), options.run_analysis([new], **keywords)]
+    reports[1] = for_a_gate(reports[1])
     sides = zip((old, new), reports, strict=True)
     changes = diff(*(Analyzed(name, r.program, r.findings, r.skipped, r.assumptions) for name, r in sides))
     fail_on = fail_on or config.fail_on

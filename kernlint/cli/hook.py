@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +12,9 @@ from kernlint.cli import options, reviewing
 from kernlint.cli.output import tell
 from kernlint.errors import KernlintError
 from kernlint.inputs.sniff import may_hold_generated_code
+
+if TYPE_CHECKING:
+    from kernlint.project.config import Config
 
 
 @click.command("kernlint-hook", context_settings={"help_option_names": ["-h", "--help"]})
@@ -43,8 +48,9 @@ def _check(
 ) -> None:
     from dataclasses import replace
 
+    from kernlint.project.gate import for_a_gate
     from kernlint.project.merge import merge_reports
-    from kernlint.project.review import Review, against_baseline
+    from kernlint.project.review import Review, against_baseline, left_by
 
     config = reviewing.project_config(config_file)
     keywords = reviewing.with_config(flags, config)
@@ -52,11 +58,25 @@ def _check(
     # A file can mention Inductor, or be compressed, without being a dump.
     if not (reports := {path: report for path, report in reports.items() if report.graphs or report.losses}):
         return
-    review = Review(merge_reports(reports))
+    review = Review(merge_reports({path: for_a_gate(report) for path, report in reports.items()}))
     accepted = reviewing.open_baselines(baseline or reviewing.project_baseline(config), None)
     if accepted is not None:
+        # An entry accepts one finding, and a dump that is not in the commit may need it.
+        for path in _other_dumps(config, dumps) if against_baseline(review, accepted).accepted else ():
+            accepted = left_by(options.run_analysis([path], allow_empty=True, **keywords), accepted)
         review = replace(against_baseline(review, accepted), gone=0)  # a commit holds only some of the dumps
     outcome = reviewing.judge(
         review, None, None, fail_on or config.fail_on, "text", None, notes, allow_incomplete
     )
     reviewing.conclude(outcome, None)
+
+
+def _other_dumps(config: Config, given: list[str]) -> Iterator[str]:
+    from kernlint.inputs.read import files_in
+
+    taken = set(map(os.path.realpath, given))
+    for path in config.dump_paths(must_match=False):
+        holds_one = any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in taken)
+        yield from (
+            each for each in (files_in(path) if holds_one else [path]) if os.path.realpath(each) not in taken
+        )

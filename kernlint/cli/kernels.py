@@ -62,9 +62,7 @@ def command(
         text = "\n".join([*incomplete_line(report, Style(colour)), *shown])
     else:
         text = render_json(report) if format_ == "json" else render_kernels(report, colour)
-    reviewing.conclude(
-        reviewing.gate(text, False, [report], allow_incomplete or not report.is_unsound), output
-    )
+    reviewing.conclude(reviewing.gate(text, False, [report], allow_incomplete), output)
 
 
 def _find(report: Report, wanted: str) -> list[tuple[GraphAnalysis, Kernel]]:

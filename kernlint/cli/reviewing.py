@@ -13,8 +13,8 @@ from kernlint.cli.output import emit, tell, wants_colour
 from kernlint.errors import KernlintError
 
 if TYPE_CHECKING:
-    from kernlint.analysis.diff.findings import FindingRecord
     from kernlint.engine.result import Report
+    from kernlint.project.baseline import Baseline
     from kernlint.project.config import Config
     from kernlint.project.review import Review
 
@@ -114,7 +114,7 @@ def _is_read_through(file: str, given: str) -> bool:
     return is_input_in(file, given)
 
 
-def open_baselines(baseline: str | None, write_to: str | None) -> list[FindingRecord] | None:
+def open_baselines(baseline: str | None, write_to: str | None) -> Baseline | None:
     """Called before any slow work, so that a wrong path is reported at once."""
     if not baseline and not write_to:
         return None
@@ -134,7 +134,7 @@ class Outcome(NamedTuple):
 
 def judge(
     review: Review,
-    accepted: list[FindingRecord] | None,
+    accepted: Baseline | None,
     write_to: str | None,
     fail_on: Any,
     format_: str,
@@ -160,7 +160,7 @@ def judge(
         review = against_baseline(review, accepted)
     text = render(review, format_, wants_colour(output), notes or fail_on == "note")
     failed = fail_on != "never" and not write_to and review.report.fails(fail_on)
-    is_error = not failed if is_gate else review.report.is_unsound
+    is_error = not failed or (review.report.is_unsound and not is_gate)
     return Outcome(text, failed, error if is_error else None)
 
 

@@ -8,10 +8,12 @@ from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.pairs import missing_backward
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.inductor.releases import NEWEST_KNOWN
+from kernlint.model.finding import MATERIAL_TIME_US
 
 _PLATFORMS = {"hip": "ROCm", "xpu": "XPU", "cpu": "CPU"}
 _MOST_SIZES_SHOWN = 6
 _MOST_CARDS_SHOWN = 3
+_FAR_SLOWER = 1.75
 
 
 def assumptions(program: ProgramAnalysis) -> Iterator[str]:
@@ -43,6 +45,20 @@ def assumptions(program: ProgramAnalysis) -> Iterator[str]:
     has_kernels = any(analysis.graph.kernels for analysis in program.analyses)
     if profile and has_kernels and not any(graph.launches for graph in profile.graphs.values()):
         yield f"no kernel of the input is in {profile.trace.path}: is it of the same program and sizes?"
+    elif profile and _all_ran_slowly(program):
+        yield (
+            f"each large kernel of {profile.trace.path} took about twice its predicted time or more: is it "
+            "of the same sizes and card?"
+        )
+
+
+def _all_ran_slowly(program: ProgramAnalysis) -> bool:
+    """Wider rows under the same launch configs show in nothing else."""
+    times = [time for analysis in program.analyses if analysis.rates.known for time in analysis.every_time]
+    large = [
+        t for t in times if t.kind == "generated" and t.measured_us and (t.floor_us or 0) > MATERIAL_TIME_US
+    ]
+    return len(large) > 1 and all(t.predicted_us and t.us > _FAR_SLOWER * t.predicted_us for t in large)
 
 
 def _about_card(analysis: GraphAnalysis, program: ProgramAnalysis) -> Iterator[str]:

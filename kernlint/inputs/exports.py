@@ -61,6 +61,10 @@ def csv_messages(name: str, chunks: Chunks, layout: CsvLayout) -> Chunks:
         raise KernlintError(f"cannot read {name}: line {rows.line_num} is not valid CSV ({error})") from error
 
 
+def has_json_records(head: bytes) -> bool:
+    return _IN_JSON.search(head.decode(errors="ignore")) is not None
+
+
 def is_one_line_of_json(head: bytes) -> bool:
     return b"\n" not in head.strip() and head.lstrip().startswith((b"[", b"{"))
 

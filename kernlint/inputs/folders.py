@@ -40,7 +40,7 @@ _NEVER_CODE = (
         ".npz",
         ".whl",
     ),
-    *(".json", ".json.gz", ".sarif", ".parquet", ".arrow", ".png", ".jpg", ".svg"),
+    *(".sarif", ".parquet", ".arrow", ".png", ".jpg", ".svg"),
 )
 
 

@@ -20,6 +20,7 @@ class Found:
     losses: tuple[Skipped, ...] = ()
     incidental: bool = False  # kernels that a log printed for another reason, as in a traceback
     key: bytes | None = None  # its `code_key`, if already known
+    pickled: bool = False  # it has no lines to point at
 
     @property
     def is_usable(self) -> bool:

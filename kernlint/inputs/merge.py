@@ -20,6 +20,7 @@ class _Graph:
     losses: tuple[Skipped, ...]
     aot_id: tuple[str, str] | None
     order: tuple[int, int]  # the file, then the line
+    pickled: bool
 
 
 class Collection:
@@ -33,7 +34,7 @@ class Collection:
         module = found.module
         aot = _AOT_ID.search(module.text)
         order = (self._files.setdefault(module.path, len(self._files)), module.lines[0])
-        graph = _Graph(module, found.losses, (aot[1], aot[2]) if aot else None, order)
+        graph = _Graph(module, found.losses, (aot[1], aot[2]) if aot else None, order, found.pickled)
         copies = self._by_code.setdefault(found.key or code_key(module.text), [])
         same = next((other for other in copies if _same_compile(other, graph)), None)
         same = same or next((other for other in copies if _other_ranks(other, graph)), None)
@@ -42,7 +43,7 @@ class Collection:
             return
         if _preference(graph) < _preference(same):
             same.module, graph.module = graph.module, same.module
-            same.losses = graph.losses
+            same.losses, same.pickled = graph.losses, graph.pickled
         same.order = min(same.order, graph.order)
         _absorb(same, graph)
 
@@ -71,7 +72,7 @@ def _other_ranks(first: _Graph, second: _Graph) -> bool:
 def _preference(graph: _Graph) -> tuple[object, ...]:
     """Which copy to point at. Ranks finish in any order, so within a file the lowest rank decides."""
     module = graph.module
-    flaws = (bool(graph.losses), module.run is None, not has_tail(module.text))
+    flaws = (bool(graph.losses), module.run is None, graph.pickled, not has_tail(module.text))
     return *flaws, graph.order[0], module.ranks[:1], module.lines[0]
 
 

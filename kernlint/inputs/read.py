@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernlint.errors import KernlintError
 from kernlint.inputs import limits
+from kernlint.inputs.capture_files import (
+    DRAFT,
+    PART_OF_A_CAPTURE,
+    CaptureFiles,
+    is_capture,
+    is_capture_folder,
+)
 from kernlint.inputs.diagnose import is_binary, why_empty
 from kernlint.inputs.document import read_document
+from kernlint.inputs.exports import has_json_records
 from kernlint.inputs.folders import is_worth_reading, walk, with_path_facts
-from kernlint.inputs.found import Found
+from kernlint.inputs.found import Found, found_in
 from kernlint.inputs.merge import Collection
-from kernlint.inputs.streams import Chunks, DamagedError, as_utf8, decompressed, file_chunks, peek
+from kernlint.inputs.pickles import is_pickled, pickled_modules
+from kernlint.inputs.streams import Chunks, DamagedError, as_utf8, decompressed, file_chunks, peek, whole
 from kernlint.inputs.torch_warnings import WarningReader
 from kernlint.model.process import ProcessFacts
 from kernlint.model.source import Location, Skipped, SourceModule
@@ -61,9 +71,14 @@ def read_inputs(paths: Sequence[str]) -> Inputs:
     return Inputs(modules, (*losses, *unreadable), tuple(empty), tuple(processes))
 
 
+def files_in(folder: str) -> Iterator[str]:
+    """Those that reading `folder` would read. A capture counts as one."""
+    return walk(folder, is_capture_folder, lambda error: None)
+
+
 def is_input_in(file: str, folder: str) -> bool:
     """Whether `file` is a log, a dump or part of a capture in `folder`. An earlier report is not."""
-    for path in walk(folder, _is_capture, lambda error: None):
+    for path in files_in(folder):
         if os.path.isdir(path):
             # A report may be kept in a capture folder, beside its manifest.
             parts = (
@@ -111,7 +126,7 @@ class _Reader:
 
     def read(self) -> str:
         is_folder = self._path != "-" and os.path.isdir(self._path)
-        paths = list(walk(self._path, _is_capture, self._cannot_list)) if is_folder else [self._path]
+        paths = list(walk(self._path, is_capture_folder, self._cannot_list)) if is_folder else [self._path]
         total = sum(os.path.getsize(path) for path in paths if path != "-" and os.path.isfile(path))
         with progress(f"reading {self.name}", total or None) as self._advance:
             reason = self._read_folder(paths) if is_folder else self._read_given_file()
@@ -132,7 +147,7 @@ class _Reader:
     def _read_folder(self, paths: list[str]) -> str:
         for path in paths:
             if os.path.isdir(path):
-                self._read_capture(path)
+                self._read_capture(path, None)
                 continue
             try:
                 self._read_file(path, path)
@@ -142,10 +157,10 @@ class _Reader:
             return "it is a capture in which the program compiled nothing"
         return _why_no_files("folder", len(paths))
 
-    def _read_capture(self, path: str) -> None:
+    def _read_capture(self, path: str, unpacked: dict[str, bytes] | None) -> None:
         from kernlint.inputs.capture_folder import read_capture
 
-        modules, processes = read_capture(path, self.unreadable)
+        modules, processes = read_capture(CaptureFiles(path, unpacked), self.unreadable)
         self.processes += processes
         self.has_capture |= any(process.incidents for process in processes)
         for module in modules:
@@ -169,6 +184,8 @@ class _Reader:
             from kernlint.inputs.archives import tar_members
 
             members = tar_members(name, chunks, expansion)
+        elif is_pickled(head):
+            return self._read_pickles(name, head, chunks)
         else:
             return self._read_text(name, as_utf8(name, chunks))
         return self._read_members(name, members, expansion, depth + 1)
@@ -176,21 +193,44 @@ class _Reader:
     def _read_members(
         self, archive: str, members: Iterator[tuple[str, Chunks]], expansion: limits.Expansion, depth: int
     ) -> str:
+        def read(member: str, chunks: Chunks) -> None:
+            try:
+                self._read_stream(f"{archive}!{member}", self._reported(chunks, 0), expansion, depth)
+            except KernlintError as error:
+                self._give_up_on(f"{archive}!{member}", error)
+
         count = 0
-        for member, chunks in members:
-            count += 1
-            if is_worth_reading(member):
-                try:
-                    self._read_stream(f"{archive}!{member}", self._reported(chunks, 0), expansion, depth)
-                except KernlintError as error:
-                    self._give_up_on(f"{archive}!{member}", error)
+        held: dict[str, dict[str, bytes]] = {}  # by folder. Its manifest may come last
+        try:
+            for member, chunks in members:
+                count += 1
+                if part := PART_OF_A_CAPTURE.fullmatch(member):
+                    held.setdefault(part[1] or "", {})[part[2]] = whole(archive, "a capture's file", chunks)
+                elif is_worth_reading(member):
+                    read(member, chunks)
+        finally:  # what came before any damage still counts
+            for folder, files in held.items():
+                if is_capture(CaptureFiles(folder, files)):
+                    if not folder.endswith(f"{DRAFT}/"):
+                        self._read_capture(f"{archive}!{folder}", files)
+                else:
+                    for name, content in files.items():
+                        read(folder + name, iter([content]))
         return _why_no_files("archive", count)
+
+    def _read_pickles(self, name: str, head: bytes, chunks: Chunks) -> str:
+        for message in pickled_modules(whole(name, "a pickle", chunks)) if b"torch._inductor" in head else ():
+            if found := found_in(name, message, set()):
+                self._add_from(name, replace(found, pickled=True))
+        return "it is a binary file"
 
     def _read_text(self, name: str, chunks: Chunks) -> str:
         head, chunks = peek(chunks)
         binary = is_binary(head)
         if binary and name != self.name and not name.endswith(_LOG_SUFFIXES):
             return ""
+        if name != self.name and re.search(r"\.json(\.\w+)?$", name) and not has_json_records(head):
+            return ""  # a trace, a data set or a compiler's notes, and no exported log
         tail = head
         damage: DamagedError | None = None
 
@@ -209,12 +249,15 @@ class _Reader:
 
         warnings = WarningReader(name)
         for found in read_document(name, watched(), warnings):
-            relative = name[len(self.name) :].replace("!", "/")
-            self._add(replace(found, module=with_path_facts(found.module, relative)))
+            self._add_from(name, found)
         self.processes += filter(None, (warnings.finish(),))
         if damage:
             raise damage
         return why_empty(name, head, tail) if name == self.name and not self.modules else ""
+
+    def _add_from(self, name: str, found: Found) -> None:
+        relative = name[len(self.name) :].replace("!", "/")
+        self._add(replace(found, module=with_path_facts(found.module, relative)))
 
     def _add(self, found: Found) -> None:
         self._collection.add(found)
@@ -243,12 +286,6 @@ class _Reader:
 
     def _note(self, name: str, reason: str) -> None:
         self.unreadable.append(Skipped(Location(name, 1), reason, "code"))
-
-
-def _is_capture(folder: str) -> bool:
-    from kernlint.inputs.capture_folder import is_capture_folder
-
-    return is_capture_folder(folder)
 
 
 def _why_no_files(kind: str, count: int) -> str:

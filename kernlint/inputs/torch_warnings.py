@@ -81,7 +81,9 @@ class WarningReader:
 
 
 def _incident(warning: _Warning, location: Location) -> Incident | None:
-    kind, text = warning.kind, "\n".join(warning.lines) + "\n"
+    from kernlint.probe.redaction import redact_all  # most logs have no warning, and its patterns take time
+
+    kind, text = warning.kind, "\n".join(redact_all(warning.lines)) + "\n"
     opening = warnings.OPENINGS[kind].search(text)
     count = int(opening[1]) if opening and opening.lastindex else None
     frames = [(_line(path, number, code), name) for path, number, name, code in _FRAME.findall(text)]

@@ -9,8 +9,8 @@ from typing import Literal
 from kernlint.model.run import RunFacts
 
 # Why a run is incomplete: generated code is missing or unreadable; its lines were wrapped or cut; a rule
-# crashed; a capture broke off; the captured program failed.
-Loss = Literal["code", "lines", "rule", "capture", "program"]
+# crashed; a capture broke off; the captured program failed; a gate could not check something.
+Loss = Literal["code", "lines", "rule", "capture", "program", "unchecked"]
 
 
 @dataclass(frozen=True, slots=True)

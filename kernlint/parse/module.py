@@ -10,7 +10,7 @@ from kernlint.inductor.metadata import as_defined, table
 from kernlint.inductor.releases import date_release
 from kernlint.model.device import Device
 from kernlint.model.graph import Graph, Phase
-from kernlint.model.kernel import Kernel
+from kernlint.model.kernel import GENERATED_KINDS, Kernel
 from kernlint.model.source import Skipped, SourceModule
 from kernlint.parse.kernel.definition import kernel_digest, parse_kernel
 from kernlint.parse.outline import Outline, origins, outline
@@ -24,7 +24,6 @@ _KERNEL_PATH = re.compile(r"\n# kernel path: (.+)")
 _FUNCTION_NAME = re.compile(r"^def (\w+)\(", re.M)
 _CPP_WRAPPER = re.compile(r"cpp_wrapper_src|CppWrapperCodeCache|AOTInductorModel")
 _PHASES: dict[str, Phase] = {"forward": "forward", "backward": "backward", "inference": "inference"}
-_GENERATED_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order", "split_scan", "foreach")
 
 # A kernel with no name or place, or the reason why it cannot be read; by digest.
 KernelMemo = dict[str, Kernel | str]
@@ -105,7 +104,7 @@ def _kernels(
         if isinstance(shared, str):
             skipped.append(Skipped(location, f"kernel {name} was not analysed: {shared}", "code"))
             continue
-        if shared.opaque and shared.kind in _GENERATED_KINDS:
+        if shared.opaque and shared.kind in GENERATED_KINDS:
             reason = f"the registers and traffic of kernel {name} were not estimated: {shared.opaque}"
             skipped.append(Skipped(location, reason))
         nodes, ops = origins(text.comments)

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
@@ -36,7 +36,12 @@ class _Baseline(_Header):
 _Shape = TypeVar("_Shape", bound=_Header)
 
 
-def read_baseline(path: str) -> list[FindingRecord]:
+class Baseline(NamedTuple):
+    findings: list[FindingRecord]
+    caveat: str | None = None  # what it cannot tell
+
+
+def read_baseline(path: str) -> Baseline:
     if not os.path.exists(path):
         raise KernlintError(f"there is no baseline at {path}: make it with --write-baseline")
     baseline = _decode(path, _Baseline)
@@ -45,8 +50,12 @@ def read_baseline(path: str) -> list[FindingRecord]:
             if not 0 <= (getattr(record, name) or 0) < 2**128:
                 raise KernlintError(f"{path} is damaged: finding {position} has no valid {name!r}")
     if baseline.cost_model == COST_MODEL:
-        return baseline.findings
-    return [_as_any_model_would(record) for record in baseline.findings]
+        return Baseline(baseline.findings)
+    caveat = (
+        f"{path} is from an earlier cost model, so it accepts its findings even if their time has grown or a "
+        "note has become a warning; --write-baseline renews it"
+    )
+    return Baseline([_as_any_model_would(record) for record in baseline.findings], caveat)
 
 
 def _as_any_model_would(record: FindingRecord) -> FindingRecord:

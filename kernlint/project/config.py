@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shlex
@@ -59,6 +60,16 @@ class Config:
     fail_on: str = "warning"
     baseline: str | None = None
     cards: tuple[Card, ...] = ()  # that the project describes
+
+    def dump_paths(self, must_match: bool = True) -> list[str]:
+        paths = []
+        for pattern in self.dumps:
+            exact = os.path.exists(self.root / pattern)
+            found = [pattern] if exact else sorted(glob.glob(pattern, root_dir=self.root, recursive=True))
+            if must_match and not found:
+                raise KernlintError(f"{self.file}: no file matches the dumps entry {pattern!r}")
+            paths += [os.path.relpath(self.root / path) for path in found]
+        return list(dict.fromkeys(paths))
 
 
 def load_config(path: str | None = None) -> Config:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernlint.analysis.diff.findings import FindingRecord, compare_findings, record_of
 from kernlint.engine.result import Report
+from kernlint.project.baseline import Baseline
 from kernlint.text import plural
 
 BUDGET_RULE = "over-budget"
@@ -42,8 +42,14 @@ def records(report: Report) -> list[FindingRecord]:
     return [record_of(f, graphs.get(f.graph)) for f in report.findings if f.rule != BUDGET_RULE]
 
 
-def against_baseline(review: Review, baseline: Sequence[FindingRecord]) -> Review:
-    report = review.report
+def left_by(report: Report, accepted: Baseline) -> Baseline:
+    """The entries that the findings of `report` do not use up."""
+    unused = compare_findings(accepted.findings, records(report)).gone
+    return accepted._replace(findings=[accepted.findings[index] for index in unused])
+
+
+def against_baseline(review: Review, accepted: Baseline) -> Review:
+    report, baseline = review.report, accepted.findings
     findings = [finding for finding in report.findings if finding.rule != BUDGET_RULE]
     changes = compare_findings(baseline, records(report))
     kept = [finding for finding in report.findings if finding.rule == BUDGET_RULE]
@@ -52,9 +58,10 @@ def against_baseline(review: Review, baseline: Sequence[FindingRecord]) -> Revie
             kept.append(replace(finding, details=(*finding.details, f"worse than in the baseline: {how}")))
         elif index in changes.new:
             kept.append(finding)
+    caveats = [accepted.caveat] if accepted.caveat and changes.same else []
     return replace(
         review,
-        report=replace(report, findings=tuple(kept)),
+        report=replace(report, findings=tuple(kept), assumptions=(*caveats, *report.assumptions)),
         accepted=len(changes.same),
         gone=sum(baseline[index].rule in report.rules for index in changes.gone) if report.complete else 0,
         worse=frozenset(findings[index].fingerprint for index in changes.worse),

@@ -67,7 +67,7 @@ def times_by_kind(split: StepSplit) -> dict[str, float]:
 
 def overviews(report: Report) -> list[Overview]:
     """One for each program. Where there are several, as from `check`, each names one kernel only."""
-    lacks_code = any(item.loss != "rule" for item in report.losses)
+    lacks_code = any(item.loss not in ("rule", "unchecked") for item in report.losses)
     if not report.programs:
         has_work = report.graphs or report.program.whole_step
         return [_overview(report.program, None, lacks_code, _FEW)] if has_work else []

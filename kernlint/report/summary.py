@@ -22,6 +22,7 @@ _LOSSES: dict[Loss | None, str] = {
     "rule": "a rule crashed",
     "capture": "the capture broke off",
     "program": "the program failed",
+    "unchecked": "something could not be checked",
 }
 
 

@@ -97,9 +97,14 @@ def dependencies_of(reads: Iterable[str], command: Iterable[str], own: Iterable[
     found.folders = {path: _listing(path) for path in +listings}
     users = sorted(path for path in paths if not _INSTALLED.search(path))
     found.add_files([*users, *sorted(paths.difference(users))])
-    for path in users:
+    for path in (path for path in users if not path.startswith("/etc/")):
         status = found.files[path][0]
-        if f"r{path}" in counts and len(status) > 1 and status[0] <= _LARGEST_TEXT and b"\0" not in _bytes(path):
+        if (
+            f"r{path}" in counts
+            and len(status) > 1
+            and status[0] <= _LARGEST_TEXT
+            and b"\0" not in _bytes(path)
+        ):
             found.texts.append(path)
     return found
 

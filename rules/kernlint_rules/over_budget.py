@@ -31,7 +31,7 @@ launches = 600
 `process-memory` adds optimizer state, eager code and library workspaces, and needs a capture. The
 allocator's reserve comes on top of both, so leave room for it. Launches count
 kernels and library calls; each graph counts once, unless a capture says how often a step calls it.
-Where sizes are unknown, only what is known counts, and a note says so.
+Where sizes are unknown, only what is known counts, a note says so, and `check` exits 2.
 """
 
 from __future__ import annotations
@@ -71,6 +71,10 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
             data = {"budget": "launches", "limit": budget, "value": launches}
             place = max(counts, key=counts.__getitem__).at()
             yield finding("error", "high", message, cause="launches", at=place, offers=[_REMEDY], data=data)
+        elif unread := next((a for a in analyses if not (a.graph.has_wrapper and a.graph.complete)), None):
+            message = f"the launch budget could not be checked in full: a step makes at least {launches}"
+            data = {"budget": "launches", "limit": budget, "value": launches}
+            yield finding("note", "high", message, cause="unknown launches", at=unread.at(), data=data)
 
 
 def _memory(

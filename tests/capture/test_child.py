@@ -27,7 +27,7 @@ def bare_python(tmp_path):
 
 def output_of(command, **options):
     with open("output", "w") as output:
-        outcome = run_command(command, stdout=output, stderr=output, **options)
+        outcome = run_command(command, sandbox=None, stdout=output, stderr=output, **options)
     return outcome, Path("output").read_text()
 
 
@@ -73,7 +73,7 @@ def test_a_faulty_plug_in_does_not_break_the_program():
 
 def test_a_time_out_kills_the_whole_tree():
     began = time.monotonic()
-    outcome = run_command(["sh", "-c", SCATTER], timeout=0, on_poll=lambda: wait_for("ready"))
+    outcome = run_command(["sh", "-c", SCATTER], sandbox=None, timeout=0, on_poll=lambda: wait_for("ready"))
     assert outcome.timed_out and time.monotonic() - began < 200
     assert not any(map(is_running, scattered()))
 
@@ -84,7 +84,7 @@ def test_a_signal_to_kernlint_kills_the_whole_tree(number):
         "import signal; from kernlint.runtime.child import run_command;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "signal.signal(signal.SIGHUP, signal.SIG_DFL);"
-        f"run_command(['sh', '-c', {SCATTER!r}])"
+        f"run_command(['sh', '-c', {SCATTER!r}], sandbox=None)"
     )
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as parent:
         wait_for("ready")
@@ -94,7 +94,7 @@ def test_a_signal_to_kernlint_kills_the_whole_tree(number):
 
 
 def test_the_tree_does_not_outlive_a_kernlint_that_is_killed():
-    code = f"from kernlint.runtime.child import run_command; run_command(['sh', '-c', {SCATTER!r}])"
+    code = f"from kernlint.runtime.child import run_command; run_command(['sh', '-c', {SCATTER!r}], sandbox=None)"
     with subprocess.Popen([sys.executable, "-c", code]) as parent:
         wait_for("ready")
         parent.kill()
@@ -113,7 +113,7 @@ def test_a_signal_while_the_command_is_starting_kills_it_too(monkeypatch):
 
     monkeypatch.setattr(subprocess, "Popen", start_slowly)
     with pytest.raises(SystemExit):
-        run_command(["sh", "-c", SCATTER])
+        run_command(["sh", "-c", SCATTER], sandbox=None)
     assert not any(map(is_running, scattered()))
 
 

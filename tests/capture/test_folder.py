@@ -11,7 +11,8 @@ import pytest
 import kernlint
 from kernlint.capturing.folder import prepare_folder
 from kernlint.errors import KernlintError
-from kernlint.inputs.capture_folder import is_capture_folder, read_capture
+from kernlint.inputs.capture_files import CaptureFiles, is_capture_folder
+from kernlint.inputs.capture_folder import read_capture
 from kernlint.inputs.read import read_inputs
 from kernlint.model.config import LaunchConfig
 from tests.support import dump, run_kernlint, truth
@@ -22,7 +23,7 @@ def journal(name, *records, tail=""):
 
 
 def modules_in(folder, skipped=None):
-    return read_capture(folder, [] if skipped is None else skipped)[0]
+    return read_capture(CaptureFiles(folder), [] if skipped is None else skipped)[0]
 
 
 def graph(key="a", **fields):

@@ -39,7 +39,12 @@ LOOPS = {
 @pytest.mark.parametrize("release", ["2.11", "2.16"])
 def test_steps_are_found_in_every_kind_of_loop(release):
     with open("output", "w") as output:
-        assert run_command([torch_python(release), str(PROGRAMS / "loops.py")], stdout=output).status == 0
+        assert (
+            run_command(
+                [torch_python(release), str(PROGRAMS / "loops.py")], sandbox=None, stdout=output
+            ).status
+            == 0
+        )
     result = json.loads(Path("output").read_text())
     assert {name: tuple(found.values()) for name, found in result["loops"].items()} == LOOPS
     assert result["faults"] == []
@@ -104,7 +109,12 @@ def test_the_context_manager_and_the_fixture():
     ours = [path for path in sys.path if path.endswith("-packages")]
     start = f"import site, sys; [*map(site.addsitedir, {ours})]; import pytest; sys.exit(pytest.main())"
     with open("output", "w") as output:
-        run_command([torch_python(), "-c", start, "-rA", "uses_fixture.py"], stdout=output, stderr=output)
+        run_command(
+            [torch_python(), "-c", start, "-rA", "uses_fixture.py"],
+            sandbox=None,
+            stdout=output,
+            stderr=output,
+        )
     text = Path("output").read_text()
     outcomes = [
         line.split(" - ")[0] for line in text.splitlines() if line.startswith(("PASS", "FAIL", "ERROR"))

@@ -9,6 +9,7 @@ import pytest
 from kernlint.capturing import programs as capture
 from kernlint.errors import KernlintError
 from kernlint.project import targets
+from kernlint.runtime import dependencies
 from tests.project.support import HEALTHY, SPILLS, rules_of, save, write
 from tests.support import dump_text
 
@@ -65,17 +66,19 @@ def captures(monkeypatch):
     """The cards captured for. The stand-in takes model.py to name a fixture, and to import layers.py."""
     cards = []
 
-    def capture_without_gpu(target, card, folder, python, cwd, world_size):
+    def capture_without_gpu(target, card, folder, python, cwd, **options):
         cards.append(card.name)
         name = Path(cwd, "model.py").read_text()
         if name == "broken":
             raise KernlintError("model.py:1 failed")
         save(name, Path(folder, "graphs.log"))
-        files = (str(Path(cwd, "model.py")), str(Path(cwd, "layers.py")))
+        files = dependencies.dependencies_of(
+            [f"r{Path(cwd, name)}" for name in ("model.py", "layers.py")], [], []
+        )
         return capture.Captured(Path(folder), 2, (), None, None, (), (), files)
 
     monkeypatch.setattr(capture, "capture_without_gpu", capture_without_gpu)
-    monkeypatch.setattr(targets, "_FILE_CLOCK_SLACK_NS", 0)
+    monkeypatch.setattr(dependencies, "_FILE_CLOCK_SLACK_NS", 0)
     write("kernlint.toml", f'targets = ["model.py:build"]\ngpu = "h100"\npython = "{sys.executable}"')
     write("model.py", HEALTHY)
     write("layers.py", "width = 1")

@@ -111,7 +111,8 @@ def test_a_backward_graph_that_is_missing_resolves_nothing(kernlint):
     lines = dump_text(SPILLS).splitlines(keepends=True)
     start = next(at for at, line in enumerate(lines) if "_backward']" in line) - 1
     result = kernlint("diff", dump(SPILLS), write("forward.log", "".join(lines[:start])))
-    assert result.stdout.startswith("1 unchecked finding") and "not its backward" in result.stdout
+    assert "): 1 unchecked finding" in result.stdout and "no backward graph" in result.stdout
+    assert result.exit_code == 2
 
 
 def test_a_finding_or_the_flag_decides_before_what_is_incomplete(kernlint, as_json):

@@ -66,7 +66,8 @@ def test_a_crashed_rule_fails_every_run(gates, kernlint, crashing_rule):
 def test_plain_analyze_reports_on_what_is_left(kernlint, as_json):
     log = write("train.log", CUT_OFF)
     done = kernlint("analyze", log)
-    assert (done.exit_code, "incomplete" in done.stdout.splitlines()[0].lower()) == (0, True)
+    assert (done.exit_code, "incomplete" in done.stdout.splitlines()[0].lower()) == (2, True)
+    assert kernlint("analyze", log, "--allow-incomplete").exit_code == 0
     assert (as_json("analyze", log)["complete"], as_json("analyze", dump(SPILLS))["complete"]) == (
         False,
         True,

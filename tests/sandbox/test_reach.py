@@ -1,6 +1,5 @@
 """A command in the sandbox reaches its own sockets and processes, and no others."""
 
-import os
 import socket
 import subprocess
 import sys

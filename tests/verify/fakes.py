@@ -12,6 +12,7 @@ from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.session import Session
 from kernlint.experiment.verify.workspace import open_workspace
 from kernlint.remedy.fixes import from_document
+from kernlint.runtime.sandbox.withheld import Withheld
 from tests.support import dump_text
 
 WRAPPER = "async_compile.wait(globals())\ndef call(args):\n    x = {!r}\n    return ()\n"
@@ -58,6 +59,8 @@ class FakeProgram:
 
     `place` is "paired" for a variant compiled into a running program, and otherwise the run's name.
     """
+
+    withheld = Withheld()
 
     def __init__(self, launcher, name, order):
         self.launcher, self.name, self.order = launcher, name, order
@@ -113,6 +116,9 @@ def write_code(capture, dump, text):
 
 
 class FakeLauncher(Launcher):
+    def lacks_dependencies(self, candidate):
+        return False
+
     def start(self, candidate, name, order, hosts_variants=False):
         self.clock.check()
         self.most_at_once = max(self.most_at_once, 1 + sum(program.is_running for program in self.programs))

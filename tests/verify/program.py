@@ -21,10 +21,10 @@ if behaviour == "oom":
     raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
 if behaviour == "no-gpu":
     raise RuntimeError("Found no NVIDIA driver on your system.")
-if behaviour == "hang" or (behaviour == "hang-while-asked" and Path("hang").exists()):
+if behaviour == "hang" or (behaviour == "hang-while-asked" and Path("watched/hang").exists()):
     helper = subprocess.Popen(["sleep", "600"], start_new_session=True)
-    Path("pids.part").write_text(f"{os.getpid()} {helper.pid}")
-    Path("pids.part").rename("pids")
+    Path("watched/pids.part").write_text(f"{os.getpid()} {helper.pid}")
+    Path("watched/pids.part").rename("watched/pids")
     time.sleep(600)
 if behaviour != "quit":
     output = {"shape": [1], "dtype": "float32", "not_finite": 0}

@@ -21,6 +21,7 @@ RESULT = Path(".kernlint-verify/result.json")
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("watched").mkdir()
 
 
 def program(behaviour):
@@ -29,7 +30,7 @@ def program(behaviour):
 
 def arguments(*behaviours, baseline="fine", options=()):
     against = [word for name in behaviours for word in ("--against", shlex.join(program(name)))]
-    return ["verify", "--rounds", "1", *against, *options, "--", *program(baseline)]
+    return ["verify", "--rounds", "1", "--writable", "watched", *against, *options, "--", *program(baseline)]
 
 
 def invoke(*words):
@@ -41,7 +42,7 @@ def survivors():
         state = subprocess.run(["ps", "-o", "state=", "-p", pid], capture_output=True, text=True).stdout
         return state.strip()[:1] not in ("", "Z")
 
-    return [pid for pid in Path("pids").read_text().split() if alive(pid)]
+    return [pid for pid in Path("watched/pids").read_text().split() if alive(pid)]
 
 
 def test_failures_are_rows():
@@ -72,7 +73,7 @@ def test_changed_results_exit_1():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_what_is_done(number):
-    Path("hang").touch()
+    Path("watched/hang").touch()
     words = arguments("hang-while-asked")
     process = subprocess.Popen(
         [sys.executable, "-m", "kernlint", *words],
@@ -80,13 +81,13 @@ def test_an_interrupt_keeps_what_is_done(number):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    while not Path("pids").exists() and process.poll() is None:
+    while not Path("watched/pids").exists() and process.poll() is None:
         time.sleep(0.02)
     process.send_signal(number)
     assert "Add --resume" in process.communicate()[0]
     assert (process.returncode, survivors(), read_result(RESULT).stopped) == (130, [], "interrupt")
 
-    Path("hang").unlink()
+    Path("watched/hang").unlink()
     resumed = invoke("verify", "--resume", *words[1:])
     assert "baseline: first run" not in resumed.output
     assert read_result(RESULT).variants[1].status == "measured"
@@ -102,7 +103,7 @@ def test_a_failure_leaves_no_earlier_result_for_fix_to_apply(failing):
 
 def test_its_children_end_when_it_is_killed():
     process = subprocess.Popen([sys.executable, "-m", "kernlint", *arguments(baseline="hang")])
-    while not Path("pids").exists() and process.poll() is None:
+    while not Path("watched/pids").exists() and process.poll() is None:
         time.sleep(0.02)
     process.kill()
     process.wait()

@@ -497,23 +497,15 @@ def test_rounds_are_made_as_asked_and_resuming_adds_only_the_new(tmp_path):
     assert (result.starts, result.variants[1].runs) == (2, 4)
 
 
-def test_a_released_work_folder_is_resumed_without_repeating_a_run(tmp_path, monkeypatch):
+def test_a_work_folder_that_does_not_say_what_the_program_read_is_not_resumed(tmp_path, monkeypatch):
     with tarfile.open(ROOT / "fixtures" / "verify" / "released_folder.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     state = tmp_path / "work" / "state.json"
     state.write_text(state.read_text().replace("DIRECTORY", str(tmp_path)))
     monkeypatch.chdir(tmp_path)
-    result, _ = verify(tmp_path, effects, {"size_asserts": False}, max_remedies=0, rounds=3, resume=True)
-    assert (result.starts, result.variants[1].runs, result.variants[1].status) == (0, 3, "measured")
-
-
-def test_resuming_refuses_a_changed_program(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "train.py").write_text("old")
-    verify(tmp_path, effects)
-    (tmp_path / "train.py").write_text("new")
-    with pytest.raises(KernlintError, match="train.py has changed"):
+    with pytest.raises(KernlintError, match="from another version of kernlint. Leave out --resume"):
         verify(tmp_path, effects, resume=True)
+    assert verify(tmp_path, effects, FAST)[0].best == "v1"
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):

@@ -9,13 +9,15 @@ import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernlint.analysis.arithmetic import Kind, call_kind, runs_on_device
+from kernlint.analysis.memory.pairs import Pair
 from kernlint.analysis.trace.calls import event_kind, share_edge, share_out
 from kernlint.analysis.trace.launches import Candidates, Expected, expected_launches
+from kernlint.model.device import Card
 from kernlint.model.graph import Call, Graph
 from kernlint.model.trace import GpuEvent, Trace
 
@@ -61,26 +63,40 @@ class Profile:
         return self.trace.steps or math.gcd(*(graph.calls for graph in self.graphs.values())) or None
 
 
-def join_trace(trace: Trace, graphs: Sequence[Graph], candidates: Candidates) -> Profile:
-    join = _Join(trace, graphs, candidates)
-    at = 0
-    while at < len(join.ours):
-        at += join.whole_call(at) or join.cut_call(at) or join.single(at)
-    return join.profile()
+def join_trace(
+    trace: Trace, graphs: Sequence[Graph], candidates: Candidates, pairs: Sequence[Pair], card: Card | None
+) -> Profile:
+    """`card` is the one that the trace was taken on."""
+    refused: set[str] = set()
+    while True:
+        join, at = _Join(trace, graphs, candidates, card, refused), 0
+        while at < len(join.ours):
+            at += join.whole_call(at) or join.cut_call(at) or join.single(at)
+        if not (contradicted := set(join.contradicted(pairs))):
+            return join.profile()
+        refused |= contradicted
 
 
 class _Join:
     """`ours` are the positions in the trace of the events that are named as a kernel of the input is."""
 
-    def __init__(self, trace: Trace, graphs: Sequence[Graph], candidates: Candidates) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        graphs: Sequence[Graph],
+        candidates: Candidates,
+        card: Card | None,
+        refused: set[str],
+    ) -> None:
         self.trace, self.events, self.graphs = trace, trace.events, graphs
+        self.card, self.refused = card, refused
         self.expected = {graph.id: expected_launches(graph, candidates) for graph in graphs}
         self.by_name: dict[str, list[tuple[Graph, Expected]]] = defaultdict(list)
         self.by_first_name: dict[str, list[Graph]] = defaultdict(list)
         for graph in graphs:
             for item in self.expected[graph.id]:
                 self.by_name[item.name].append((graph, item))
-            if graph.has_wrapper and self.expected[graph.id]:
+            if graph.has_wrapper and self.expected[graph.id] and graph.id not in refused:
                 self.by_first_name[self.expected[graph.id][0].name].append(graph)
         raw = {event.name for event in self.events}
         self.names = {name: name if name in self.by_name else _SUFFIXES.sub("", name, 1) for name in raw}
@@ -109,7 +125,8 @@ class _Join:
         left, parts = len(self.ours) - at, []
         for graph, item in self.by_name[self.names[self.events[self.ours[at]].name]]:
             expected = self.expected[graph.id]
-            if graph.has_wrapper and (at == 0 or (item is expected[0] and left < len(expected))):
+            is_cut = at == 0 or (item is expected[0] and left < len(expected))
+            if graph.has_wrapper and is_cut and graph.id not in self.refused:
                 part = expected[expected.index(item) :][:left]
                 parts += [(graph, part)] * (self._agreement(at, part) is not None)
         parts.sort(key=lambda found: -len(found[1]))
@@ -122,7 +139,9 @@ class _Join:
         """Where the order of a graph's launches is not known, takes an event that can be only one of them."""
         event = self.events[self.ours[at]]
         options = [
-            (graph, item) for graph, item in self.by_name[self.names[event.name]] if item.allows(event)
+            (graph, item)
+            for graph, item in self.by_name[self.names[event.name]]
+            if self._may_be(item, event) and graph.id not in self.refused
         ]
         if len(options) > 1:
             options = [(graph, item) for graph, item in options if item.is_candidate(event)]
@@ -133,6 +152,27 @@ class _Join:
             self.unclaimed.append(event)
         return 1
 
+    def contradicted(self, pairs: Sequence[Pair]) -> Iterator[str]:
+        """The graphs whose match is chance, since the trace shows them, or their other pass, otherwise."""
+        unclaimed = {self.names[event.name] for event in self.unclaimed}
+        strangers = any(
+            name.startswith("triton_") and name not in self.by_name for name in self.names.values()
+        )
+        for graph_id, profile in self.profiles.items():
+            # A trace that starts or ends inside a call has no other runs of that graph's kernels.
+            names = {item.name for item in self.expected[graph_id] if item.is_ordered}
+            if profile.launches and names and not profile.calls and (strangers or names & unclaimed):
+                yield graph_id
+        for forward, backward in ((pair.forward.id, pair.backward.id) for pair in pairs if pair.backward):
+            for one, other in ((forward, backward), (backward, forward)):
+                names = {item.name for item in self.expected[other]}
+                is_missing = names and not (self.profiles[other].launches or self.profiles[other].calls)
+                if self.profiles[one].launches and is_missing and (strangers or names & unclaimed):
+                    yield one
+
+    def _may_be(self, item: Expected, event: GpuEvent) -> bool:
+        return item.allows(event) and not item.is_too_fast(event, self.card)
+
     def _agreement(self, at: int, expected: Sequence[Expected]) -> int | None:
         """How many of these launches ran under a candidate config. None if they did not come next."""
         events = [self.events[position] for position in self.ours[at : at + len(expected)]]
@@ -142,17 +182,17 @@ class _Join:
         if any(item.name != self.names[event.name] for item, event in pairs):
             return None
         static = [(item, event) for item, event in pairs if not item.is_dynamic]
-        if not all(item.allows(event) for item, event in static):
+        if not all(self._may_be(item, event) for item, event in static):
             return None
         # A few kernels may have been pinned to another config. Where most differ, the sizes do.
-        if 2 * sum(item.has_usual_grid(event) for item, event in static) < len(static):
+        if 2 * sum(item.has_usual_launch(event) for item, event in static) < len(static):
             return None
         return sum(item.is_dynamic or item.is_candidate(event) for item, event in pairs)
 
     def _take(self, graph: Graph, at: int, expected: Sequence[Expected]) -> bool:
         """False, and no time is taken, where a dynamic graph ran at other sizes than its dump's."""
         pairs = [(item, self.events[self.ours[at + number]]) for number, item in enumerate(expected)]
-        if not all(item.allows(event) for item, event in pairs):
+        if not all(self._may_be(item, event) for item, event in pairs):
             return False
         for item, event in pairs:
             self.profiles[graph.id].launches.setdefault(item.index, []).append(event)

@@ -7,17 +7,18 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from kernlint.analysis.arithmetic import kernel_kind
-from kernlint.analysis.traffic import launch_values
+from kernlint.analysis.traffic import launch_traffic, launch_values
 from kernlint.inductor.grid import launch_grid
 from kernlint.inductor.metadata import metadata
 from kernlint.model.config import LaunchConfig
-from kernlint.model.device import WARP_SIZE
+from kernlint.model.device import WARP_SIZE, Card
 from kernlint.model.graph import Graph, Launch
 from kernlint.model.kernel import Kernel
 from kernlint.model.trace import GpuEvent
 
 Candidates = Callable[[Graph, Kernel], Sequence[LaunchConfig]]
 _GRID_FROM_AXES = ("pointwise", "reduction", "persistent_reduction", "mix_order")
+_OF_THE_FLOOR = 0.8  # a card may be clocked above its data sheet
 _BLOCK_SIZES = [1 << power for power in range(21)]
 
 
@@ -57,13 +58,30 @@ class Expected:
         """Whether any config at all gives the event's grid."""
         return self._verdict(event)[0]
 
-    def has_usual_grid(self, event: GpuEvent) -> bool:
-        """Whether one of Inductor's candidates gives the event's grid, or Inductor tunes beyond them."""
+    def has_usual_launch(self, event: GpuEvent) -> bool:
+        """Whether one of Inductor's candidates gives the event's launch, or Inductor tunes beyond them."""
         return self._verdict(event)[1]
 
     def is_candidate(self, event: GpuEvent) -> bool:
         """Whether one of Inductor's candidates gives the event's grid and block."""
         return self._verdict(event)[2]
+
+    def is_too_fast(self, event: GpuEvent, card: Card | None) -> bool:
+        """Whether the card could not have moved this launch's bytes in the event's time."""
+        if not (card and card.bandwidth and self._sure_bytes):
+            return False
+        return (
+            event.time_us < _OF_THE_FLOOR * (self._sure_bytes - (card.l2_bytes or 0)) * 1e6 / card.bandwidth
+        )
+
+    @cached_property
+    def _sure_bytes(self) -> int:
+        """0 where masks or indices decide how much is moved."""
+        kernel = self._kernel
+        if kernel.kind not in _GRID_FROM_AXES or any(a.guarded or a.indirect for a in kernel.accesses):
+            return 0
+        traffic = launch_traffic(kernel, self._launch)
+        return traffic.total if traffic else 0
 
     @cached_property
     def _configs(self) -> Sequence[LaunchConfig]:
@@ -74,10 +92,11 @@ class Expected:
         if (key := (event.grid, event.threads)) not in self._verdicts:
             kernel, launch = self._kernel, self._launch
             usual = any(_fits_grid(event, kernel, launch, config) for config in self._configs)
+            is_candidate = any(fits_shape(event, kernel, launch, config) for config in self._configs)
             self._verdicts[key] = (
                 usual or self._any_blocks_give(event),
-                usual or not self._configs or metadata(kernel).coordinate_descent,
-                any(fits_shape(event, kernel, launch, config) for config in self._configs),
+                is_candidate or not self._configs or metadata(kernel).coordinate_descent,
+                is_candidate,
             )
         return self._verdicts[key]
 

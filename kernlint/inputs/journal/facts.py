@@ -56,7 +56,7 @@ def run_facts(journal: Journal, key: str) -> RunFacts:
 
 
 def process_facts(journal: Journal) -> ProcessFacts:
-    path = str(journal.path)
+    path = journal.path
     return ProcessFacts(
         Location(path, 1),
         tuple(_incident(record, Location(path, number)) for number, record in journal.incidents.values()),

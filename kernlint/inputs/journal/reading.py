@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
 
+from kernlint.inputs.capture_files import CaptureFiles
 from kernlint.inputs.journal import records
 from kernlint.model.source import Location, Skipped
 
@@ -17,7 +17,7 @@ from kernlint.model.source import Location, Skipped
 class Journal:
     """All that one process recorded. Graphs are known by their keys."""
 
-    path: Path
+    path: str
     graphs: dict[str, records.Graph] = field(default_factory=dict)  # in the order of compiling
     settings: dict[str, dict[str, object]] = field(default_factory=dict)
     chosen: dict[str, dict[str, records.Launcher]] = field(default_factory=dict)
@@ -38,16 +38,16 @@ class Journal:
         return self.steps.calls.get(key, 0.0) if self.steps and self.steps.calls is not None else None
 
 
-def read_journals(folder: str | Path, lost: list[Skipped]) -> list[Journal]:
+def read_journals(files: CaptureFiles, lost: list[Skipped]) -> list[Journal]:
     """By rank, then by when the process began."""
-    files = sorted(filter(Path.is_file, Path(folder, "processes").glob("*.jsonl")))
-    return sorted((_read(file, lost) for file in files), key=lambda journal: min(journal.ranks, default=-1))
+    journals = (_read(files, name, lost) for name in files.matching("processes/*.jsonl"))
+    return sorted(journals, key=lambda journal: min(journal.ranks, default=-1))
 
 
-def _read(file: Path, lost: list[Skipped]) -> Journal:
-    journal = Journal(file)
+def _read(files: CaptureFiles, name: str, lost: list[Skipped]) -> Journal:
+    journal = Journal(files.path(name))
     settings: dict[str, object] = {}
-    for number, record in _records(file, lost):
+    for number, record in _records(files, name, lost):
         match record:
             case records.Settings():
                 settings = record.settings
@@ -76,17 +76,16 @@ def _read(file: Path, lost: list[Skipped]) -> Journal:
     return journal
 
 
-def _records(file: Path, lost: list[Skipped]) -> Iterator[tuple[int, records.Record]]:
+def _records(files: CaptureFiles, name: str, lost: list[Skipped]) -> Iterator[tuple[int, records.Record]]:
+    file = files.path(name)
     try:
-        *whole, _cut_off_by_a_kill = file.read_bytes().split(b"\n")
+        *whole, _cut_off_by_a_kill = files.read(name).split(b"\n")
     except OSError as error:
-        lost.append(Skipped(Location(str(file), 1), f"cannot read this journal: {error.strerror}", "capture"))
+        lost.append(Skipped(Location(file, 1), f"cannot read this journal: {error.strerror}", "capture"))
         return
     for number, line in enumerate(whole, 1):
         try:
             # Python's own reader, since a setting may be infinite, which JSON cannot say.
             yield number, msgspec.convert(json.loads(line), records.Record, str_keys=True)
         except (msgspec.ValidationError, ValueError, RecursionError):
-            lost.append(
-                Skipped(Location(str(file), number), "this record of the capture is damaged", "capture")
-            )
+            lost.append(Skipped(Location(file, number), "this record of the capture is damaged", "capture"))

@@ -107,7 +107,8 @@ class Sandbox:
             if (end := int.from_bytes(log.read(8), sys.byteorder)) > _LOG_BYTES - 8:
                 return None
             reads = filter(None, os.fsdecode(log.read(end)).split("\0"))
-        return dependencies_of(reads, command, [*self.own, str(self.scratch), str(Path(lookups.__file__).resolve().parent)])
+        ours = (self.scratch, cache_root(), Path(lookups.__file__).parent)
+        return dependencies_of(reads, command, [*self.own, *(str(path.resolve()) for path in ours)])
 
     def _notes(self, kind: str) -> frozenset[str]:
         lines = self.notes.read_text().split("\n")[:-1] if self.notes.exists() else []
