@@ -1,8 +1,9 @@
 """NVIDIA cards: what each architecture allows, and how fast each product is.
 
 Limits are those of CUDA's `cuda_occupancy.h`. The rates in cards.tsv are NVIDIA's data-sheet peaks in
-TFLOP/s, without sparsity and with fp32 accumulation. Of the cards that a dump cannot tell apart, it lists
-first the fastest that is in wide use.
+TFLOP/s, without sparsity and with fp32 accumulation. Memory is what CUDA reports as the card's total on
+Linux, with ECC as it ships: up to 8% under the nominal size. It is taken from public logs. Of the cards that
+a dump cannot tell apart, it lists first the fastest that is in wide use.
 """
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +81,11 @@ def _places(
     is_flag=True,
     help="Use only torch's own settings, so that the program need not import kernlint.",
 )
+@click.option(
+    "--allow-unchecked",
+    is_flag=True,
+    help="With --from, take a measured variant though its results were not checked.",
+)
 @click.option("--notes", is_flag=True, help="Fix notes as well as warnings and errors.")
 @options.rule_options
 @options.evidence_options
@@ -97,6 +102,7 @@ def command(
     at: list[tuple[str, int]],
     everywhere: bool,
     settings_only: bool,
+    allow_unchecked: bool,
     notes: bool,
     **flags: Any,
 ) -> None:
@@ -105,6 +111,7 @@ def command(
     From a dump it takes only remedies that are predicted to pay and have a good record. Nothing is timed:
     `kernlint verify` tries these and many more, and --from takes its result.
     """
+    from kernlint.remedy.safety import with_checks
     from kernlint.report.fix_text import render_fix
 
     if bool(inputs) == bool(result):
@@ -122,9 +129,15 @@ def command(
     if output and output.endswith(".py") and os.path.exists(output):
         raise KernlintError(f"-o would replace {output}; --write {output} edits it")
     settings_only = settings_only or style in ("env", "vllm")
-    proposal = _from_result(result) if result else _derived(inputs, style, settings_only, notes, flags)
+    proposal = (
+        _from_result(result, allow_unchecked)
+        if result
+        else _derived(inputs, style, settings_only, notes, flags)
+    )
     if result and settings_only and proposal.change.needs_apply and style not in ("env", "vllm"):
         raise KernlintError(f"the change in {result} needs kernlint.apply, which --settings-only rules out")
+    if not settings_only and style != "json":
+        proposal = replace(proposal, change=with_checks(proposal.change))
     explanation = "".join(f"{line}\n" for line in proposal.explanation)
     if not (write or diff):
         code = render_fix(proposal.change, style, proposal.release)
@@ -170,8 +183,8 @@ def _derived(
     return _Proposal(plan.change, lines, plan.release, captured=captured_sites(plan, report.graphs))
 
 
-def _from_result(path: str) -> _Proposal:
-    from kernlint.experiment.verify.result import change_of, read_result
+def _from_result(path: str, allow_unchecked: bool) -> _Proposal:
+    from kernlint.experiment.verify.result import change_of, read_result, why_unchecked
     from kernlint.inductor.releases import stated_release
     from kernlint.remedy.fixes import for_release, read_document, read_fix
     from kernlint.report.fix_text import explain_result
@@ -180,6 +193,8 @@ def _from_result(path: str) -> _Proposal:
     if isinstance(document, dict) and "variants" in document:
         verification = read_result(path)
         best, estimated = verification.best_variant, verification.evidence == "estimated"
+        if not allow_unchecked and (reason := why_unchecked(verification)):
+            raise KernlintError(f"{path}: {reason}. Run `kernlint verify` again, or add --allow-unchecked")
         change, stated = change_of(best), verification.baseline.torch_version
     else:
         change, stated = read_fix(path), document.get("torch")

@@ -22,6 +22,7 @@ from kernlint.model.finding import (
     Occurrence,
 )
 from kernlint.model.source import Location, Skipped
+from kernlint.remedy.safety import vetted
 from kernlint.rule import Options, Rule
 
 ANY_RULE = "*"  # in `yields_to`
@@ -163,15 +164,13 @@ def _total(repeats: list[Finding]) -> Cost:
 def _fold(rule: Rule, repeats: list[Finding], program: ProgramAnalysis) -> Finding:
     by_graph = grouped(_ranked(repeats, program), lambda finding: finding.graph)
     worst = _ranked([replace(each[0], cost=_total(each)) for each in by_graph.values()], program)
-    finding = worst[0]
+    places = (place for each in worst for repeat in by_graph[each.graph] for place in repeat.occurrences)
+    finding = vetted(replace(worst[0], occurrences=tuple(dict.fromkeys(places))), program)
     if finding.severity == "warning" and rule.needs_material_cost:
         share = MATERIAL_SHARE if finding.remedies else SHARE_WITHOUT_A_REMEDY
         if not matters({each.graph: each.cost for each in worst if each.graph}, program, share):
             finding = replace(finding, severity="note")
-    places = (place for each in worst for repeat in by_graph[each.graph] for place in repeat.occurrences)
-    return replace(
-        finding, occurrences=tuple(dict.fromkeys(places)), fingerprint=digest(rule.name, finding.cause)[:16]
-    )
+    return replace(finding, fingerprint=digest(rule.name, finding.cause)[:16])
 
 
 def _ranked(findings: list[Finding], program: ProgramAnalysis) -> list[Finding]:

@@ -82,6 +82,10 @@ class Generated:
         return self.report.findings if self.report else ()
 
     @property
+    def wrong_results(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.data.get("wrong_result")]
+
+    @property
     def offers_launch_configs(self) -> bool:
         """Whether compiling would tell more than the estimates do."""
         return any(remedy.config for finding in self.findings for remedy in finding.remedies)

@@ -12,6 +12,7 @@ from kernlint.inductor.heuristics.looped import LEAST_SCAN_BLOCK
 from kernlint.inductor.heuristics.request import axis_name, is_reduction_block
 from kernlint.inductor.launch_configs import tile_shape
 from kernlint.inductor.metadata import metadata, positive
+from kernlint.inductor.mix_order import stays_within_its_rows
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import WARP_SIZE
 from kernlint.model.kernel import Kernel
@@ -29,7 +30,7 @@ def neighbours(kernel: Kernel, config: LaunchConfig) -> Iterator[LaunchConfig]:
         moved = (near for start in ring for near in _moves(kernel, start))
         ring = [near for near in dict.fromkeys(moved) if near not in seen]
         seen.update(ring)
-        yield from ring
+        yield from (near for near in ring if stays_within_its_rows(kernel, near))
 
 
 def scaled(kernel: Kernel, start: LaunchConfig) -> Iterator[LaunchConfig]:
@@ -43,7 +44,8 @@ def scaled(kernel: Kernel, start: LaunchConfig) -> Iterator[LaunchConfig]:
         config = replace(with_blocks(start, **sizes), num_warps=int(start.num_warps * warp_factor))
         threads, elements = config.num_warps * WARP_SIZE, math.prod(tile_shape(kernel, config).values())
         too_large = any(size > most[name] for name, size in sizes.items())
-        if 0 < threads <= elements <= threads * _MOST_ELEMENTS_A_THREAD and not too_large:
+        is_sensible = 0 < threads <= elements <= threads * _MOST_ELEMENTS_A_THREAD and not too_large
+        if is_sensible and stays_within_its_rows(kernel, config):
             yield config
 
 

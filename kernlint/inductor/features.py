@@ -27,20 +27,22 @@ GRAPH_PARTITIONS = Feature((2, 9))  # with them, a dump shows whether CUDA graph
 MIX_ORDER = Feature((2, 10), "fuses the two into one kernel; time both")
 FAKE_CAPTURE = Feature((2, 11))  # what the probe patches to generate code with no GPU
 READ_LIMIT = Feature((2, 13))  # `triton.mix_order_reduction_max_reads`
-WIDE_MIX_ORDER = Feature((2, 16))  # a mix-order reduction may have fewer rows than twice its columns
+WIDE_MIX_ORDER = Feature((2, 15))  # a mix-order reduction may have fewer rows than twice its columns
 
-# Faults that a later release no longer generates. Each is dated by the first release seen without it.
-GQA_IN_EFFICIENT_ATTENTION = Feature((2, 16), "keeps attention with grouped, wide heads in one fused kernel")
+# Faults that a later release no longer generates.
+GQA_IN_EFFICIENT_ATTENTION = Feature((2, 14), "keeps attention with grouped, wide heads in one fused kernel")
 FUSION_ACROSS_RESHAPES = Feature(
-    (2, 16), "fuses a reduction with a reader of its input that has another shape"
+    (2, 13), "fuses a reduction with a reader of its input that has another shape"
 )
-SCAN_CUMPROD_BACKWARD = Feature((2, 16), "computes the gradient of cumprod without unrolling it")
-OUTER_PRODUCT_BMM = Feature((2, 16), "turns a batched matmul with K=1 into a multiplication")
-THREE_DIMENSIONAL_ATTENTION = Feature((2, 16), "gives attention on 3-D tensors a fused kernel")
-IN_PLACE_VIEW_UPDATE = Feature((2, 16), "writes through a view of a whole input in place")
+SCAN_CUMPROD_BACKWARD = Feature((2, 12), "computes the gradient of cumprod without unrolling it")
+OUTER_PRODUCT_BMM = Feature((2, 12), "turns a batched matmul with K=1 into a multiplication")
+THREE_DIMENSIONAL_ATTENTION = Feature((2, 14), "gives attention on 3-D tensors a fused kernel")
+IN_PLACE_VIEW_UPDATE = Feature((2, 13), "writes through a view of a whole input in place")
 SCALAR_ACCUMULATORS = Feature(
-    (2, 16), "gives an online softmax one accumulator a row, and fewer calls of exp"
+    (2, 15), "gives an online softmax one accumulator a row, and fewer calls of exp"
 )
+
+_FIRST_ADVISED = Feature((2, 15))  # the releases from 2.10 to it have most of the wrong results in `faults`
 
 
 def emulates_read_limit(release: Release) -> bool:
@@ -53,4 +55,5 @@ def upgrade(feature: Feature, release: Release) -> Remedy | None:
     if feature.maybe_in(release):
         return None
     caveat = "Another release generates other code throughout: `kernlint diff` compares the two."
-    return Remedy("source", f"move to torch {feature} or later, which {feature.cure}", caveat=caveat)
+    target = max(feature, _FIRST_ADVISED, key=lambda each: each.since)
+    return Remedy("source", f"move to torch {target} or later, which {feature.cure}", caveat=caveat)

@@ -120,6 +120,8 @@ class Call:
     scope: str | None = None
     conditional: bool = False
     source_nodes: tuple[str, ...] = ()
+    # Of a random op under checkpointing: its generator state, named alike in the forward and the backward.
+    rng_state: str | None = None
 
 
 Action: TypeAlias = Allocate | Reuse | Free | Launch | Call

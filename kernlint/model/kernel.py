@@ -146,6 +146,7 @@ class Kernel:
     opaque: str | None = None
     source_ops: tuple[str, ...] = ()  # ATen ops: "aten.mul"
     source_nodes: tuple[str, ...] = field(default=(), repr=False)  # the user's names for them: "rms_norm"
+    has_int32_nodes: bool = False  # among the graph nodes that it was made from
 
     @property
     def inductor_meta(self) -> Mapping[str, Any]:

@@ -97,4 +97,6 @@ class RunFacts:
     distinct_sizes: int | None = None
     module: str | None = None  # that was being called when it was compiled
     static_shapes: bool = False  # the program asked for them, as with `dynamic=False`
+    weights_change: bool = False  # the program wrote to its weights between calls
+    outputs_kept: UserLine | None = None  # a call whose result was still needed after a later call
     compile_seconds: float | None = None  # measured; with no GPU it lacks Triton's share

@@ -135,6 +135,7 @@ class Variant:
     predicted: Prediction | None = None
     confirmation: Confirmation | None = None
     wall_retimed: bool = False  # it rose beside the profiler, so `wall_time_us` is from later steps with none
+    unsafe: str | None = None  # why it could change the results, though none was seen to differ
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +160,7 @@ class Verification:
     seconds: float | None = None
     seconds_waited: float = 0.0  # of those, for a GPU that other verifications were using
     withheld: tuple[str, ...] = ()  # what the sandbox kept the program from doing
+    safety_checked: bool = False  # variants that could change later results were ruled out
 
     def __post_init__(self) -> None:
         if not self.variants or self.baseline.kind != "baseline":

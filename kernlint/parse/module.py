@@ -118,6 +118,7 @@ def _kernels(
                 function=shared.function and function,
                 source_ops=ops,
                 source_nodes=nodes,
+                has_int32_nodes="torch.int32" in text.comments or '"i32[' in text.comments,
             )
         )
     return kernels, skipped

@@ -11,6 +11,7 @@ from typing import Any
 from kernlint.errors import KernlintError
 from kernlint.inductor import settings
 from kernlint.inductor.metadata import metadata
+from kernlint.inductor.mix_order import stays_within_its_rows
 from kernlint.model.change import Change
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import Release
@@ -26,10 +27,12 @@ from kernlint.probe.apply.fix_file import (
 )
 from kernlint.probe.apply.pinning import HEURISTICS, fit_config
 
+_OF_VERSION_1 = ("options", "max_reads", "launch_configs", "kernels")
+
 
 def to_document(change: Change) -> dict[str, Any]:
     """In the oldest version that can hold it, so that an older kernlint reads it or refuses it whole."""
-    parts = {name: value for name, value in asdict(change).items() if name not in ("aten", "store")}
+    parts = {name: value for name, value in asdict(change).items() if name in _OF_VERSION_1}
     if change.aten or change.store:
         return {
             "format": FORMAT,
@@ -99,9 +102,11 @@ def why_not_pinnable(kernel: Kernel) -> str | None:
 
 
 def pin(kernel: Kernel, config: LaunchConfig) -> Change:
-    """The change that launches `kernel` with `config`. It is empty where `apply` would refuse."""
+    """The change that launches `kernel` with `config`. It is empty where that is impossible or unsafe."""
     key, table = kernel_key(kernel.source), config_table(config)
     if key is None or why_not_pinnable(kernel) or config_problem(table):
+        return Change()
+    if not stays_within_its_rows(kernel, config):
         return Change()
     blocks = [parameter.name for parameter in kernel.parameters if parameter.name.isupper()]
     meta = metadata(kernel)

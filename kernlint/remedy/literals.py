@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernlint.errors import KernlintError
-from kernlint.inductor.settings import config_module
+from kernlint.inductor.settings import FREEZING, config_module
 from kernlint.model.change import Change
+
+_FROZEN = "  # only while the weights never change after the first call: later changes are ignored"
 
 
 def literal(value: Any, quote: str = '"') -> str:
@@ -35,7 +37,10 @@ def config_modules(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def assignments(options: Mapping[str, Any], config: str, quote: str = '"') -> list[str]:
-    return [f"{config}.{name} = {literal(value, quote)}" for name, value in options.items()]
+    return [
+        f"{config}.{name} = {literal(value, quote)}{_FROZEN if name == FREEZING and value else ''}"
+        for name, value in options.items()
+    ]
 
 
 def thread_defaults(
@@ -61,7 +66,12 @@ def global_settings(options: Mapping[str, Any]) -> list[str]:
 
 def apply_arguments(change: Change) -> dict[str, Any]:
     """The keywords of `kernlint.apply` that give what torch has no setting for."""
-    given = {"aten": [*change.aten], "store": [*change.store], "launch_configs": change.launch_configs}
+    given: dict[str, Any] = {
+        "aten": [*change.aten],
+        "store": [*change.store],
+        "check_cuda_graphs": change.check_cuda_graphs,
+    }
+    given["launch_configs"] = change.launch_configs
     limit = {} if change.max_reads is None else {"max_reads": change.max_reads}
     return limit | {name: value for name, value in given.items() if value}
 

@@ -14,6 +14,7 @@ from kernlint.model.finding import Cost, Finding
 from kernlint.model.graph import Graph
 from kernlint.model.run import UserLine
 from kernlint.remedy.plan import Alternative, combine, flagged_kernels, offers_for
+from kernlint.remedy.safety import why_unsafe
 from kernlint.remedy.track_record import why_measure_first
 
 
@@ -44,7 +45,12 @@ def recommend(
     """
     graphs = [analysis.graph for analysis in program.analyses]
     offers = [
-        [offer for offer in offers_for(finding, graphs) if usable(offer.change)] for finding in findings
+        [
+            o
+            for o in offers_for(finding, graphs)
+            if usable(o.change) and not why_unsafe(o.change.options, program)
+        ]
+        for finding in findings
     ]
     order = sorted(range(len(findings)), key=lambda at: not (offers[at] and _reshapes(offers[at][0].change)))
     change = Change()

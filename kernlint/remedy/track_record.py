@@ -33,7 +33,7 @@ _GOOD_RECORD = {
     settings.SPLIT_SIZE: LeastGain(0.01, 0.1),
     settings.MIX_ORDER: LeastGain(0.25, 1),  # turning it off beat only the worst spills
     settings.CUDA_GRAPHS: LeastGain(0.25, 1),  # replays cost up to 3% of the GPU's time
-    "coordinate_descent_tuning": _ANY,  # it keeps a config only if that is faster
+    settings.COORDINATE_DESCENT: _ANY,  # it keeps a config only if that is faster
     "max_autotune_pointwise": _ANY,
     "realize_reads_threshold": _THRESHOLD,
     "realize_acc_reads_threshold": _THRESHOLD,
@@ -55,7 +55,9 @@ def why_measure_first(
 ) -> str | None:
     """The rest of a sentence about `change`, or None if it is predicted to pay and has a good record."""
     if any(finding.reaches("error") for finding in cured):
-        return None  # the program would not run at all
+        return None  # the program would not run at all, or would be wrong
+    if change.options.get(settings.COORDINATE_DESCENT) and _multiplies_vectors(program):
+        return "also turns each matmul with one row or column into a reduction, untimed, so measure it first"
     if not has_good_record(change):
         return "has lost on other models or has no record, so measure it first"
     if gain.time_us is None and gain.memory_bytes is None and cured[0].reaches("warning"):
@@ -73,6 +75,14 @@ def shares(gain: Cost, program: ProgramAnalysis) -> tuple[float, float]:
     """Of the step's time, waiting for the host included, and of its peak."""
     time, peak = program.split.total_us, program.peak_bytes
     return (gain.time_us or 0) / time if time else 0, (gain.memory_bytes or 0) / peak if peak else 0
+
+
+def _multiplies_vectors(program: ProgramAnalysis) -> bool:
+    calls = (call for analysis in program.analyses for call in analysis.graph.calls)
+    products = (
+        call.writes[0].shape for call in calls if call.target in ("mm", "addmm", "bmm") and call.writes
+    )
+    return any(shape and 1 in shape[-2:] for shape in products)
 
 
 def _departures(change: Change) -> list[str]:

@@ -2,9 +2,9 @@
 
 ## What it does
 
-It compares the process's peak through a captured step with the memory of the card. It says by how much the
-peak is over, what the memory is for, and which tensors hold the most. Within 5% of the card it is a warning,
-since CUDA's context and the allocator's reserve come on top.
+It compares the process's peak through a captured step with the memory that the card leaves for CUDA. It says
+by how much the peak is over, what the memory is for, and which tensors hold the most. Within 5% of the card
+it is a warning, since CUDA's context and the allocator's reserve come on top.
 
 A dump shows only the tensors of its graphs. Those alone are compared, and only with a card that is certain.
 
@@ -24,8 +24,9 @@ kernlint analyze run
 
 | What holds the most | Remedy |
 |---|---|
-| Saved activations | A smaller batch with gradient accumulation; checkpointing; `activation_memory_budget` |
+| Saved activations | A smaller batch; checkpointing; with no dropout, `activation_memory_budget` |
 | Weights, gradients, optimizer state | Shard them with FSDP, or keep them in fewer bits |
+| The same, under FSDP | More ranks, a `MixedPrecisionPolicy`, smaller units |
 | Temporaries | A smaller batch, or the largest of them in chunks. For an optimizer's, `fused=True` |
 | Other tensors | Free them, or keep them on the host |
 
@@ -38,20 +39,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kernlint.analysis.memory.training import least_peak
+from kernlint.analysis.step.whole import WholeStep
+from kernlint.inductor.settings import MEMORY_BUDGET, stated
 from kernlint.model.finding import Occurrence
+from kernlint.remedy.safety import why_unsafe
 from kernlint.rule import Cost, Finding, Options, ProgramAnalysis, Remedy, finding, rule
 from kernlint.text import format_bytes
 
 _ROOM = 0.95
 _LARGE = 0.1  # of the peak: the largest of seven categories always is
-_SHARD = "shard the model and its optimizer with FSDP, or keep them in fewer bits"
 _SMALLER = "use a smaller batch, with gradient accumulation"
-_REMEDIES = {
-    "saved activations": f"{_SMALLER}; or recompute, with checkpointing or a lower activation_memory_budget",
-    "temporaries": "give the optimizer fused=True if they are its own; else use a smaller batch, or chunks",
-    "other tensors": "free the tensors that the step does not need, or keep them on the host",
-    "workspaces": _SMALLER,
-}
+_STATE = ("weights", "gradients", "optimizer state")
+_SHARDING = ("allgather", "all_gather")
 
 
 @rule("out-of-memory", scope="program", needs_material_cost=False)
@@ -68,8 +67,38 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
         place = Occurrence(
             "", step.location, user_line=next((h.line for h in memory.holders if h.line), None)
         )
-        cures = [_REMEDIES.get(kind, _SHARD) for kind, size in kinds if size >= _LARGE * memory.peak_bytes]
+        large = (kind for kind, size in kinds if size >= _LARGE * memory.peak_bytes)
+        cures = [cure for kind in large for cure in _cures(kind, step, program)]
         yield _finding(memory.peak_bytes, memory.complete, memory.card_bytes, place, details, cures)
+
+
+def _cures(kind: str, step: WholeStep, program: ProgramAnalysis) -> Iterator[str]:
+    """Those that the program does not use already."""
+    eager = [work.call for work in step.work if work.call]
+    calls = [*eager, *(call for analysis in program.analyses for call in analysis.graph.calls)]
+    gathers = [call for call in calls if any(name in call.target for name in _SHARDING)]
+    is_sharded = bool(gathers) and any("reduce_scatter" in call.target for call in calls)
+    if kind in _STATE and not is_sharded:
+        yield "shard the model and its optimizer with FSDP, or keep them in fewer bits"
+    elif is_sharded and kind in (*_STATE, "temporaries"):
+        yield "shard over more ranks"
+        if any(tensor.dtype == "float32" for call in gathers for tensor in call.writes):
+            yield "gather the weights in half precision, with a MixedPrecisionPolicy"
+        yield "make FSDP's units smaller, so that fewer weights are gathered at once"
+    if kind == "saved activations":
+        budget = {MEMORY_BUDGET: 0.5}
+        is_left = all((stated(MEMORY_BUDGET, each.graph) or 1) == 1 for each in program.analyses)
+        also = f" or a lower {MEMORY_BUDGET}" if is_left and not why_unsafe(budget, program) else ""
+        yield f"{_SMALLER}; or recompute more, with checkpointing{also}"
+    elif kind == "temporaries":
+        is_fused = any(call.target.startswith("aten._fused_") for call in eager)
+        if "optimizer" in step.memory.peak_in and not is_fused:
+            yield "give the optimizer fused=True"
+        yield "use a smaller batch, or compute the largest tensors in chunks"
+    elif kind == "other tensors":
+        yield "free the tensors that the step does not need, or keep them on the host"
+    elif kind == "workspaces":
+        yield _SMALLER
 
 
 def _from_graphs(program: ProgramAnalysis) -> Iterator[Finding]:

@@ -32,7 +32,7 @@ the kernel wastes enough for `slow-kernel`.
 ## Not reported
 
 Transposes that are tiled in two dimensions, broadcasts, gathers, slices that use more than a quarter of each
-sector, and accesses that fetch under 16 MiB.
+sector, and accesses that fetch under 16 MiB, or under a tenth of what the kernel moves.
 """
 
 from __future__ import annotations
@@ -50,6 +50,7 @@ from kernlint.text import format_bytes
 _TILING = "triton.coalesce_tiling_analysis"
 _SMALLEST_BYTES = 16 << 20  # fetched
 _LEAST_WASTE = 4
+_LEAST_SHARE = 0.1  # fetched, beside all that the kernel moves
 _COLUMN = "is read or written a few columns at a time, and the rest is skipped"
 _ACROSS = "is contiguous along no axis that the kernel tiles"
 _OTHER_LAYOUT = Remedy("source", "have the producer write the layout that this kernel goes through")
@@ -75,6 +76,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         }
         fetched = {s: waste * stream_bytes(s, work) for s, waste in wastes.items() if waste >= _LEAST_WASTE}
         if sum(fetched.values()) < _SMALLEST_BYTES or not group.is_slowed_by(cost := group.saving("access")):
+            continue
+        # The saving is the whole kernel's. These accesses must be able to account for a real part of it.
+        moved = group.times[0].bytes_moved or 0
+        if sum(fetched.values()) < _LEAST_SHARE * moved:
             continue
         worst = max(fetched, key=fetched.__getitem__)
         access, size, is_column = worst.access, stream_bytes(worst, work), skips_memory(worst, work)

@@ -22,7 +22,8 @@ This takes 1.98 ms on an H200. Taking the maximum of 1,024 parts of each row fir
 ## Remedies
 
 - Reduce in two stages in the source: `x.unflatten(-1, (parts, -1))`, reduce, then reduce the results.
-- `triton.cooperative_reductions=True` shares each row between blocks. Time both.
+- `triton.cooperative_reductions=True` shares each row between blocks. Time both. Inductor takes up to 8 rows
+  of at least 32,768 times their number, and up to 16 of at least 2,097,152.
 - With dynamic shapes, compile with a representative input first.
 
 ## Not reported
@@ -36,14 +37,16 @@ import math
 from collections.abc import Iterator
 
 from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
+from kernlint.inductor.heuristics.looped import shares_rows
 from kernlint.inductor.metadata import metadata
 from kernlint.remedy import knobs, levers
-from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
+from kernlint.rule import Finding, GraphAnalysis, Options, Refusal, Remedy, finding, rule
 from kernlint.text import plural
 
 _FEWEST_PASSES = 64
 _SCANS = ("associative_scan", "cumsum", "cumprod")
 _COOPERATIVE = "triton.cooperative_reductions"
+_TOO_MANY_ROWS = f"{_COOPERATIVE}: Inductor uses them only for at most 16 rows of a great and static length"
 
 
 @rule("underparallel-reduction", yields_to=("unrolled-gradient", "short-convolution", "expanded-operand"))
@@ -81,7 +84,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                     f"reduce in two stages: first about {parts} parts of each row, then their results",
                 ),
                 Remedy("source", "compile with a representative input first") if is_dynamic else None,
-                knobs.offer({_COOPERATIVE: True}, shared, analysis.release),
+                knobs.offer({_COOPERATIVE: True}, shared, analysis.release)
+                if shares_rows(rows, length)
+                and "r0_numel" not in (group.launch.symbolic if group.launch else ())
+                else Refusal(_TOO_MANY_ROWS),
             ],
             data={"rows": rows, "row_length": length, "passes": passes},
         )

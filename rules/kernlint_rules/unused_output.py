@@ -3,8 +3,8 @@
 ## What it does
 
 It finds a training graph that returns a scalar, and also a large tensor that the scalar was computed from,
-such as a language model's logits. It assumes that only the scalar is differentiated. A dump cannot show that,
-and where the tensor does enter another loss, nothing is wasted.
+such as a language model's logits. A capture shows whether its gradient is zeros. Of a dump, it assumes that
+only the scalar is differentiated: where the tensor does enter another loss, nothing is wasted.
 
 ## Why it is bad
 
@@ -35,28 +35,41 @@ backward pass in the input.
 
 from collections.abc import Iterator
 
-from kernlint.analysis.patterns.outputs import spare_outputs
+from kernlint.analysis.patterns.outputs import SpareOutput, spare_outputs, zero_gradients
 from kernlint.analysis.patterns.regions import cost_of
-from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
+from kernlint.rule import Finding, Option, Options, ProgramAnalysis, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, plural
 
 _REMEDIES = (
     Remedy("source", "compile a function, or a module around the model, that returns only the loss"),
-    Remedy("source", "if the output is needed for metrics, return it with .detach()"),
+    Remedy("source", "if the output is needed only for metrics, return it with .detach()"),
 )
 
 
-@rule("unused-output", options={"min-mib": Option(16, "Leave out outputs smaller than this many MiB.")})
-def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    spare = spare_outputs(analysis.flow, analysis.backward.flow) if analysis.backward else ()
-    large = (each for each in spare if each.gradient.size >= options["min-mib"] * 2**20)
+@rule(
+    "unused-output",
+    scope="program",
+    options={"min-mib": Option(16, "Leave out outputs smaller than this many MiB.")},
+)
+def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
+    for analysis in program.analyses:
+        if analysis.backward:
+            spare = spare_outputs(analysis.flow, analysis.backward.flow)
+            large = [each for each in spare if each.gradient.size >= options["min-mib"] * 2**20]
+            zeros = zero_gradients(program, analysis.backward) if large else None
+            yield from _explain(
+                [each for each in large if zeros is None or each.is_among(zeros)], zeros is not None
+            )
+
+
+def _explain(large: list[SpareOutput], is_seen: bool) -> Iterator[Finding]:
     for group in by_cause(large, lambda each: each.is_logits).values():
         group.sort(key=lambda each: -each.gradient.size)
         (result, gradient, is_logits, is_copy), regions = group[0], [each.region for each in group]
         total = sum(each.gradient.size for each in group)
         yield finding(
             "warning",
-            "high" if is_logits else "medium",
+            "high" if is_logits or is_seen else "medium",
             f"an output ({gradient.extent}) is returned beside the loss, and its gradient is dense zeros",
             cause="beside the loss",
             at=(
@@ -65,7 +78,9 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ),
             cost=cost_of(regions),
             details=(
-                "assumed: only the loss is differentiated, which a dump cannot show",
+                "the capture saw autograd make those zeros"
+                if is_seen
+                else "assumed: only the loss is differentiated, which a dump cannot show",
                 f"it is {result}, which the loss {'does not need' if is_copy else 'is computed from'}",
                 "autograd fills its gradient with zeros, and a kernel reads and adds them",
                 f"so it is for {plural(len(group), 'output')} of {format_bytes(total)}"

@@ -94,7 +94,8 @@ def test_a_signal_to_kernlint_kills_the_whole_tree(number):
 
 
 def test_the_tree_does_not_outlive_a_kernlint_that_is_killed():
-    code = f"from kernlint.runtime.child import run_command; run_command(['sh', '-c', {SCATTER!r}], sandbox=None)"
+    call = f"run_command(['sh', '-c', {SCATTER!r}], sandbox=None)"
+    code = f"from kernlint.runtime.child import run_command; {call}"
     with subprocess.Popen([sys.executable, "-c", code]) as parent:
         wait_for("ready")
         parent.kill()

@@ -1,12 +1,18 @@
 """Large results that a graph returns beside the loss that it computes from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
+from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.patterns.flow import Flow, Value
 from kernlint.analysis.patterns.regions import Region
+from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.dtypes import is_float
 from kernlint.model.finding import Occurrence
+from kernlint.model.graph import Tensor
+
+_PREPARES_GRADIENTS = ("aten.zeros", "aten.clone", "aten.copy_")
 
 
 class SpareOutput(NamedTuple):
@@ -17,6 +23,15 @@ class SpareOutput(NamedTuple):
 
     def at(self) -> Occurrence:
         return self.result.writers[-1].at(self.result)
+
+    def is_among(self, zeros: Sequence[Tensor]) -> bool:
+        """With symbolic sizes, the step that was watched may have had others."""
+        buffer = self.gradient.buffer
+        if buffer.symbolic_shape:
+            return any(
+                (z.dtype, len(z.shape or ())) == (buffer.dtype, len(buffer.shape or ())) for z in zeros
+            )
+        return any((z.dtype, z.shape) == (buffer.dtype, buffer.shape) for z in zeros)
 
     @property
     def region(self) -> Region:
@@ -55,6 +70,18 @@ def spare_outputs(forward: Flow, backward: Flow) -> Iterator[SpareOutput]:
             elif result.size >= max((each.result.size for each in found), default=0) and not is_cross_entropy:
                 return  # the graph has more to give than a loss: its scalar is a side term, as of a router
     yield from found
+
+
+def zero_gradients(program: ProgramAnalysis, backward: GraphAnalysis) -> list[Tensor] | None:
+    """What autograd filled with zeros just before it called this graph. None unless a capture saw it."""
+    step = program.whole_step
+    work = step.work if step and step.observed.sees_ops else ()
+    calls = [at for at, one in enumerate(work) if one.analysis is backward]
+    if not calls:
+        return None
+    before = (one.call for one in reversed(work[: calls[0]]))
+    preparing = takewhile(lambda call: call is not None and call.target in _PREPARES_GRADIENTS, before)
+    return [call.writes[0] for call in preparing if call and call.target == "aten.zeros" and call.writes]
 
 
 def _behind(values: list[Value]) -> set[Value]:

@@ -11,7 +11,7 @@ from kernlint.cache import digest
 from kernlint.engine.result import Report
 from kernlint.experiment.verify.request import Request
 from kernlint.inductor.releases import stated_release
-from kernlint.inductor.settings import CUDA_GRAPHS
+from kernlint.inductor.settings import CUDA_GRAPHS, affects
 from kernlint.model.change import Change
 from kernlint.model.verification import Aim, Kind, StoredChange
 from kernlint.probe.redaction import redact_command, shown_command
@@ -90,8 +90,19 @@ BASELINE = Candidate("baseline", Change())
 
 def asked_for(request: Request, torch_version: str | None) -> list[Candidate]:
     release, changes = stated_release(torch_version or ""), map(_as_change, request.settings)
-    settings = [Candidate("setting", for_release(each, release) if release else each) for each in changes]
+    settings = [
+        Candidate("setting", for_release(each, release) if release else each, conditions=_conditions(each))
+        for each in changes
+    ]
     return [*settings, *(Candidate("against", Change(), command) for command in request.against)]
+
+
+def _conditions(change: Change) -> tuple[str, ...]:
+    return tuple(
+        f"{name}={value!r}: {said}"
+        for name, value in change.options.items()
+        if (said := affects({name: value}))
+    )
 
 
 def _as_change(settings: Mapping[str, Any]) -> Change:

@@ -89,6 +89,7 @@ def _sound(rows: Rows) -> list[Variant]:
         for row in rows
         if row.kind != "against"
         and row.status in ("measured", "estimated")
+        and not row.unsafe
         and not (row.numerics and row.numerics.verdict == "different")
         and not (row.confirmation and row.confirmation.holds is False)
     ]

@@ -7,9 +7,12 @@ from pathlib import Path
 import msgspec
 
 from kernlint.errors import KernlintError
+from kernlint.inductor.settings import FREEZING, MEMORY_BUDGET, MIX_ORDER, SPLIT_SIZE
 from kernlint.model.change import Change
 from kernlint.model.verification import SCHEMA_VERSION, Variant, Verification
 from kernlint.remedy.fixes import from_document, to_document
+
+_MAY_CHANGE_RESULTS = (FREEZING, MEMORY_BUDGET, SPLIT_SIZE, MIX_ORDER)
 
 
 class _Versioned(msgspec.Struct):
@@ -34,6 +37,29 @@ def read_result(path: str | Path) -> Verification:
         raise KernlintError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise KernlintError(f"{path} is not a result of `kernlint verify`: {error}") from error
+
+
+def why_unchecked(result: Verification) -> str | None:
+    """Why the best variant is not known to keep the program's results."""
+    if (best := result.best_variant) is None:
+        return None
+    verdict = best.numerics.verdict if best.numerics else "not checked"
+    if result.evidence == "measured" and verdict in ("not checked", "different"):
+        detail = f" ({best.numerics.detail})" if best.numerics else ""
+        return f"the results of {best.id} were {verdict}{detail}"
+    if not result.safety_checked:
+        asked = {
+            name
+            for variant in result.variants
+            if variant.kind == "setting"
+            for name in variant.change.options
+        }
+        risky = [name for name in best.change.options if name in _MAY_CHANGE_RESULTS and name not in asked]
+        if risky and (result.evidence == "estimated" or FREEZING in risky):
+            return (
+                f"{best.id} sets {risky[0]}, and was chosen with no check that this is safe for the program"
+            )
+    return None
 
 
 def change_of(variant: Variant | None) -> Change:

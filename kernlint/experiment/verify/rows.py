@@ -7,13 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from kernlint.experiment.generated import finding_rows
+from kernlint.experiment.generated import Generated, finding_rows
 from kernlint.experiment.intervals import estimate
 from kernlint.experiment.samples import typical
 from kernlint.experiment.verify import numerics, verdicts
 from kernlint.experiment.verify.candidates import Candidate
 from kernlint.experiment.verify.trying import Tried
+from kernlint.inductor.settings import FREEZING
 from kernlint.model.verification import Confirmation, KernelRow, Measure, Prediction, Variant
+from kernlint.remedy.levers import may_gain_from_freezing
+from kernlint.remedy.safety import why_unsafe
 from kernlint.text import format_time
 
 _SHARE_TO_KEEP = 0.5  # of a gain, in fresh processes
@@ -99,7 +102,22 @@ def caveats(baseline: Tried, entries: Sequence[Entry]) -> list[str]:
             notes.append(f"The code of {name} was not analysed: {outcome.generated.problem}")
         notes += [f"The probe could not follow the program in {fault}" for r in ranks for fault in r.faults]
     paired = [each for each in outcomes if each.method == "paired" and each.samples and not each.failure]
+    notes += _of_the_code(baseline, entries)
     return list(dict.fromkeys([*notes, *_drifting_gpu(baseline, paired), *_slower_host(baseline, paired)]))
+
+
+def _of_the_code(baseline: Tried, entries: Sequence[Entry]) -> Iterator[str]:
+    if not (baseline.generated and (report := baseline.generated.report)):
+        return
+    for finding in baseline.generated.wrong_results:
+        yield (
+            f"The program as it is draws {finding.rule}, a {finding.message}. Cure that first: a variant "
+            f"that is right differs from it. See `kernlint explain {finding.rule}`."
+        )
+    if may_gain_from_freezing(report.program) and not any(
+        FREEZING in e.candidate.fix.options for e in entries
+    ):
+        yield "If the weights never change after the first call, --set freezing=True may gain more."
 
 
 def _drifting_gpu(baseline: Tried, paired: Sequence[Tried]) -> Iterator[str]:
@@ -179,11 +197,19 @@ def _described(row: Variant, outcome: Tried, baseline: Tried) -> Variant:
         return row
     row = replace(row, took_effect=bool(outcome.change.fix) or None)
     row = replace(row, code_changed=ours.code != theirs.code if ours.code or theirs.code else None)
+    row = replace(row, unsafe=None if outcome.failure else _why_unsafe(outcome, ours, theirs))
     if outcome.failure or not (ours.report and theirs.report and _saw_the_same_shapes(outcome, baseline)):
         return row
     by_code = not replace(outcome.change, builds_on=None).acts_outside_the_code
     gone, new = theirs.lacking_in(ours, by_code), ours.lacking_in(theirs, by_code)
     return replace(row, findings_gone=finding_rows(gone), findings_new=finding_rows(new))
+
+
+def _why_unsafe(outcome: Tried, ours: Generated, theirs: Generated) -> str | None:
+    known = {finding.fingerprint for finding in theirs.wrong_results}
+    if new := next((finding for finding in ours.wrong_results if finding.fingerprint not in known), None):
+        return f"its code draws {new.rule}, a {new.message}"
+    return why_unsafe(outcome.change.fix.options, theirs.report.program) if theirs.report else None
 
 
 def _saw_the_same_shapes(outcome: Tried, baseline: Tried) -> bool:

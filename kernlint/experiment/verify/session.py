@@ -146,6 +146,7 @@ class Session:
             starts=len(self._launcher.programs),
             seconds=clock.seconds,
             seconds_waited=clock.waited,
+            safety_checked=True,
             withheld=tuple(map(redact, self._launcher.withheld().sentences())),
         )
         if search is None:

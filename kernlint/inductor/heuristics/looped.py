@@ -101,3 +101,8 @@ def _outer(request: Request) -> tuple[int, int, int | None]:
         block = clamp(next_power_of_2(x // 4096), 64, 256)
         return block, 512 // block, None
     return 32, (64 if rnumel >= 2048 else 32), 4
+
+
+def shares_rows(rows: int, length: int) -> bool:
+    """As `should_use_cooperative_reduction` decides, once the setting is on."""
+    return length >= 32768 * rows if rows <= 8 else rows <= 16 and length >= 1 << 21

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernlint.inductor.settings.table import (
+    COORDINATE_DESCENT,
     CUDA_GRAPHS,
     FREEZING,
     INDUCTOR,
@@ -22,7 +23,7 @@ from kernlint.model.device import Release
 from kernlint.model.graph import Graph
 
 __all__ = ["CUDA_GRAPHS", "FREEZING", "INDUCTOR", "LAYOUT", "MAX_READS", "MEMORY_BUDGET", "MIX_ORDER"]
-__all__ += ["OLDEST", "SETTINGS", "SPLIT_SIZE", "Setting"]
+__all__ += ["COORDINATE_DESCENT", "OLDEST", "SETTINGS", "SPLIT_SIZE", "Setting"]
 
 # torch refuses `mode=` beside `options=`, so a script's mode is spelt out. All releases agree on these.
 MODES: Mapping[str | None, Mapping[str, bool]] = {
@@ -36,6 +37,12 @@ MODES: Mapping[str | None, Mapping[str, bool]] = {
 
 # vLLM records CUDA graphs and merges small kernels by itself.
 DONE_BY_VLLM = frozenset({CUDA_GRAPHS, "combo_kernels", "benchmark_combo_kernel"})
+
+_WITH_MAX_AUTOTUNE = ("max_autotune_gemm", "max_autotune_pointwise")
+# Settings that leave an entry in a kernel's `inductor_meta` when they are on.
+_SHOWN_BY_KERNELS = {
+    name: name for name in ("max_autotune", "max_autotune_pointwise", COORDINATE_DESCENT, "deterministic")
+}
 
 
 def available(name: str, release: Release) -> bool:
@@ -53,8 +60,13 @@ def default(name: str, release: Release) -> Any:
 
 
 def stated(name: str, graph: Graph) -> Any:
-    """The value that a capture saw. None for a plain dump, which does not say."""
-    return graph.run.settings.get(name) if graph.run else None
+    """The value that a capture saw, or that the kernels show. None where neither says."""
+    seen = graph.run.settings if graph.run else {}
+    if name in _WITH_MAX_AUTOTUNE and stated("max_autotune", graph):
+        return True
+    if name not in seen and (key := _SHOWN_BY_KERNELS.get(name)):
+        return any(kernel.inductor_meta.get(key) for kernel in graph.kernels) or None
+    return seen.get(name)
 
 
 def in_force(name: str, graph: Graph) -> Any:

@@ -14,6 +14,7 @@ SPLIT_SIZE = "triton.mix_order_reduction_split_size"
 MAX_READS = "triton.mix_order_reduction_max_reads"
 CUDA_GRAPHS = "triton.cudagraphs"
 FREEZING = "freezing"
+COORDINATE_DESCENT = "coordinate_descent_tuning"
 LAYOUT = "layout_optimization"
 MEMORY_BUDGET = "activation_memory_budget"
 INDUCTOR, FUNCTORCH = "torch._inductor.config", "torch._functorch.config"
@@ -142,11 +143,11 @@ SETTINGS: Mapping[str, Setting] = {
             variable="TORCHINDUCTOR_DETERMINISTIC",
         ),
         Setting(
-            "coordinate_descent_tuning",
+            COORDINATE_DESCENT,
             False,
-            "Every kernel is tuned on its first call, which can take minutes.",
+            "Every kernel is tuned on its first call, which can take minutes. A matmul with one row or "
+            "column becomes a reduction, untimed, and sums can vary from one compile to the next.",
             variable="TORCHINDUCTOR_COORDINATE_DESCENT_TUNING",
-            keeps_kernels=True,
         ),
         Setting(
             "max_autotune_pointwise",
@@ -244,6 +245,16 @@ SETTINGS: Mapping[str, Setting] = {
             False,
             "Every matmul and convolution is timed against Triton templates, which can take minutes.",
             variable="TORCHINDUCTOR_MAX_AUTOTUNE_GEMM",
+        ),
+        Setting(
+            "loop_ordering_after_fusion",
+            False,
+            "Off, kernels whose loops differ in order are no longer fused.",
+            variable="TORCHINDUCTOR_LOOP_ORDERING_AFTER_FUSION",
+            later_default=((2, 10), True),
+        ),
+        Setting(
+            "fallback_random", False, "Random numbers are eager torch's, and are not fused into kernels."
         ),
         Setting("combo_kernels", False, "Independent kernels are merged, and share one launch config."),
         Setting(

@@ -18,6 +18,7 @@ from kernlint.probe.redaction import redact_all
 
 def run_facts(journal: Journal, key: str) -> RunFacts:
     record, sizes, inputs = journal.graphs[key], journal.sizes.get(key), journal.inputs.get(key)
+    usage = journal.usage.get(key) or records.Usage(graph=key)
     known = {at: (_user_line(line[:3]), not line[3]) for at, line in enumerate(record.lines)}
 
     def origins(
@@ -51,6 +52,8 @@ def run_facts(journal: Journal, key: str) -> RunFacts:
         distinct_sizes=sizes.distinct if sizes else None,
         module=record.module,
         static_shapes=record.static_shapes,
+        weights_change=usage.weights_change,
+        outputs_kept=usage.outputs_kept and _user_line(usage.outputs_kept),
         compile_seconds=journal.seconds.get(key),
     )
 

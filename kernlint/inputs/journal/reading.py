@@ -24,6 +24,7 @@ class Journal:
     seconds: dict[str, float] = field(default_factory=dict)
     inputs: dict[str, records.Inputs] = field(default_factory=dict)
     sizes: dict[str, records.Sizes] = field(default_factory=dict)
+    usage: dict[str, records.Usage] = field(default_factory=dict)
     steps: records.Steps | None = None
     observed: list[records.Step] = field(default_factory=list)
     incidents: dict[object, tuple[int, records.Incident]] = field(default_factory=dict)  # with their lines
@@ -62,6 +63,8 @@ def _read(files: CaptureFiles, name: str, lost: list[Skipped]) -> Journal:
                 journal.inputs[record.graph] = record
             case records.Sizes():
                 journal.sizes[record.graph] = record
+            case records.Usage():
+                journal.usage[record.graph] = record
             case records.Steps():
                 journal.steps = record
             case records.Step():

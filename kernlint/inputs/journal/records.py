@@ -20,7 +20,7 @@ class _Record(Struct, tag_field="record", tag=str.lower, kw_only=True):
 
 
 class Settings(_Record):
-    """Inductor's config, for the graphs that follow."""
+    """Inductor's config and the memory budget, for the graphs that follow."""
 
     settings: dict[str, object]
 
@@ -84,6 +84,12 @@ class Sizes(_Record):
     distinct: Positive
 
 
+class Usage(_Record):
+    graph: Key
+    weights_change: bool = False
+    outputs_kept: Line | None = None
+
+
 class Incident(_Record):
     """A later one of the same kind, compile and line replaces it."""
 
@@ -141,4 +147,17 @@ class Assumptions(_Record):
     assumptions: tuple[str, ...]
 
 
-Record = Settings | Graph | Chosen | Steps | Timing | Inputs | Sizes | Incident | Step | Faults | Assumptions
+Record = (
+    Settings
+    | Graph
+    | Chosen
+    | Steps
+    | Timing
+    | Inputs
+    | Sizes
+    | Usage
+    | Incident
+    | Step
+    | Faults
+    | Assumptions
+)

@@ -62,6 +62,7 @@ class Calls:
         self.conditional = False
         self.source_ops: tuple[str, ...] = ()
         self.source_nodes: tuple[str, ...] = ()
+        self.rng_state: str | None = None
         self.producers: dict[Block, PendingCall] = {}
 
     @property
@@ -170,7 +171,9 @@ class Calls:
         operands = list(views_in(Bag([*args, *kwargs.values()])))
         first = operands[0] if operands else None
         is_view = first is not None and library_ops.is_view(target)
-        pending = self.record(kind, target, args, kwargs, overload=overload, is_view=is_view)
+        pending = self.record(
+            kind, target, args, kwargs, overload=overload, is_view=is_view, rng_state=self.rng_state
+        )
         if first and is_view:
             dtype = dtype_among(args) or library_ops.view_dtype(target, known_dtype(first))
             return View(first.block, dtype, offset=UNKNOWN)

@@ -79,7 +79,10 @@ class Expressions(ABC):
         path = tree.dotted(function) or ""
         if (at := _WRAPPED_OP_AT.get(path.rpartition(".")[2])) is not None and node.args[at:]:
             given = {name: arg for name, arg in node.kwargs.items() if name != "rng_state"}
+            state = node.kwargs.get("rng_state")
+            self._calls.rng_state = (state and tree.dotted(state) or "").partition("_")[2]
             result = self._call(tree.Invoke(node.args[at], node.args[at + 1 :], given))
+            self._calls.rng_state = None
             return Bag([UNFOLLOWED, result]) if path.endswith("save_rng_state") else result
         is_method = isinstance(function, tree.Attribute) and (
             not path or isinstance(self._lookup(path.partition(".")[0]), (View, Bag))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
+import hashlib
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from . import lowering, options, state
+from . import lowering, options, replays, state
 from .fix_file import MAX_READS, FixError, checked, kernel_key, place_read_limit
 from .internals import TorchMismatch, failsafe, find, warn_once, wrapping
 from .pinning import pin_config
@@ -32,10 +35,10 @@ def in_force(document: Mapping[str, Any]) -> Iterator[state.Effect]:
         state.effect = outer
 
 
-def apply_fix(document: Mapping[str, Any]) -> None:
+def apply_fix(document: Mapping[str, Any], check_cuda_graphs: bool = False) -> None:
     """Apply it to all that is compiled from now on. On a FixError nothing has changed."""
     try:
-        _for_good.enter_context(_applied(document))
+        _for_good.enter_context(_applied(document, check_cuda_graphs))
     except FixError:
         raise
     except Exception as error:
@@ -45,7 +48,7 @@ def apply_fix(document: Mapping[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def _applied(document: Mapping[str, Any]) -> Iterator[None]:
+def _applied(document: Mapping[str, Any], check_cuda_graphs: bool = False) -> Iterator[None]:
     """All is checked before anything changes."""
     fix, before = checked(document), state.patches
     try:
@@ -54,13 +57,16 @@ def _applied(document: Mapping[str, Any]) -> Iterator[None]:
         raise FixError(f"kernlint.apply needs torch: {error}") from error
     values, limit = place_read_limit(fix["options"], fix["max_reads"], bool(options.config_with(MAX_READS)))
     settings = [options.setting(name, value) for name, value in values.items()]
-    wrappers = _wrappers(limit, fix)
+    checks = check_cuda_graphs or bool(values.get("triton.cudagraphs"))
+    wrappers = _wrappers(limit, fix) + (replays.wrappers() if checks else [])
     with contextlib.ExitStack() as stack:
         for setting in settings:
             stack.enter_context(setting)
         for wrap in wrappers:
             wrap()
         stack.callback(setattr, state, "patches", before)
+        stack.callback(setattr, state, "checks_cuda_graphs", state.checks_cuda_graphs)
+        state.checks_cuda_graphs |= checks
         state.patches = state.Patches(
             before.max_reads if limit is None else limit,
             {**before.launch_configs, **{key: dict(config) for key, config in fix["launch_configs"].items()}},
@@ -83,6 +89,11 @@ def _wrappers(max_reads: int | None, fix: Mapping[str, Any]) -> list[Callable[[]
         define = "torch._inductor.codegen.triton:TritonScheduling.define_kernel"
         needed.append(wrapping(define, "self src_code", _define_kernel))
     if needed:
+        mode = getattr(find("torch._inductor.compile_fx"), "fx_compile_mode", None)
+        if getattr(mode, "name", None) == "SUBPROCESS":
+            raise TorchMismatch(
+                "under TORCHINDUCTOR_FX_COMPILE_MODE=subprocess, graphs are lowered out of its reach"
+            )
         key = "torch._inductor.codecache:FxGraphHashDetails.__init__"
         needed.append(wrapping(key, "self gm example_inputs", _add_to_cache_key))
     return needed
@@ -95,8 +106,15 @@ def _add_to_cache_key(original: Any, details: Any, gm: Any, *args: Any, **kwargs
     """
     original(details, gm, *args, **kwargs)
     if state.patches != state.Patches():
-        fix = json.dumps([asdict(state.patches), lowering.nodes_in_scope(gm)], sort_keys=True)
+        fix = json.dumps([_own_code(), asdict(state.patches), lowering.nodes_in_scope(gm)], sort_keys=True)
         setattr(details, __package__ or __name__, fix)
+
+
+@functools.cache
+def _own_code() -> str:
+    """Another kernlint may lower the same fix differently."""
+    sources = (file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
 def _grow(original: Any, fused: Any, other: Any, *args: Any, **kwargs: Any) -> Any:

@@ -27,3 +27,4 @@ class Patches:
 
 patches = Patches()
 effect = Effect()
+checks_cuda_graphs = False  # it changes no code, so it is no part of a cache key

@@ -18,6 +18,7 @@ from .. import bootstrap, events, hooks
 from ..observe import dynamo
 from ..observe.calls import Calls
 from ..observe.observer import Observer
+from ..observe.usage import Usage
 from ..redaction import redact_all, redact_comments
 from ..steps import watcher as steps
 from . import lines, origins
@@ -59,6 +60,7 @@ class Recorder:
             events.subscribe("graph_return", self._returned),
         ]
         self._calls = Calls(self.note, self._changed)
+        self._usage = Usage(self._note_here)
         self._observer = Observer(self._note_here) if observe else None
 
     def _start_journal(self) -> None:
@@ -75,6 +77,7 @@ class Recorder:
             unsubscribe()
         dynamo.listeners[:] = [listener for listener in dynamo.listeners if listener is not self]
         self._calls.close()
+        self._usage.close()
         if self._observer:
             self._observer.close()
 
@@ -215,6 +218,7 @@ def inductor_settings() -> dict[str, Any]:
     # An alias is read from the module that it points at, and warns where it is deprecated.
     own = (name for name, entry in config._config.items() if not _is_indirect(entry))
     values = {name: getattr(config, name, config) for name in own if not name.startswith("test_configs.")}
+    values["activation_memory_budget"] = sys.modules["torch._functorch.config"].activation_memory_budget
     return {name: value for name, value in values.items() if isinstance(value, (int, float, str, type(None)))}
 
 

@@ -153,7 +153,7 @@ class Observer:
 
     def _real_op(self, op: Any, args: Any, kwargs: Any, result: Any) -> None:
         if not events.tracing():
-            self._op(op, args, kwargs, result)
+            events.emit("op", op, args, kwargs, result)
 
     def _op(self, op: Any, args: Any, kwargs: Any, result: Any) -> None:
         ledger = self._ledger

@@ -4,6 +4,7 @@ Each has won on one model and lost on another, so these only propose, and `kernl
 """
 
 from kernlint.remedy.levers.kernel import for_kernel
+from kernlint.remedy.levers.program import may_gain_from_freezing
 from kernlint.remedy.levers.ranking import proposals
 
-__all__ = ["for_kernel", "proposals"]
+__all__ = ["for_kernel", "may_gain_from_freezing", "proposals"]

@@ -21,6 +21,7 @@ from kernlint.model.kernel import Kernel
 from kernlint.remedy.fixes import pin
 from kernlint.remedy.levers.kernel import layout_off
 from kernlint.remedy.plan import LAUNCH_CAVEAT, Alternative
+from kernlint.remedy.safety import why_unsafe
 
 Goal = Literal["time", "memory"]
 
@@ -52,13 +53,6 @@ def program_levers(program: ProgramAnalysis, goal: Goal, waits_on_host: bool | N
     if goal == "memory" and trains:
         for budget, odds in ((0.5, 0.6), (0.2, 0.4), (0.75, 0.2)):
             yield from setting({settings.MEMORY_BUDGET: budget}, "saves fewer activations", 0.5, odds)
-    if not trains and library:
-        effect = "folds what depends on the weights alone: batch norms, transposes and casts"
-        # Folded into a convolution, a batch norm saves the pass over its output as well.
-        folds_norms = any(
-            "batch_norm_legit_no_training" in op for a in live for k in a.graph.kernels for op in k.source_ops
-        )
-        yield from setting({settings.FREEZING: True}, effect, 1, 0.15 if folds_norms else 0.05)
     if layout := next(filter(None, map(layout_off, live)), None):
         off = Alternative(Change({settings.LAYOUT: False}), layout.summary, layout.caveat, (), generated)
         yield Proposal(off, 0.02 if trains else 0.1)
@@ -75,7 +69,19 @@ def program_levers(program: ProgramAnalysis, goal: Goal, waits_on_host: bool | N
     far_off = _library_waste(program) / (split.total_us or 1)
     odds = 0.002 + (0.2 * far_off / library if library else 0)
     yield from setting({"max_autotune_gemm": True}, "times other matmuls and convolutions", library, odds)
-    yield from setting({"coordinate_descent_tuning": True}, "times other launch configs", generated, 0.002)
+    yield from setting({settings.COORDINATE_DESCENT: True}, "times other launch configs", generated, 0.002)
+
+
+def may_gain_from_freezing(program: ProgramAnalysis) -> bool:
+    """It is never proposed: weights that change later, as when a checkpoint is loaded, would be ignored."""
+    live = [analysis.graph for analysis in program.analyses if program.weight(analysis.graph.id)]
+    return (
+        bool(program.split.gpu["matmul"] or program.split.gpu["convolution"])
+        and all(
+            graph.phase == "inference" and not settings.stated(settings.FREEZING, graph) for graph in live
+        )
+        and not why_unsafe({settings.FREEZING: True}, program)
+    )
 
 
 def _setting(

@@ -17,6 +17,7 @@ from kernlint.remedy.levers.kernel import kernel_levers
 from kernlint.remedy.levers.program import Goal, Proposal, program_levers
 from kernlint.remedy.plan import Alternative, alternative, alternatives
 from kernlint.remedy.recommend import total
+from kernlint.remedy.safety import why_unsafe
 from kernlint.remedy.track_record import has_good_record, shares
 
 _LEAST_WASTE = 0.005  # of the step, for a kernel to propose anything
@@ -37,7 +38,8 @@ def proposals(
     """
     of_findings = list(_of_findings(program, findings, goal, waits_on_host))
     of_kernels = _merged(list(_of_kernels(program, 1 if goal == "time" else _OTHER_GOAL**2)), add_up=True)
-    left = _merged([*of_findings, *of_kernels, *program_levers(program, goal, waits_on_host)], add_up=False)
+    every = (*of_findings, *of_kernels, *program_levers(program, goal, waits_on_host))
+    left = _merged([p for p in every if not why_unsafe(p.alternative.change.options, program)], add_up=False)
     ranked = []
     while left:
         first = left.pop(max(range(len(left)), key=lambda at: _promise(left[at])))

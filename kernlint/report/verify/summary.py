@@ -9,7 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from kernlint.model.verification import Measure, Variant, Verification
 from kernlint.text import format_bytes, format_time, plural, printable
 
-_COLOURS = {"better": "32", "worse": "31", "different": "1;31", "inconclusive": "33", "not applied": "33"}
+_COLOURS = {
+    "better": "32",
+    "worse": "31",
+    "different": "1;31",
+    "unsafe": "1;31",
+    "inconclusive": "33",
+    "not applied": "33",
+}
 _BY_WALL_TIME = " by wall time"
 _LONGEST_TITLE = 56
 
@@ -61,6 +68,7 @@ def table(result: Verification, colour: bool) -> list[str]:
             verdicts[0] += _BY_WALL_TIME
         checked: str = variant.numerics.verdict if variant.numerics and variant.kind != "baseline" else ""
         checked = "estimated" if variant.method == "estimated" else checked
+        checked = "unsafe" if variant.unsafe and checked != "different" else checked
         memory = _cell(variant.peak_bytes, format_bytes)
         rows.append([variant.id, title, *times, verdicts[0], memory, verdicts[1], checked])
     return list(_aligned([[printable(cell) for cell in row] for row in rows], colour))
@@ -73,6 +81,8 @@ def conclusion(result: Verification) -> Iterator[str]:
     for variant in result.variants:
         if variant.numerics and variant.numerics.verdict == "different":
             yield f"{variant.id} changes the program's results."
+        elif variant.unsafe:
+            yield f"{variant.id} is not safe, so it was not chosen: {variant.unsafe}."
     if best := result.best_variant:
         yield f"Best: {best.id}, {best.title}."
         yield from _gains_lost_on_the_host([v for v in result.variants if v.wall_retimed and v is not best])

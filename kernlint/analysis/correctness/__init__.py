@@ -1,0 +1,1 @@
+"""Generated code that computes something else than the program says."""

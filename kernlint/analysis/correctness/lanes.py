@@ -1,0 +1,129 @@
+"""What one lane of a generated kernel computes, for made-up data. A fault needs such a witness."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.traffic import Values, launch_values
+from kernlint.inductor.metadata import metadata
+from kernlint.model.dtypes import is_float
+from kernlint.model.expr import evaluate
+from kernlint.model.graph import Launch
+from kernlint.model.kernel import Access, Kernel, Op
+
+Point = Mapping[str, int]  # an index along each axis; 0 where it names none
+Number = int | float | None  # None is unknown
+Data = Callable[[Access, int], Number]  # what a load finds at an offset
+
+_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order")
+_UNCHANGED = frozenset("expand broadcast_to reshape phi sum max min max2 min2 any".split())
+_FUNCTIONS: Mapping[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in "add sub mul neg lt le gt ge eq ne xor abs".split()},
+    **{name: getattr(math, name) for name in "exp expm1 log log2 log1p sin cos tanh erf sqrt".split()},
+    **{name: getattr(math, name) for name in "floor ceil trunc pow isnan isinf".split()},
+    **dict.fromkeys(("div", "div_rn", "fdiv"), operator.truediv),
+    **{"and": operator.and_, "or": operator.or_, "not": operator.not_, "maximum": max, "minimum": min},
+    "floordiv": lambda a, b: int(a / b),  # Triton rounds towards zero
+    "mod": lambda a, b: a - b * int(a / b),
+    "fma": lambda a, b, c: a * b + c,
+    "sqrt_rn": math.sqrt,
+    "rsqrt": lambda a: 1 / math.sqrt(a),
+    "sigmoid": lambda a: 1 / (1 + math.exp(-a)),
+}
+
+
+class Run(NamedTuple):
+    """A launch of a kernel whose every index is Inductor's own."""
+
+    kernel: Kernel
+    launch: Launch
+    values: Values
+
+    def length(self, axis: str) -> int | None:
+        return evaluate(f"{axis}numel", self.values)
+
+    @property
+    def last_point(self) -> Point:
+        return {axis: max((self.length(axis) or 1) - 1, 0) for axis in self.kernel.size_hints}
+
+
+def is_plain(kernel: Kernel) -> bool:
+    meta = metadata(kernel)
+    return kernel.kind in _KINDS and not (kernel.opaque or meta.combo or meta.cooperative)
+
+
+def runs(analysis: GraphAnalysis, is_suspect: Callable[[Kernel], object]) -> Iterator[Run]:
+    """One for each distinct set of sizes."""
+    for kernel in analysis.graph.kernels:
+        if is_suspect(kernel) and is_plain(kernel):
+            launches = {tuple(each.scalars.values()): each for each in analysis.launches_of(kernel).values()}
+            yield from (Run(kernel, each, launch_values(kernel, each)) for each in launches.values())
+
+
+def made_up(access: Access, offset: int) -> Number:
+    """Differs from one element to the next, and is never zero."""
+    spread = offset * 7919 % 10007 + 1
+    return spread / 10009 if is_float(access.dtype) else spread
+
+
+def lane(run: Run, point: Point, data: Data = made_up, wraps: bool = True) -> list[Number]:
+    """The value of each operation. A reduction gives the value that this lane puts into it."""
+    accesses = {access.op: access for access in run.kernel.accesses}
+    pointers = {parameter.name for parameter in run.kernel.parameters if parameter.kind == "pointer"}
+    found: list[Number] = []
+    for op in run.kernel.ops:
+        inputs = [found[at] for at in op.inputs if at < op.id]
+        if op.opcode == "arg":
+            value = 0 if op.value in pointers else 1 if op.value.isupper() else run.values.get(op.value)
+        elif op.opcode == "load":
+            value = _loaded(accesses[op.id], inputs, data)
+        else:
+            value = _position(op, point) if not op.inputs else _computed(op, inputs)
+        if wraps and op.dtype == "int32" and isinstance(value, int):
+            value = (value + (1 << 31)) % (1 << 32) - (1 << 31)
+        found.append(value)
+    return found
+
+
+def stored(run: Run, values: list[Number]) -> list[tuple[Number, ...]]:
+    """The offset, value and mask of each store in a lane."""
+    return [tuple(values[at] for at in run.kernel.ops[store.op].inputs) for store in run.kernel.stores]
+
+
+def _position(op: Op, point: Point) -> Number:
+    """As if each block held one row."""
+    if op.opcode == "program_id":
+        return point.get("xyz"[op.value], 0) if op.value in (0, 1, 2) else None
+    if op.opcode == "arange":
+        block = str(op.shape[0]) if op.shape else ""
+        return point.get(block.removesuffix("BLOCK").lower(), 0) if block.startswith("R") else 0
+    return {"const": op.value, "phi": 0, "num_programs": 1}.get(op.opcode)
+
+
+def _loaded(access: Access, inputs: list[Number], data: Data) -> Number:
+    offset, mask = inputs[0], inputs[1] if inputs[1:] else True
+    if mask is not None and not mask:
+        return inputs[2] if inputs[2:] else 0
+    return data(access, offset) if mask and isinstance(offset, int) else None
+
+
+def _computed(op: Op, inputs: list[Any]) -> Number:
+    if op.opcode == "where" and len(inputs) == 3:
+        return inputs[1 if inputs[0] else 2] if inputs[0] is not None or inputs[1] == inputs[2] else None
+    if op.opcode in _UNCHANGED:
+        return inputs[0] if len(inputs) == 1 or (inputs and op.opcode == "phi") else None
+    if None in inputs:
+        return 0 if op.opcode in ("mul", "and") and 0 in inputs else None
+    convert = float if is_float(op.dtype) else bool if op.dtype == "bool" else int
+    function = convert if op.opcode == "cast" else _FUNCTIONS.get(op.opcode)
+    try:
+        value = function(*inputs) if function else None
+    except (ArithmeticError, ValueError):
+        return math.nan if is_float(op.dtype) else None
+    except TypeError:
+        return None
+    return None if isinstance(value, int) and value.bit_length() > 128 else value

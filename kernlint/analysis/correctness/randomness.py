@@ -1,0 +1,100 @@
+"""Where a graph draws random numbers, and whether a backward graph gets the ones that its forward had."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernlint.analysis.correctness.lanes import Run, lane, runs
+from kernlint.analysis.correctness.races import largest_blocks
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.traffic import launch_values
+from kernlint.model.expr import evaluate
+from kernlint.model.graph import Call, Graph
+from kernlint.model.kernel import Kernel, Op
+
+_RANDOM_CALL = re.compile(
+    r"\._?(rand|bernoulli|normal|uniform|exponential|poisson|multinomial|rrelu_with|geometric|cauchy"
+    r"|log_normal|binomial|standard_gamma$|sample_dirichlet|inductor_seed|(native_|fused_)?dropout$)"
+)
+_TAKES_DROPOUT = re.compile(r"attention|_rnn$")
+_FOUR_AT_ONCE = ("rand4x", "randn4x")
+
+
+class Draw(NamedTuple):
+    run: Run
+    op: Op
+
+
+def draws_random_numbers(graph: Graph) -> bool:
+    return any(map(_is_random, graph.calls)) or any(map(_draws, graph.kernels))
+
+
+def _draws(kernel: Kernel) -> list[Op]:
+    return [op for op in kernel.ops if op.opcode.startswith("rand")]
+
+
+def _is_random(call: Call) -> bool:
+    if _TAKES_DROPOUT.search(call.target) and "backward" not in call.target:
+        # The rate is their one positional float. A scale is a keyword.
+        return any(type(rate) is float and rate > 0 for rate in (*call.args, call.kwargs.get("dropout_p")))
+    return bool(_RANDOM_CALL.search(call.target))
+
+
+def drawn_again(backward: GraphAnalysis) -> Iterator[Call]:
+    """Random calls of the forward graph that the backward repeats, with no generator state restored."""
+    repeated = (call for call in backward.graph.calls if call.rng_state is None and _is_random(call))
+    for call in repeated if backward.graph.phase == "backward" else ():
+        if backward.forward:
+            if any(_signature(call) == _signature(other) for other in backward.forward.graph.calls):
+                yield call
+        elif "attention" in call.target or any(
+            "aten.native_dropout" in kernel.source_ops and _draws(kernel) for kernel in backward.graph.kernels
+        ):
+            yield call
+
+
+def _signature(call: Call) -> object:
+    return call.target, [getattr(arg, "shape", arg) for arg in call.args]
+
+
+def repeating(analysis: GraphAnalysis) -> Iterator[Draw]:
+    """`rand4x` counts on from its block's least offset, so blocks that start close together share numbers."""
+    for run in runs(analysis, lambda kernel: any(op.opcode in _FOUR_AT_ONCE for op in _draws(kernel))):
+        block = largest_blocks(analysis, run.kernel).get("x", 1)
+        if (run.length("x") or 0) > block:
+            first, second = (lane(run, {"x": start}) for start in (0, block))
+            for op in _draws(run.kernel):
+                here, there = (values[op.inputs[1]] if op.inputs[1:] else None for values in (first, second))
+                is_near = here is not None and there is not None and abs(there - here) < block / 2
+                if is_near and op.opcode in _FOUR_AT_ONCE:
+                    yield Draw(run, op)
+
+
+def recomputed_otherwise(backward: GraphAnalysis) -> Iterator[tuple[Draw, Draw]]:
+    """A seed that goes to one generator in the forward graph, and to another in the backward."""
+    later = list(_by_seed(backward)) if backward.forward else []
+    earlier = dict(_by_seed(backward.forward)) if later and backward.forward else {}
+    for seed, draw in later:
+        if seed in earlier and earlier[seed].op.opcode != draw.op.opcode:
+            yield earlier[seed], draw
+
+
+def _by_seed(analysis: GraphAnalysis) -> Iterator[tuple[object, Draw]]:
+    """A seed is named alike in both graphs: by its generator state or forward buffer, and its place there."""
+    states = {
+        t.buffer: call.rng_state for call in analysis.graph.calls if call.rng_state for t in call.writes
+    }
+    for kernel in analysis.graph.kernels:
+        for op in _draws(kernel):
+            load = next((load for load in kernel.loads if load.op in op.inputs[:1]), None)
+            for launch in analysis.launches_of(kernel).values() if load else ():
+                seeds = launch.tensors.get(load.pointer or "") if load else None
+                if load is None or seeds is None:
+                    continue
+                saved = analysis.saved.get(seeds.buffer)
+                source = states.get(seeds.buffer) or (saved.buffer if saved else seeds.buffer)
+                if saved or seeds.buffer in states or not analysis.forward:
+                    run = Run(kernel, launch, launch_values(kernel, launch))
+                    yield (source, evaluate(load.index, run.values)), Draw(run, op)

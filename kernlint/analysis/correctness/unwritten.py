@@ -1,0 +1,142 @@
+"""Buffers that are read or returned though a part of them was never written.
+
+Every write counts for as much as it could cover, and every read for as little. What is missing then is sure.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernlint.analysis.correctness.addresses import grid_of
+from kernlint.analysis.correctness.lanes import is_plain
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.traffic import Values, distinct_points, launch_values
+from kernlint.model.dtypes import item_bytes
+from kernlint.model.graph import Buffer, Call, Launch, Reuse, Tensor
+from kernlint.model.kernel import Access
+
+
+class Span(NamedTuple):
+    """So many bytes, somewhere between two places of a buffer."""
+
+    start: float
+    stop: float
+    bytes: float
+
+
+class Gap(NamedTuple):
+    buffer: Buffer
+    reader: Launch | Call | None  # None: the graph returns it
+    missing: int  # bytes, at least
+    needed: int
+    dropped: Call | None  # whose result nothing reads, and which may be what is missing
+
+
+_WHOLE = Span(-math.inf, math.inf, math.inf)
+
+
+def gaps(analysis: GraphAnalysis) -> Iterator[Gap]:
+    """A buffer with no write at all may be a `torch.empty`, so it counts only beside a dropped result."""
+    graph = analysis.graph
+    if not graph.complete:
+        return
+    written: dict[int, list[Span]] = {b.id: [] for b in graph.buffers if b.origin in ("allocation", "reuse")}
+    for tensor, span, action, is_write in _uses(analysis, written):
+        if is_write:
+            written[tensor.buffer].append(span or _WHOLE)
+            if not span:
+                del written[tensor.buffer]
+        elif span and (missing := span.bytes - sum(_overlap(span, w) for w in written[tensor.buffer])) > 0:
+            dropped = _dropped_result(analysis)
+            if written.pop(tensor.buffer) or dropped:
+                yield Gap(graph.buffers[tensor.buffer], action, int(missing), int(span.bytes), dropped)
+
+
+def _overlap(read: Span, write: Span) -> float:
+    return max(min(write.bytes, min(read.stop, write.stop) - max(read.start, write.start)), 0)
+
+
+_Use = tuple[Tensor, Span | None, Launch | Call | None, bool]
+
+
+def _uses(analysis: GraphAnalysis, followed: dict[int, list[Span]]) -> Iterator[_Use]:
+    """In order, for the buffers that are still followed. A span of None is unknown."""
+    for index, action in enumerate(analysis.graph.actions):
+        if isinstance(action, Reuse) and analysis.dataflow.updated_from(action.buffer) is not None:
+            before = followed.get(action.previous)
+            followed.pop(action.buffer, None) if before is None else followed.update({action.buffer: before})
+        elif isinstance(action, Launch):
+            yield from _of_launch(analysis, index, action, followed)
+        elif isinstance(action, Call):
+            is_known = action.kind != "op" or (action.target.startswith("aten.") and not action.is_view)
+            for tensor in action.writes if is_known else (*action.writes, *action.reads):
+                if tensor.buffer in followed:
+                    yield tensor, _of_view(tensor) if is_known else None, action, True
+            for tensor in () if action.conditional else action.reads:
+                if tensor.buffer in followed:
+                    yield tensor, _of_view(tensor), action, False
+    for output in filter(None, analysis.graph.outputs):
+        if output.buffer in followed:
+            yield output, _of_view(output), None, False
+
+
+def _of_launch(
+    analysis: GraphAnalysis, index: int, launch: Launch, followed: dict[int, list[Span]]
+) -> Iterator[_Use]:
+    kernel = analysis.kernel_at(index)
+    if kernel is None or not is_plain(kernel):
+        yield from ((t, None, launch, True) for t in launch.tensors.values() if t.buffer in followed)
+        return
+    for access in kernel.accesses:
+        tensor = launch.tensors.get(access.pointer or "")
+        if tensor is None or tensor.buffer not in followed:
+            continue
+        if access.kind != "load":
+            yield tensor, _of_store(access, tensor, launch_values(kernel, launch), analysis), launch, True
+        elif not (access.guarded or launch.conditional):
+            yield tensor, _of_access(access, tensor, launch_values(kernel, launch)), launch, False
+
+
+def _of_store(access: Access, tensor: Tensor, values: Values, analysis: GraphAnalysis) -> Span | None:
+    """None too where it fills the buffer, which most stores do."""
+    points, width = distinct_points(access.variables, values), item_bytes(access.dtype)
+    size = analysis.graph.buffers[tensor.buffer].bytes
+    if access.indirect or not (points and width and size) or points * width >= size:
+        return None
+    return _of_access(access, tensor, values)
+
+
+def _of_access(access: Access, tensor: Tensor, values: Values) -> Span | None:
+    grid, width = grid_of(access, values), item_bytes(tensor.dtype)
+    if grid is None or tensor.offset is None or not width or width != item_bytes(access.dtype):
+        return None
+    start, stop = tensor.offset + grid.lowest, tensor.offset + grid.highest + 1
+    return Span(start * width, stop * width, grid.count * width)
+
+
+def _of_view(tensor: Tensor) -> Span | None:
+    size, width = tensor.bytes, item_bytes(tensor.dtype)
+    if not (size and width and tensor.strides is not None) or tensor.offset is None or None in tensor.strides:
+        return None
+    last = sum(
+        ((n or 1) - 1) * (step or 0) for n, step in zip(tensor.shape or (), tensor.strides, strict=False)
+    )
+    # The windows of an unfolded view share their elements.
+    return Span(tensor.offset * width, (tensor.offset + last + 1) * width, min(size, (last + 1) * width))
+
+
+def _dropped_result(analysis: GraphAnalysis) -> Call | None:
+    """Inductor removes what nothing reads, so such a result was meant to go somewhere."""
+    flow = analysis.dataflow
+    results = (
+        (call, t.buffer) for call in analysis.graph.calls if call.kind == "method" for t in call.writes
+    )
+    unread = (
+        call
+        for call, buffer in results
+        if analysis.graph.buffers[buffer].origin == "result" and not flow.readers(buffer)
+        if buffer not in flow.outputs
+    )
+    return next(unread, None)

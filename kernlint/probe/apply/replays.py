@@ -1,0 +1,45 @@
+"""Makes it an error to use a result that a later replay of a CUDA graph has overwritten.
+
+torch does that while it warms up and records. Once it replays, such a tensor silently holds the new values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from . import state
+from .internals import failsafe, find, wrapping
+
+_OVERWRITTEN = (
+    "kernlint.apply: this tensor came from a CUDA graph, and a later call has overwritten it. "
+    "Take a .clone() of a result, or of a gradient, that must outlive the next call."
+)
+
+
+def wrappers() -> list[Callable[[], None]]:
+    find("torch._C:_set_storage_data_ptr_access_error_msg")
+    manager = "torch._inductor.cudagraph_trees:CUDAGraphTreeManager"
+    return [wrapping(f"{manager}.try_end_curr_execution", "self", _end_execution)]
+
+
+def _end_execution(original: Any, manager: Any, *args: Any, **kwargs: Any) -> None:
+    last = manager.current_node
+    original(manager, *args, **kwargs)
+    if state.checks_cuda_graphs and last is not None and manager.current_node is None:
+        _revoke_results(last)
+
+
+@failsafe
+def _revoke_results(last: Any) -> None:
+    native, path = find("torch._C"), list(last._path_from_root)
+    for depth, position in last.live_indices_after_graph:
+        reference = last.path_weakrefs[depth][position]
+        if storage := reference and reference():
+            node = path[depth]
+            # Each replay hands out the same tensor object unless it is taken out of this cache.
+            if node.cached_tensor_outputs and (cached := node.cached_tensor_outputs[position]) is not None:
+                native._remove_cached_tensor(cached)
+                node.cached_tensor_outputs[position], node.unaliased_in_all_paths[position] = None, False
+                reference.remove_extra_reference()
+            native._set_storage_data_ptr_access_error_msg(storage, _OVERWRITTEN)

@@ -1,0 +1,93 @@
+"""Which changes would alter a program's results. Every remedy, lever and choice passes through here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from kernlint.analysis.correctness import mix_order
+from kernlint.analysis.correctness.randomness import draws_random_numbers
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.program import ProgramAnalysis
+from kernlint.inductor import faults, settings
+from kernlint.model.change import Change
+from kernlint.model.finding import Finding, Refusal
+from kernlint.model.graph import Graph
+
+_FUSES_MORE = (settings.MIX_ORDER, "triton.mix_order_reduction_non_strict_mode")
+_TUNES_THE_SPLIT = (
+    settings.COORDINATE_DESCENT,
+    "max_autotune",
+    "triton.mix_order_reduction_autotune_split_size",
+)
+
+
+def why_unsafe(options: Mapping[str, Any], program: ProgramAnalysis) -> str | None:
+    """A setting may reach all that the program compiles, so one graph is enough to rule it out."""
+    reasons = (
+        f"{name}={value}: {reason}"
+        for name, value in options.items()
+        for analysis in program.analyses
+        if value is not False and settings.stated(name, analysis.graph) != value
+        for reason in _hazards(name, value, analysis)
+    )
+    return next(reasons, None)
+
+
+def vetted(finding: Finding, program: ProgramAnalysis) -> Finding:
+    """Without the settings that are in force, and with the unsafe ones as refusals."""
+    graphs = [program[place.graph].graph for place in finding.occurrences if place.graph]
+    remedies, refusals = [], []
+    for remedy in finding.remedies:
+        if remedy.options and graphs and all(is_in_force(remedy.options, graph) for graph in graphs):
+            continue
+        if reason := why_unsafe(remedy.options or {}, program):
+            refusals.append(Refusal(reason))
+        else:
+            remedies.append(remedy)
+    return replace(finding, remedies=tuple(remedies), not_remedies=(*refusals, *finding.not_remedies))
+
+
+def is_in_force(options: Mapping[str, Any], graph: Graph) -> bool:
+    return all(settings.stated(name, graph) == value for name, value in options.items())
+
+
+def with_checks(change: Change) -> Change:
+    """With what makes it safe at run time, which needs kernlint in the program."""
+    return replace(change, check_cuda_graphs=bool(change.options.get(settings.CUDA_GRAPHS)))
+
+
+def _hazards(name: str, value: Any, analysis: GraphAnalysis) -> Iterator[str]:
+    graph, release = analysis.graph, analysis.release
+    recomputes = name == settings.MEMORY_BUDGET and value != 1 and graph.phase != "inference"
+    tunes_convolutions = name in ("max_autotune_gemm", "max_autotune") and _has_wide_filters(graph)
+    if recomputes and draws_random_numbers(graph):
+        yield f"the backward could draw other random numbers than the forward ({faults.REDRAWN_RANDOM})"
+    elif name == settings.FREEZING and graph.run and graph.run.weights_change:
+        yield "the program changes the weights between calls, and frozen ones would stay as they were"
+    elif name == settings.CUDA_GRAPHS and graph.run and (line := graph.run.outputs_kept):
+        yield f"the next call would overwrite a result of {line} that the program keeps; .clone() it first"
+    elif tunes_convolutions and faults.CONVOLUTION_TEMPLATE.maybe_in(release):
+        yield f"Triton's convolutions can be wrong for filters over 1 x 1 ({faults.CONVOLUTION_TEMPLATE})"
+    if faults.UNMASKED_ROWS.maybe_in(release):
+        ragged = f"a mix-order kernel could sum rows past its end ({faults.UNMASKED_ROWS})"
+        if (
+            name == settings.SPLIT_SIZE
+            and value
+            and not mix_order.takes_split_size(analysis, value)
+            or name in _TUNES_THE_SPLIT
+            and not mix_order.takes_any_config(analysis)
+        ):
+            yield ragged
+        elif name in _FUSES_MORE:
+            for pair in mix_order.unfused_pairs(analysis):
+                if pair.feeds_a_cat:
+                    yield f"a column sum would not reach the cat that it feeds ({faults.LOST_COLUMN_SUM})"
+                elif not pair.divides:
+                    yield ragged
+
+
+def _has_wide_filters(graph: Graph) -> bool:
+    filters = (call.reads[1].shape for call in graph.calls if call.target == "convolution" and call.reads[1:])
+    return any(shape is None or set(shape[2:]) != {1} for shape in filters)
