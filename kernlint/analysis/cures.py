@@ -53,6 +53,13 @@ def fits(figures: ConfigFigures) -> bool:
     return avoids_spill(figures) and budget_share(figures) <= _WITH_ROOM
 
 
+def verdict(figures: ConfigFigures) -> str:
+    """Of a config that does not spill, in the words that every report uses."""
+    if fits(figures):
+        return "fits"
+    return "may fit" if figures.evidence == "estimated" else "just fits"
+
+
 def avoids_spill(figures: ConfigFigures) -> bool:
     """An estimate must be within the budget itself: the few words that pass as no spill are its margin."""
     in_margin = figures.evidence == "estimated" and bool(figures.spill_words)

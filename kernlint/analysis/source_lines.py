@@ -70,6 +70,14 @@ def origins(graph: Graph, action: Launch | Call) -> tuple[Origin, ...]:
     return graph.run.origins.get(action.location.line, ()) if graph.run else ()
 
 
+def every_line(analysis: GraphAnalysis, kernel: Kernel) -> tuple[UserLine, ...]:
+    """All the lines of the user's that a kernel was made from."""
+    graph = analysis.graph
+    made = (origin.line for each in analysis.launches_of(kernel).values() for origin in origins(graph, each))
+    named = (analysis.at(kernel).user_line, *(graph.run.user_lines.get(kernel.name, ()) if graph.run else ()))
+    return tuple(dict.fromkeys(filter(None, (*named, *made))))
+
+
 def lines_of(graph: Graph, kernel: Kernel, op: str) -> tuple[UserLine, ...]:
     """The lines from which one ATen operator comes into the launches of a kernel."""
     launches = (launch for launch in graph.launches if launch.kernel == kernel.name)

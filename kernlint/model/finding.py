@@ -30,6 +30,7 @@ class Remedy:
     config: LaunchConfig | None = None
     caveat: str | None = None  # what else it may affect
     lowering: Lowering | None = None
+    code: str | None = None  # for a source remedy: the code to write, if one piece of it is enough
 
 
 class Refusal(str):

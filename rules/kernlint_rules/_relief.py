@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernlint.analysis.cures import avoids_spill, find_cures, fits, registers_needed
+from kernlint.analysis.cures import avoids_spill, find_cures, fits, registers_needed, verdict
 from kernlint.analysis.spills import Spill, running_as
 from kernlint.inductor import settings
 from kernlint.inductor.launch_configs import describe
 from kernlint.inductor.metadata import metadata, with_split_size
-from kernlint.model.config import ConfigFigures, LaunchConfig
+from kernlint.model.config import LaunchConfig
 from kernlint.model.finding import Offer, Refusal
 from kernlint.model.kernel import Kernel
 from kernlint.remedy import knobs
@@ -27,17 +27,11 @@ def fitting_configs(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfi
         count = (
             f"{'about ' * (cure.evidence == 'estimated')}{registers_needed(cure)} of {cure.register_budget}"
         )
-        summary = f"{describe(cure.config)} {_verdict(cure)}: {count} registers ({cure.evidence})"
+        summary = f"{describe(cure.config)} {verdict(cure)}: {count} registers ({cure.evidence})"
         if kernel.kind == "user":
             yield Remedy("source", f"in the kernel's own configs, {summary}")
         else:
             yield Remedy("launch_config", summary, config=cure.config)
-
-
-def _verdict(figures: ConfigFigures) -> str:
-    if fits(figures):
-        return "fits"
-    return "may avoid the spill" if figures.evidence == "estimated" else "just avoids the spill"
 
 
 def search_nearby(analysis: GraphAnalysis, kernel: Kernel) -> Offer | None:
@@ -67,7 +61,7 @@ def smaller_split(spill: Spill) -> Offer | None:
         least = lower[min(lower)].config.blocks["XBLOCK"]
         return Refusal(f"no mix_order_reduction_split_size is enough: even XBLOCK={least} spills")
     size = next((size for size in clean if fits(lower[size])), clean[-1])
-    summary = f"gives XBLOCK={lower[size].config.blocks['XBLOCK']}, which {_verdict(lower[size])}"
+    summary = f"gives XBLOCK={lower[size].config.blocks['XBLOCK']}, which {verdict(lower[size])}"
     return setting(analysis, knobs.SPLIT_SIZE, size, summary)
 
 

@@ -50,7 +50,8 @@ from kernlint.rule import Cost, Finding, Options, ProgramAnalysis, Remedy, by_ca
 _CROWDED = 100  # updates an element
 _VARIES = "the order of the adds varies, so results can differ from run to run"
 _SUM_FIRST = Remedy("source", "sum the values that share a destination before adding them")
-_REPEATABLE = Remedy("source", "torch.use_deterministic_algorithms(True), for results that repeat")
+_DETERMINISTIC = "torch.use_deterministic_algorithms(True)"
+_REPEATABLE = Remedy("source", f"{_DETERMINISTIC}, for results that repeat", code=_DETERMINISTIC)
 _PARTIAL_SUMS = Remedy("source", "write partial sums and add them up afterwards, for results that repeat")
 
 

@@ -34,6 +34,7 @@ from kernlint.rule import Cost, Finding, GraphAnalysis, Options, ProgramAnalysis
 _TF32_KERNEL = re.compile(r"tf32|s1688gemm")
 _CONVOLUTION_KERNEL = re.compile(r"implicit|fprop|dgrad|wgrad|cudnn")
 _NOT_SHOWN = "a dump does not show whether TF32 is allowed; a capture or a trace does"
+_TF32 = 'torch.set_float32_matmul_precision("high")'
 
 
 @rule("fp32-matmul", scope="program", yields_to=("unfused-attention", "thin-matmul"))
@@ -77,5 +78,5 @@ def _finding(place: Occurrence, detail: str, confidence: Confidence, cost: Cost)
         at=place,
         cost=cost,
         details=(detail, _NOT_SHOWN if confidence == "low" else None),
-        offers=[Remedy("source", 'torch.set_float32_matmul_precision("high"), if TF32 is precise enough')],
+        offers=[Remedy("source", f"{_TF32}, if TF32 is precise enough", code=_TF32)],
     )

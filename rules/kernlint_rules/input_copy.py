@@ -25,7 +25,7 @@ and `table[at] = values`, it took 1 us and 256 MiB.
 
 - Index the tensor that the compiled function receives, not a view of it: make the view outside, or
   convert the indices.
-- Torch 2.16 updates a view of the whole input in place, but still copies for a view of a part of it.
+- From 2.13 torch updates a view of the whole input in place, but still copies for a view of a part of it.
 - For an op that mutates a slice, pass it the whole tensor and slice inside the op.
 - Where the old value is read later, do the write last. `old = cache[at]` before the write is not enough: in
   inference Inductor moves that read down to its use, unless `reorder_for_locality=False`.

@@ -46,6 +46,9 @@ _WHAT = {
     "logits": "product that is only reduced",
 }
 _TRADE = "It trades time for memory: each chunk reads the weights again."
+_IN_CHUNKS = f"compute the product and its loss in chunks of rows; the cost assumes {_CHUNKS} chunks"
+_PICKED = '-F.cross_entropy(logits, labels, reduction="none")'
+_INTEGERS = "keep the labels as integers, and use gather or F.cross_entropy in place of the matrix"
 _COMPARE = "if this gradient is your own code, build it as torch.where(positions == labels[:, None], ...)"
 _INDEX = "replace the matmul with indexing: w[labels] or F.embedding, or index_add_ for a sum by label"
 
@@ -83,20 +86,20 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"written at line {first.writers[0].location.line}, and read by {reader}"
                 + (f" and {plural(len(others), 'other step')}" if others else "")
             ],
-            offers=[Remedy("source", remedy, caveat=_TRADE if is_logits else None)],
+            offers=[remedy],
             data={"kind": kind, "bytes": first.size, "shape": shape},
         )
 
 
-def _remedy(kind: MatrixKind, value: Value) -> tuple[str, bool]:
+def _remedy(kind: MatrixKind, value: Value) -> tuple[Remedy, bool]:
     """What to do, and whether it is known to apply."""
     if kind == "logits":
-        return f"compute the product and its loss in chunks of rows; the cost assumes {_CHUNKS} chunks", False
+        return Remedy("source", _IN_CHUNKS, caveat=_TRADE), False
     if any(work.matmul for work in value.readers):
-        return _INDEX, True
+        return Remedy("source", _INDEX), True
     if value.flow.analysis.graph.phase == "backward":
-        return 'replace log_softmax and gather with -F.cross_entropy(logits, labels, reduction="none")', True
+        return Remedy("source", f"replace log_softmax and gather with {_PICKED}", code=_PICKED), True
     if kind == "scattered" and any(work.comes_from("exp") for work in value.readers):
-        return _COMPARE, False  # a softmax's gradient written out, as torch's loss parallelism does
-    is_fusable = all(work.is_generated for work in value.readers)
-    return "keep the labels as integers, and use gather or F.cross_entropy in place of the matrix", is_fusable
+        # A softmax's gradient written out, as torch's loss parallelism does.
+        return Remedy("source", _COMPARE), False
+    return Remedy("source", _INTEGERS), all(work.is_generated for work in value.readers)

@@ -68,8 +68,11 @@ def _for_sizes(found: Recompiles) -> Finding:
     name, dimension, sizes = max(found.changing, key=lambda change: len(change.sizes))
     shown = ", ".join(map(str, sizes[:_MOST_SIZES_SHOWN])) + ", ..." * (len(sizes) > _MOST_SIZES_SHOWN)
     others = f"; {len(found.changing)} dimensions change in all" if found.changing[1:] else ""
-    mark = f"mark what changes as dynamic: torch._dynamo.mark_dynamic(x, {dimension})"
-    remedies = Remedy("source", mark, caveat=_SLOWER), Remedy("source", "pad the inputs to a few fixed sizes")
+    mark = f"torch._dynamo.mark_dynamic(x, {dimension})"
+    remedies = (
+        Remedy("source", f"mark what changes as dynamic: {mark}", caveat=_SLOWER, code=mark),
+        Remedy("source", "pad the inputs to a few fixed sizes"),
+    )
     return _finding(found, f"dimension {dimension} of {name} is {shown}{others}", *remedies)
 
 

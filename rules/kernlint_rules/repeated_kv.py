@@ -23,7 +23,7 @@ With 32 query heads, 4 key heads and 16 x 4,096 keys this took 577 us and 1,184 
 ## Remedies
 
 - Pass the keys and values as they are, with `enable_gqa=True` (torch 2.5 and later).
-- Before torch 2.16 the memory-efficient kernel cannot share heads. So with a mask, or in fp32, `enable_gqa`
+- Before torch 2.14 the memory-efficient kernel cannot share heads. So with a mask, or in fp32, `enable_gqa`
   can fall back to unfused attention, which is far slower. Then this is a note: use `flex_attention`, or
   upgrade.
 - For attention written as matmuls, reshape the queries so that the heads of a group become rows.
@@ -31,7 +31,7 @@ With 32 query heads, 4 key heads and 16 x 4,096 keys this took 577 us and 1,184 
 ## Not reported
 
 Repeats along the batch, and heads tiled in the order that `repeat` gives, which `enable_gqa` does not
-reproduce. Heads wider than 256 before torch 2.16, which have no fused kernel without the repeats.
+reproduce. Heads wider than 256 before torch 2.14, which have no fused kernel without the repeats.
 """
 
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ from kernlint.model.finding import Offer
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Refusal, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, plural
 
-_SHARE = Remedy("source", "pass the keys and values unrepeated, with enable_gqa=True")
+_SHARE = Remedy("source", "pass the keys and values unrepeated, with enable_gqa=True", code="enable_gqa=True")
 _FLEX = Remedy("source", "pass them unrepeated to flex_attention, which shares heads under any mask")
 _AS_ROWS = Remedy(
     "source", "leave them unrepeated, and reshape the queries so that a group's heads become rows"

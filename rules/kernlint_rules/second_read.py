@@ -23,7 +23,7 @@ For 16,384 x 8,192 values this took 320 us on an H100. With the cast before the 
 ## Remedies
 
 - Stay in the grouped shape up to the last operation, casts included, and reshape after it.
-- Torch 2.16 fuses these itself where a group is a part of one row.
+- From 2.13 torch fuses these itself where a group is a part of one row.
 - For kernels that need nothing from each other, torch has no remedy short of a hand-written kernel. That is a
   warning only from 5% of the step.
 

@@ -38,10 +38,7 @@ from kernlint.analysis.patterns.regions import cost_of, in_both_passes, places
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape, plural
 
-_SHIFTS = (
-    "leave the channels last and add up shifted slices: "
-    "sum(padded[:, i : i + length] * w[:, i] for i in range({taps}))"
-)
+_SHIFTS = "sum(padded[:, i : i + length] * w[:, i] for i in range({taps}))"
 
 
 @rule("short-convolution", options={"max-taps": Option(8, "Leave out filters that are longer than this.")})
@@ -64,6 +61,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"{plural(len(regions), 'call')} on {format_shape(first.reads[0].shape)}, gradients included",
                 f"{format_bytes(staged)} are stored only for them" if staged else None,
             ),
-            offers=[Remedy("source", _SHIFTS.format(taps=taps))],
+            offers=[_shifted_slices(_SHIFTS.format(taps=taps))],
             data={"channels": channels, "taps": taps, "calls": len(regions)},
         )
+
+
+def _shifted_slices(code: str) -> Remedy:
+    return Remedy("source", f"leave the channels last and add up shifted slices: {code}", code=code)

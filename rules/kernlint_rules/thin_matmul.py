@@ -24,7 +24,7 @@ For 16,384 tokens of 2,880 values, forward and backward took 4.69 ms and 1.65 Gi
 
 - Write it as a broadcast multiply, and a sum unless it is an outer product. Inductor fuses that.
 - `coordinate_descent_tuning` makes Inductor do so itself for one row or one column, and compiles for longer.
-- Torch 2.16 does so for an outer product.
+- From 2.12 torch does so for an outer product.
 
 ## Not reported
 
@@ -82,7 +82,11 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"{size} are stored only to pass between it and generated kernels" if staged else None,
             ),
             offers=(
-                Remedy("source", f"write bmm(a, b) as {rewrite}, which fuses with the kernels around it"),
+                Remedy(
+                    "source",
+                    f"write bmm(a, b) as {rewrite}, which fuses with the kernels around it",
+                    code=rewrite,
+                ),
                 features.upgrade(features.OUTER_PRODUCT_BMM, analysis.release) if inner == 1 else tuning,
             ),
             data={"batch": batch, "m": rows, "n": columns, "k": inner, "calls": len(regions)},

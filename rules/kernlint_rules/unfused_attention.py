@@ -28,7 +28,7 @@ With 8,192 tokens this took 23.0 ms and 2.38 GiB on an H100. With the keys and v
 | Nothing: it is written by hand | `scaled_dot_product_attention`, with a bias as `attn_mask` |
 | A function of the scores, such as a soft cap | `flex_attention` with a `score_mod` |
 | The weights are returned | `need_weights=False`, `output_attentions=False` |
-| Shared key heads, in fp32, with a mask, or wider than 256 | Repeat them, or use torch 2.16 |
+| Shared key heads, in fp32, with a mask, or wider than 256 | Repeat them, or use torch 2.14 or later |
 | Tensors that are not 4-D | Reshape to batch x heads x length x width |
 | A head width that is not a multiple of 16 bytes | Pad it |
 | A last dimension, or a mask's, that is not contiguous | `.contiguous()` |

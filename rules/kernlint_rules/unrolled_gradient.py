@@ -23,7 +23,7 @@ took 135 us.
 
 - Where no factor is zero, give `cumprod` its own gradient in a `torch.autograd.Function`:
   `(grad * y).flip(-1).cumsum(-1).flip(-1) / x`. For positive factors, `x.log().cumsum(-1).exp()` also does.
-- Torch 2.16 traces a gradient of `cumprod` with no loop.
+- From 2.12 torch traces a gradient of `cumprod` with no loop.
 - For a loop of your own over growing slices, use a scan such as `cumsum` or `logcumsumexp`.
 
 ## Not reported

@@ -32,11 +32,11 @@ def test_the_command_writes_the_same_bytes_on_every_run(tmp_path):
 @pytest.mark.parametrize(
     ("evidence", "registers", "words", "spills", "expected"),
     [
-        ("estimated", 255, 0, False, ("in doubt", "estimated")),
-        ("compiled", 255, 2, False, ("fits", "compiled")),
+        ("estimated", 255, 0, False, ("may fit", "estimated")),
+        ("compiled", 255, 2, False, ("just fits", "compiled")),
         ("compiled", 32, 912, True, ("spills 912 words", "compiled")),
         # A trace has registers and no spills.
-        ("measured", 255, None, False, ("in doubt", "estimated")),
+        ("measured", 255, None, False, ("may fit", "estimated")),
         ("measured", 200, None, False, ("fits", "estimated")),
         ("measured", 255, None, True, ("spills", "estimated")),
         ("estimated", None, None, None, ("unknown", None)),

@@ -27,7 +27,7 @@ def test_the_terminal_and_markdown_speak_of_modules_lines_and_what_runs_beside_t
     peak = format_bytes(report.program.whole_step.memory.peak_bytes)
     for text in (render_text(report), render_markdown(Review(report)).replace("\\", "")):
         for expected in (
-            f"the process peaks at {peak} on a card of 80 GiB",
+            f"the process peaks at {peak} on a card of 79.2 GiB",
             "weights 12 MiB",
             "optimizer state 24 MiB",
             r"Net\.blocks\.\*\.project",

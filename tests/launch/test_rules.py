@@ -182,7 +182,7 @@ def test_only_a_config_with_room_is_said_to_fit_and_the_roomiest_is_first():
 
 def test_a_later_release_is_a_remedy_only_for_an_earlier_dump():
     assert (
-        "torch 2.16 or later"
+        "torch 2.15 or later"
         in features.upgrade(features.SCALAR_ACCUMULATORS, stated_release("2.11")).summary
     )
     assert features.upgrade(features.SCALAR_ACCUMULATORS, stated_release("2.16")) is None

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from kernlint.cli import main
 from kernlint.experiment.verify.result import to_json
 from kernlint.model.change import Change
-from kernlint.model.verification import StoredChange, Variant, Verification
+from kernlint.model.verification import Numerics, StoredChange, Variant, Verification
 from kernlint.remedy.fixes import from_document, to_document
 from tests.remedy.mock_torch import run_script
 from tests.support import dump
@@ -93,7 +93,10 @@ def test_diff_changes_nothing_and_is_the_patch_that_write_makes(script):
 def test_from_takes_the_best_variant_of_verify(script, best):
     baseline = Variant("baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0")
     change = StoredChange(OFF, to_document(Change(launch_configs=CONFIGS)))
-    variants = (baseline, Variant("v1", "remedy", "title", change, "measured"))
+    variants = (
+        baseline,
+        Variant("v1", "remedy", "title", change, "measured", numerics=Numerics("identical", "")),
+    )
     script.with_name("result.json").write_text(
         to_json(Verification(("python",), variants, best, None, 3, 0.95))
     )
@@ -182,7 +185,9 @@ def test_levers_and_settings_that_work_only_globally_run_as_they_are_printed(tmp
     printed = fix("--from", fix_file(tmp_path, LEVERS), "--style", style).stdout
     run = run_script(f"import torch\n{printed}" + "torch.compile(model)" * (style == "config"))
     assert run.compiles == [LEVERS.options]
-    assert run.applied == [{"aten": ["scatter_add@model.py:42"], "store": ["cos", "sin"]}]
+    assert run.applied == [
+        {"aten": ["scatter_add@model.py:42"], "store": ["cos", "sin"], "check_cuda_graphs": True}
+    ]
     assert all(words in printed for words in ("weights become constants", "overwritten", "time for memory"))
 
 
@@ -236,7 +241,9 @@ def test_from_says_that_a_preview_is_an_estimate_and_what_it_trades(script):
     baseline = Variant("baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0")
     budget = StoredChange({"activation_memory_budget": 0.5})
     best = Variant("v1", "remedy", "title", budget, "measured", time_verdict="worse", memory_verdict="better")
-    result = Verification(("python",), (baseline, best), "v1", None, 3, 0.95, evidence="estimated")
+    result = Verification(
+        ("python",), (baseline, best), "v1", None, 3, 0.95, evidence="estimated", safety_checked=True
+    )
     script.with_name("result.json").write_text(to_json(result))
     printed = fix("--from", "result.json").stdout
     assert "estimated, not measured" in printed and "#   it trades time for memory" in printed

@@ -17,7 +17,7 @@ from tests.support import ROOT, torch_python
 FLEET = ROOT / "fixtures" / "fleet"
 RESULTS = list(csv.DictReader((FLEET / "results.tsv").read_text().splitlines(), delimiter="\t"))
 LAYOUT_OFF = Change({"layout_optimization": False})
-CUDA_GRAPHS, FREEZING = Change({"triton.cudagraphs": True}), Change({"freezing": True})
+CUDA_GRAPHS = Change({"triton.cudagraphs": True})
 
 
 @functools.cache
@@ -38,10 +38,8 @@ def proposed(name, **how):
         ("style_serve", {}, LAYOUT_OFF),
         ("deberta_train", {}, Change(aten=("scatter_add",))),
         ("mpnet_train", {}, Change(aten=("embedding_dense_backward",))),
-        ("efficientnet_serve", {}, FREEZING),
         ("distill_train", {}, Change({"realize_reads_threshold": 6})),
         ("bert_serve", {"waits_on_host": True}, CUDA_GRAPHS),
-        ("bert_serve", {}, FREEZING),
         ("dit_train", {"goal": "memory"}, Change({"activation_memory_budget": 0.5})),
     ],
 )

@@ -15,7 +15,6 @@ from kernlint.model.source import Location, Skipped
 from kernlint.project.merge import merge_reports
 from kernlint.project.review import Review
 from kernlint.report.html import render_report
-from kernlint.report.html.snippets import code_in
 from kernlint.report.json_report import report_to_json
 from kernlint.report.kernel_table import render_kernel, render_kernels
 from kernlint.report.markdown import render_markdown
@@ -135,16 +134,3 @@ def test_the_kernel_table_gives_the_prediction_and_says_why_registers_are_few():
         assert re.search(f"{format_time(time.predicted_us)}.*{time.limited_by}", text)
         assert "keeps 32 registers and spills the rest" in text
     assert "spills the rest" not in render_kernels(analyzed(SPILL))
-
-
-@pytest.mark.parametrize(
-    ("sentence", "code"),
-    [
-        ("call torch.f(x, g(1)), if that (or this) will do", "torch.f(x, g(1))"),
-        ("return x.detach().cpu() instead", "x.detach().cpu()"),
-        ("pass enable_gqa=True to it", "enable_gqa=True"),
-        ("the sum(s of a row) go first", None),
-    ],
-)
-def test_the_code_in_a_remedy_is_found(sentence, code):
-    assert code_in(sentence) == code

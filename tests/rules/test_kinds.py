@@ -118,7 +118,7 @@ def test_silent(rule, name):
 )
 def test_a_later_release_is_offered_only_where_its_dump_is_sound(rule, name, is_offered):
     remedies = only(rule, f"kinds/{name}").remedies
-    assert any("torch 2.16" in remedy.summary for remedy in remedies) == is_offered
+    assert any("torch 2.15" in remedy.summary for remedy in remedies) == is_offered
     assert (findings(rule, f"kinds/torch_2.16/{name}") == []) == is_offered
 
 

@@ -47,7 +47,7 @@ def test_the_memory_is_near_what_the_cure_gained(name, cured, rule, within):
 
 @pytest.mark.parametrize("name", ["wide_head_gqa", "block_fp8_cast", "cumprod_backward"])
 def test_a_release_without_the_fault_is_a_remedy(name):
-    assert "torch 2.16" in only(REPORTS[name], name).remedies[-1].summary
+    assert "torch 2.15" in only(REPORTS[name], name).remedies[-1].summary
 
 
 def test_wide_heads_are_not_told_to_share():

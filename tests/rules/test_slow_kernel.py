@@ -28,7 +28,7 @@ def test_it_yields_to_a_rule_that_explains_the_waste():
 
 def test_it_offers_the_release_that_cures_an_online_softmax():
     remedies = [remedy.summary for finding in findings(RULE, "distill_train") for remedy in finding.remedies]
-    assert any("torch 2.16" in summary for summary in remedies)
+    assert any("torch 2.15" in summary for summary in remedies)
 
 
 def timed(tmp_path, name, factor):

@@ -118,4 +118,5 @@ def variable(name: str, release: Release) -> str | None:
 
 def affects(options: Mapping[str, Any]) -> str | None:
     """What else these settings may change, each sentence once."""
-    return " ".join(dict.fromkeys(SETTINGS[name].affects for name in options if name in SETTINGS)) or None
+    changed = (name for name in options if name in SETTINGS and (name, options[name]) != (MEMORY_BUDGET, 1))
+    return " ".join(dict.fromkeys(SETTINGS[name].affects for name in changed)) or None

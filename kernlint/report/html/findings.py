@@ -16,9 +16,9 @@ from kernlint.model.finding import Finding, Occurrence
 from kernlint.model.graph import Graph
 from kernlint.remedy.plan import alternatives
 from kernlint.remedy.recommend import recommend
+from kernlint.remedy.safety import with_checks
 from kernlint.report.fix_text import render_fix
 from kernlint.report.html.links import GraphLinks, address, finding_address
-from kernlint.report.html.snippets import code_in
 from kernlint.report.summary import buffer_label, describe_cost, describe_total, graph_label
 
 
@@ -120,7 +120,7 @@ def rule_address(finding: Finding) -> str | None:
 
 
 def fix_code(change: Change) -> str:
-    return render_fix(change, "options", None).rstrip("\n")
+    return render_fix(with_checks(change), "options", None).rstrip("\n")
 
 
 def combined_fix(report: Report) -> CombinedFix | None:
@@ -165,8 +165,5 @@ def offers(finding: Finding, graphs: Sequence[Graph]) -> list[Offer]:
         offer.summary: Offer(offer.summary, offer.caveat, fix_code(offer.change))
         for offer in alternatives([finding], graphs)
     }
-    own = [
-        settings.pop(r.summary, Offer(r.summary, r.caveat, code_in(r.summary), False))
-        for r in finding.remedies
-    ]
+    own = [settings.pop(r.summary, Offer(r.summary, r.caveat, r.code, False)) for r in finding.remedies]
     return [*own, *settings.values()]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kernlint.analysis.figures import figures_for
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.registers import live_registers_by_line
+from kernlint.analysis.source_lines import every_line
 from kernlint.inductor.launch_configs import describe
 from kernlint.model.config import ConfigFigures
 from kernlint.model.kernel import Kernel
@@ -35,13 +36,17 @@ class KernelRow(NamedTuple):
     @property
     def keywords(self) -> str:
         """What a search matches beside the text of the row."""
-        user_line = self.links.analysis.at(self.kernel).user_line
-        return " ".join([*self.kernel.source_ops, str(user_line or "")])
+        return search_words(self.links.analysis, self.kernel)
 
     @property
     def few_registers(self) -> str | None:
         why = why_few_registers(self.facts.likely)
         return why and f"{why[0].upper()}{why[1:]}."
+
+
+def search_words(analysis: GraphAnalysis, kernel: Kernel) -> str:
+    lines = (f"{at} {(at.code or '').strip()}" for at in every_line(analysis, kernel))
+    return " ".join([*kernel.source_ops, *lines])
 
 
 def kernel_rows(links: GraphLinks, flags: Flags) -> Iterator[KernelRow]:

@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernlint.analysis.figures import launchable, would_spill
+from kernlint.analysis.cures import fits, verdict
+from kernlint.analysis.figures import launchable
 from kernlint.model.config import ConfigFigures, Evidence
 
 _NARROWEST_AXIS = 1.5  # in budgets
@@ -27,16 +28,15 @@ def fit_of(figures: ConfigFigures | None) -> Fit:
         return Fit(4, "bad", "cannot launch", figures.evidence)
     if figures is None or figures.spills is None:
         return Fit(0, "unknown", "unknown", None)
-    words, demand, budget = figures.spill_words, figures.register_demand, figures.register_budget
+    words = figures.spill_words
     # A trace gives registers but no spills, which are then inferred from the estimate.
     evidence = "estimated" if words is None else figures.evidence
     if figures.spills:
         return Fit(3, "bad", "spills" if words is None else f"spills {words} words", evidence)
-    if evidence == "estimated" and demand and budget and would_spill(demand.high, budget):
-        has_room = figures.evidence != "estimated" and (figures.registers or 0) < budget
-        if not has_room:
-            return Fit(2, "doubt", "in doubt", evidence)
-    return Fit(1, "good", "fits", evidence)
+    is_sure = fits(figures) or evidence != "estimated"
+    # With a trace, the registers are measured and the spill is not.
+    text = verdict(figures) if is_sure or figures.evidence == "estimated" else "may fit"
+    return Fit(1, "good", text, evidence) if is_sure else Fit(2, "doubt", text, evidence)
 
 
 def pressure(figures: ConfigFigures | None) -> float | None:

@@ -13,6 +13,7 @@ from kernlint.analysis.timing import ActionTime
 from kernlint.model.config import Evidence
 from kernlint.model.graph import Call
 from kernlint.report.html.findings import Flags
+from kernlint.report.html.kernels import search_words
 from kernlint.report.html.links import GraphLinks
 from kernlint.report.summary import graph_label
 from kernlint.text import format_bytes, format_time
@@ -130,6 +131,7 @@ def _work(links: GraphLinks, calls: float, flags: Flags) -> Iterator[Work]:
     for (name, library, moved), group in groups.items():
         times, kernel = [time for _, time in group], graph.kernel(name)
         findings = [flag.finding for flag in flags.on(graph.id, name)]
+        kind = f"{kernel.kind} {search_words(analysis, kernel)}" if kernel else times[0].kind
         has_floor = analysis.rates.known and moved is not None
         yield Work(
             name=name,
@@ -137,7 +139,7 @@ def _work(links: GraphLinks, calls: float, flags: Flags) -> Iterator[Work]:
             graph=graph_label(graph),
             library=library,
             flagged=any(finding.reaches("warning") for finding in findings),
-            keywords=" ".join([kernel.kind if kernel else times[0].kind, *(each.rule for each in findings)]),
+            keywords=" ".join([kind, *(each.rule for each in findings)]),
             runs=len(times) * calls,
             bytes_moved=moved,
             us=fmean(time.us for time in times),

@@ -128,7 +128,7 @@ def remarks(result: Verification) -> Iterator[str]:
         yield f"It is a trade: {signed(clock.ratio.value)} time for {signed(memory.ratio.value)} memory."
     elif result.gain_caveat:
         yield result.gain_caveat
-    yield from (condition.removeprefix(f"{best.title}: ") for condition in best.conditions)
+    yield from (f"Condition: {condition.removeprefix(f'{best.title}: ')}" for condition in best.conditions)
     if result.evidence == "estimated":
         yield "All figures are estimated. Without --gpu, on a machine that has one, verify measures them."
     elif best.method == "paired" and not best.confirmation:

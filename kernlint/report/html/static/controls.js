@@ -39,7 +39,7 @@ prefersDark.addEventListener("change", labelThemeSwitch);
 addEventListener("DOMContentLoaded", labelThemeSwitch);
 
 addEventListener("click", ({ target }) => {
-  if (target.matches("[data-copy]")) copy(target, target.parentElement.querySelector("code, .advice"));
+  if (target.matches("[data-copy]")) copy(target, target.parentElement.querySelector("code"));
   if (target.id === "theme") switchTheme();
   if (target.id === "skip") fill(document.querySelector(".current h1"), { tabindex: -1 }, []).focus();
 });
