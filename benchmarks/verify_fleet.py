@@ -10,6 +10,7 @@ SHARE = 0.9  # of the known gain
 CUDA_GRAPHS_ON_BERT = 1 - 0.33 / 1.6  # of its wall time, on a quiet machine, which results.tsv was not
 QUANTITIES = {"gpu_change": "gpu_time_us", "peak_change": "peak_bytes", "wall": "wall_time_us"}
 AT_THE_POWER_LIMIT = ("distill_train",)  # so its GPU time differs from one process to the next
+FLAGS = {"dit_train": ("--goal", "memory"), "efficientnet_serve": ("--set", "freezing=True")}
 KNOWN = {
     **dict.fromkeys(("efficientnet_serve", "deberta_train", "mpnet_train"), "gpu_change"),
     **dict.fromkeys(("vae_serve", "style_serve", "distill_train"), "gpu_change"),
@@ -46,7 +47,7 @@ def wall_ratio(row):
 
 def search(name, column, bench):
     program = f"{SCRIPT}:{name}"
-    result = bench.verify(name, program, *(("--goal", "memory") if column == "peak_change" else ()))
+    result = bench.verify(name, program, *FLAGS.get(name, ()))
     best, limit = result.best_variant, 90 if name == "bert_serve" else 300
     took = f"{result.seconds:.0f} s, {result.seconds_waited:.0f} of them waiting for the GPU"
     yield f"{took}; the limit is {limit}", result.seconds < limit

@@ -111,7 +111,7 @@ def command(
     From a dump it takes only remedies that are predicted to pay and have a good record. Nothing is timed:
     `kernlint verify` tries these and many more, and --from takes its result.
     """
-    from kernlint.remedy.safety import with_checks
+    from kernlint.remedy.safety import with_safeguards
     from kernlint.report.fix_text import render_fix
 
     if bool(inputs) == bool(result):
@@ -137,7 +137,7 @@ def command(
     if result and settings_only and proposal.change.needs_apply and style not in ("env", "vllm"):
         raise KernlintError(f"the change in {result} needs kernlint.apply, which --settings-only rules out")
     if not settings_only and style != "json":
-        proposal = replace(proposal, change=with_checks(proposal.change))
+        proposal = replace(proposal, change=with_safeguards(proposal.change, proposal.release))
     explanation = "".join(f"{line}\n" for line in proposal.explanation)
     if not (write or diff):
         code = render_fix(proposal.change, style, proposal.release)

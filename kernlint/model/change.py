@@ -28,7 +28,7 @@ class Change:
     kernels: Mapping[str, str] = field(default_factory=dict, compare=False)  # a name for each key, for people
     aten: tuple[str, ...] = ()  # as in `Lowering`, sorted
     store: tuple[str, ...] = ()
-    check_cuda_graphs: bool = False  # for a script that turns them on by torch's own setting
+    safeguards: bool = False  # see `remedy.safety.with_safeguards`
 
     def __bool__(self) -> bool:
         return bool(self.options) or self.needs_apply
@@ -38,7 +38,7 @@ class Change:
         """Whether it holds something that torch has no setting for."""
         return (
             self.max_reads is not None
-            or self.check_cuda_graphs
+            or self.safeguards
             or bool(self.launch_configs or self.aten or self.store)
         )
 
@@ -51,7 +51,7 @@ class Change:
             {**self.kernels, **other.kernels},
             _widest({*self.aten, *other.aten}),
             _widest({*self.store, *other.store}),
-            self.check_cuda_graphs or other.check_cuda_graphs,
+            self.safeguards or other.safeguards,
         )
 
     def __str__(self) -> str:

@@ -23,7 +23,7 @@ _LIKELY_NAME = re.compile(r"(^|_)(token|key|auth|pwd|pat|sig|signature|cookie)$"
 _MENTION = re.compile(r"(?i)pass|secret|credential|key|token|auth|pwd|pat\b|sig|cookie")
 _NOT_A_SECRET = re.compile(r"(?i)(true|false|none|null|\d{1,5}|[$<{%].*|[~.]*/[a-z_.-]+(/[\w.-]*)*)$")
 _RANDOM = re.compile(
-    r"(?=.*\d)(?=.*[A-Za-z])(?![a-z\d]+([_.-][a-z]+\d{0,3})+$)[\w+/=.~%:-]{8,}$|[A-Za-z]{24,}$"
+    r"(?=.*\d)(?=.*[A-Za-z])(?![a-z\d]+([_.-]([a-z]+\d{0,3}|\d{1,3}))+$)[\w+/=.~%:-]{8,}$|[A-Za-z]{24,}$"
 )
 _FORMS = re.compile(
     r"(?<![A-Za-z0-9])(?:"

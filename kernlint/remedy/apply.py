@@ -22,7 +22,7 @@ def apply(
     options: Mapping[str, Any] | None = None,
     aten: str | Sequence[str] = (),
     store: str | Sequence[str] = (),
-    check_cuda_graphs: bool = False,
+    safeguards: bool = False,
     strict: bool = False,
 ) -> None:
     """Change what torch.compile generates from now on, in every thread of this process.
@@ -40,8 +40,8 @@ def apply(
             has `triton.mix_order_reduction_max_reads` this sets it, and elsewhere it does the same.
         launch_configs: A config such as `{"XBLOCK": 2, "num_warps": 8}` for each kernel key
             that `kernlint fix` prints.
-        check_cuda_graphs: Make it an error to use a result that a later replay has overwritten. It is on
-            anyway if the fix turns CUDA graphs on.
+        safeguards: Make CUDA graphs and autotuned convolutions safe. It is on anyway if the fix turns one of
+            them on.
         strict: Raise, and do not warn, if this torch cannot take the fix.
 
     Raises:
@@ -54,13 +54,13 @@ def apply(
         lever: [ops] if isinstance(ops, str) else ops for lever, ops in (("aten", aten), ("store", store))
     }
     given = from_document(to_document(Change()) | arguments)
-    if fix_file is None and not given and not check_cuda_graphs:
+    if fix_file is None and not given and not safeguards:
         raise KernlintError(
             "kernlint.apply needs a fix file, options, aten, store, max_reads or launch_configs"
         )
     change = given if fix_file is None else read_fix(os.fspath(fix_file)) | given
     try:
-        apply_fix(to_document(change), check_cuda_graphs)
+        apply_fix(to_document(change), safeguards)
     except FixError as error:
         if strict or not isinstance(error, TorchMismatch):
             raise KernlintError(str(error)) from error

@@ -69,7 +69,7 @@ def apply_arguments(change: Change) -> dict[str, Any]:
     given: dict[str, Any] = {
         "aten": [*change.aten],
         "store": [*change.store],
-        "check_cuda_graphs": change.check_cuda_graphs,
+        "safeguards": change.safeguards,
     }
     given["launch_configs"] = change.launch_configs
     limit = {} if change.max_reads is None else {"max_reads": change.max_reads}

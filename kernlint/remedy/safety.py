@@ -12,6 +12,7 @@ from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.inductor import faults, settings
 from kernlint.model.change import Change
+from kernlint.model.device import Release
 from kernlint.model.finding import Finding, Refusal
 from kernlint.model.graph import Graph
 
@@ -53,23 +54,22 @@ def is_in_force(options: Mapping[str, Any], graph: Graph) -> bool:
     return all(settings.stated(name, graph) == value for name, value in options.items())
 
 
-def with_checks(change: Change) -> Change:
-    """With what makes it safe at run time, which needs kernlint in the program."""
-    return replace(change, check_cuda_graphs=bool(change.options.get(settings.CUDA_GRAPHS)))
+def with_safeguards(change: Change, release: Release | None) -> Change:
+    """With what makes its settings safe at run time, which needs kernlint in the program."""
+    tunes = change.options.get("max_autotune") or change.options.get("max_autotune_gemm")
+    is_faulty = release is None or faults.CONVOLUTION_TEMPLATE.maybe_in(release)
+    return replace(change, safeguards=bool(change.options.get(settings.CUDA_GRAPHS) or (tunes and is_faulty)))
 
 
 def _hazards(name: str, value: Any, analysis: GraphAnalysis) -> Iterator[str]:
     graph, release = analysis.graph, analysis.release
     recomputes = name == settings.MEMORY_BUDGET and value != 1 and graph.phase != "inference"
-    tunes_convolutions = name in ("max_autotune_gemm", "max_autotune") and _has_wide_filters(graph)
     if recomputes and draws_random_numbers(graph):
         yield f"the backward could draw other random numbers than the forward ({faults.REDRAWN_RANDOM})"
     elif name == settings.FREEZING and graph.run and graph.run.weights_change:
         yield "the program changes the weights between calls, and frozen ones would stay as they were"
     elif name == settings.CUDA_GRAPHS and graph.run and (line := graph.run.outputs_kept):
         yield f"the next call would overwrite a result of {line} that the program keeps; .clone() it first"
-    elif tunes_convolutions and faults.CONVOLUTION_TEMPLATE.maybe_in(release):
-        yield f"Triton's convolutions can be wrong for filters over 1 x 1 ({faults.CONVOLUTION_TEMPLATE})"
     if faults.UNMASKED_ROWS.maybe_in(release):
         ragged = f"a mix-order kernel could sum rows past its end ({faults.UNMASKED_ROWS})"
         if (
@@ -86,8 +86,3 @@ def _hazards(name: str, value: Any, analysis: GraphAnalysis) -> Iterator[str]:
                     yield f"a column sum would not reach the cat that it feeds ({faults.LOST_COLUMN_SUM})"
                 elif not pair.divides:
                     yield ragged
-
-
-def _has_wide_filters(graph: Graph) -> bool:
-    filters = (call.reads[1].shape for call in graph.calls if call.target == "convolution" and call.reads[1:])
-    return any(shape is None or set(shape[2:]) != {1} for shape in filters)

@@ -174,3 +174,11 @@ def test_control_characters_in_a_name_do_not_spoil_a_trace(tmp_path):
     text = gzip.decompress(trace("rotary_trig").read_bytes())
     (tmp_path / "trace.json").write_bytes(text.replace(b"cuLaunch", b"cu\x01\n\xffLaunch"))
     assert profiled("rotary_trig", tmp_path / "trace.json").analyses[0].calls == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "other"), [("rmsnorm_16384", "rmsnorm_512"), ("rmsnorm_512", "rmsnorm_16384")]
+)
+def test_a_trace_of_other_sizes_measures_nothing(name, other):
+    assert all(measured(profiled(name).program))
+    assert not any(measured(profiled(name, trace(other)).program))

@@ -52,7 +52,9 @@ def test_the_usual_recipes_work(release, more):
     program = copy_program("recipes.py")
     done = capture(release, "--world-size", 4, "--steps", 99, "--", "python", program, *RECIPES, *more)
     assert done.stdout.splitlines() == [f"passed {name}" for name in (*RECIPES, *more)], done.stderr
-    assert done.returncode == 0 and "probe fault" not in done.stderr, done.stderr
+    assert "probe fault" not in done.stderr, done.stderr
+    # One recipe catches the errors of sizes that only a GPU could give.
+    assert done.returncode == 2 and "went on after an error that a GPU would not give" in done.stderr
     for comment in ("item", "format", "nan", "stop"):
         assert f"assumed: {marked(program, comment)} reads a value" in done.stderr
     assert marked(program, "true") not in done.stderr

@@ -18,10 +18,12 @@ pytestmark = pytest.mark.torch
 def test_a_training_step_with_a_terabyte_of_weights(release, card, cc):
     program = copy_program("targets.py")
     Path("sizes.json").write_text('{"width": 256}')
-    captured = capture_without_gpu(f"{program}:train", card, "run", torch_python(release))
+    captured = capture_without_gpu(
+        f"{program}:train", card, "run", torch_python(release), with_dependencies=True
+    )
     assert captured.faults == ()
-    assert {os.path.abspath(program), os.path.abspath("sizes.json")} <= set(captured.imported_files)
-    assert any(path.endswith("torch/version.py") for path in captured.imported_files)
+    assert {os.path.abspath(program), os.path.abspath("sizes.json")} <= set(captured.dependencies.files)
+    assert any(path.endswith("torch/version.py") for path in captured.dependencies.files)
     report = kernlint.analyze("run")
     assert [graph.phase for graph in report.graphs] == ["forward", "backward"]
     for graph in report.graphs:

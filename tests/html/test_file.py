@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from kernlint.analysis.figures import figures_for
 from kernlint.model.config import Range
 from kernlint.report.html.registers import fit_of
 from kernlint.report.kernel_facts import kernel_facts
@@ -54,3 +55,16 @@ def test_a_spill_verdict_claims_no_more_than_its_evidence(evidence, registers, w
         spills=spills,
     )
     assert fit_of(figures)[2:] == expected
+
+
+@pytest.mark.parametrize("name", ["decoder_recurrent", "tall_rmsnorm_8192", "shared_norm_1024x4"])
+def test_a_launch_config_has_one_verdict(name):
+    report = report_of(name)
+    offered = [
+        (finding, remedy) for finding in report.findings for remedy in finding.remedies if remedy.config
+    ]
+    assert offered
+    for finding, remedy in offered:
+        analysis = report.program[finding.graph]
+        figures = figures_for(analysis.graph.kernel(finding.kernel), remedy.config, analysis.card)
+        assert finding.rule == "occupancy-cliff" or f" {fit_of(figures).text}: " in remedy.summary

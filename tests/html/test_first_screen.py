@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+from kernlint.model.finding import Remedy
 from kernlint.model.source import Location, Skipped
 from kernlint.remedy.recommend import recommend
 from kernlint.report.html import render_diff, render_report
@@ -68,23 +69,29 @@ def test_a_kernel_that_spills_nearly_everything_is_the_worst_row(visit):
     expect(page.locator("#kernel .notice")).to_contain_text("keeps 32 registers and spills the rest")
 
 
-@pytest.mark.parametrize(
-    ("summary", "copied"),
-    [
-        (
-            'torch.set_float32_matmul_precision("high"), if TF32 will do',
-            'torch.set_float32_matmul_precision("high")',
-        ),
-        ("pad the inputs to a few fixed sizes", "pad the inputs to a few fixed sizes"),
-    ],
-)
-def test_a_source_fix_can_be_copied(visit, summary, copied):
-    report = report_of(SPILL)
-    remedy = replace(report.findings[0].remedies[0], kind="source", summary=summary, config=None)
-    page = visit(render_report(replace(report, findings=(replace(report.findings[0], remedies=(remedy,)),))))
+def test_a_source_fix_is_copied_as_its_rule_gives_it(visit):
+    report = report_of("moe_combine_bmm")
+    [finding] = [each for each in report.findings if each.rule == "thin-matmul"]
+    page = visit(render_report(replace(report, findings=(finding,))))
     page.locator(".remedy").get_by_role("button", name="Copy").first.click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    assert page.evaluate("navigator.clipboard.readText()") == copied
+    assert page.evaluate("navigator.clipboard.readText()") == "(a.mT * b).sum(1)"
+
+
+def test_a_remedy_in_words_alone_has_nothing_to_copy(visit):
+    report = report_of(SPILL)
+    finding = replace(
+        report.findings[0], remedies=(Remedy("source", "drop the .contiguous()"),), not_remedies=()
+    )
+    page = visit(render_report(replace(report, findings=(finding,))))
+    expect(page.locator(".remedy")).to_have_text("Fix drop the .contiguous()")
+
+
+def test_no_code_is_cut_off(visit):
+    page = visit(page_of("decoder_recurrent"))
+    assert page.locator("#together pre").inner_text().count("\n") > 3
+    hidden = "pre => pre.scrollHeight > pre.clientHeight || pre.scrollWidth > pre.clientWidth"
+    assert not any(each.evaluate(hidden) for each in page.locator(".snippet pre:visible").all())
 
 
 @pytest.mark.parametrize("switched", [False, True])

@@ -86,3 +86,16 @@ def test_a_program_that_compiled_nothing_has_its_step_and_its_finding(visit):
     for text in (render_text(report), render_markdown(Review(report)), page):
         assert "A step takes" in text and str(finding.occurrences[0].user_line) in text
     assert "graph_break_in_loop.py" in render_sarif(Review(report))
+
+
+@pytest.mark.browser
+def test_a_kernel_is_found_by_each_of_its_lines(visit, report):
+    lines = {
+        kernel.name: graph.run.user_lines[kernel.name] for graph in report.graphs for kernel in graph.kernels
+    }
+    name = max(lines, key=lambda name: len(lines[name]))
+    page = visit(render_report(report), "kernels")
+    assert len(lines[name]) > 1
+    for line in lines[name]:
+        page.locator("#kernels input[type=search]").fill(line.brief)
+        expect(page.locator(f"#kernels tbody a.name[title={name}]").first).to_be_visible()

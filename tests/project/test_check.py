@@ -144,4 +144,5 @@ def test_the_projects_own_environment_is_found(project, monkeypatch):
 def test_a_budget_that_cannot_be_checked_says_so(kernlint):
     write("kernlint.toml", 'dumps = ["cut.log"]\nbudgets.peak-memory = "80 GiB"')
     write("cut.log", dump_text(HEALTHY).rpartition("def call(")[0])
-    assert "could not be checked in full" in kernlint("check", "--notes").stdout
+    done = kernlint("check", "--notes")
+    assert (done.exit_code, "could not be checked in full" in done.stdout) == (2, True)

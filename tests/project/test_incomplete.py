@@ -3,7 +3,9 @@
 import gzip
 import json
 import os
+import pickle
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,10 @@ from click.testing import CliRunner
 import kernlint as api
 from kernlint.cli import hook
 from kernlint.engine import registry
+from kernlint.inputs.read import read_inputs
 from kernlint.rule import Rule
-from tests.project.support import HEALTHY, SPILLS, save, write
+from tests.project.support import HEALTHY, SPILLS, rules_of, save, write
+from tests.step.support import captured
 from tests.support import dump, dump_text
 
 LOG = dump_text(SPILLS)
@@ -133,3 +137,68 @@ def test_torchs_warnings_count_in_a_log_with_no_code(kernlint):
     assert (done.exit_code, "warning[recompile-limit]" in done.stdout) == (1, True)
     assert "no generated code" in done.stdout
     assert kernlint("analyze", log, "--ignore", "recompile-limit").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        pytest.param(
+            dump_text(HEALTHY).replace("tl.sum(", "triton_helpers.tree_sum("), id="unknown function"
+        ),
+        pytest.param(
+            dump_text(HEALTHY).replace("processor_count=132", "processor_count=60"), id="unknown card"
+        ),
+        pytest.param(LOG[:BACKWARD], id="no backward"),
+    ],
+)
+def test_a_gate_does_not_pass_what_it_could_not_check(gates, kernlint, log):
+    write("train.log", log)
+    assert set(gates().values()) == {2}
+    assert kernlint("analyze", "train.log").exit_code == 0
+
+
+def test_a_log_exported_as_json_is_read_in_a_folder(kernlint):
+    write("logs/export.json", json.dumps([{"message": line} for line in LOG.splitlines()]))
+    write("logs/settings.json", '{"rate": 0.1}')
+    done = kernlint("analyze", "logs")
+    assert (done.exit_code, "export.json" in done.stdout, "settings.json" in done.stdout) == (1, True, False)
+
+
+@pytest.mark.parametrize("form", ["gztar", "zip"])
+@pytest.mark.parametrize("failure", [None, "train.py:5 raised ValueError"])
+def test_a_capture_says_the_same_in_an_archive(as_json, form, failure):
+    manifest = Path(shutil.copytree(captured("item_breaks"), "run"), "capture.json")
+    manifest.write_text(
+        json.dumps({**json.loads(manifest.read_text()), "loss": failure, "failed": bool(failure)})
+    )
+    folder, archive = (
+        as_json("analyze", path) for path in ("run", shutil.make_archive("a", form, ".", "run"))
+    )
+    assert "graph-break" in rules_of(folder)
+    assert (rules_of(archive), archive["complete"]) == (rules_of(folder), not failure)
+    assert archive["whole_step"]["memory"]["peak_bytes"] == folder["whole_step"]["memory"]["peak_bytes"]
+
+
+def test_a_graph_that_a_cache_also_holds_in_a_pickle_counts_once(as_json):
+    module = read_inputs([str(dump(SPILLS))]).modules[1].text
+    Path("cache").mkdir()
+    Path("cache/artifact").write_bytes(pickle.dumps({"source_code": module}))
+    alone = as_json("analyze", "cache")
+    write("cache/ab/cabc.py", module)
+    both = as_json("analyze", "cache")
+    assert (len(alone["graphs"]), alone["complete"], both["complete"]) == (1, True, True)
+    assert [graph["location"]["path"] for graph in both["graphs"]] == ["cache/ab/cabc.py"]
+
+
+def test_a_baseline_of_an_earlier_cost_model_says_what_it_cannot_tell(kernlint):
+    kernlint("analyze", save(SPILLS), "--write-baseline", "base.json")
+    write("base.json", json.dumps({**json.loads(Path("base.json").read_text()), "cost_model": 1}))
+    assert "earlier cost model" in kernlint("analyze", "train.log", "--baseline", "base.json").output
+
+
+def test_an_entry_of_the_baseline_excuses_no_second_dump_in_the_hook(kernlint):
+    write("kernlint.toml", 'dumps = ["dumps/*"]')
+    old = save(SPILLS, "dumps/old.log")
+    kernlint("check", "--write-baseline")
+    assert CliRunner().invoke(hook.main, [old]).exit_code == 0
+    assert CliRunner().invoke(hook.main, [save(SPILLS, "dumps/new.log")]).exit_code == 1

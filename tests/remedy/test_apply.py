@@ -125,6 +125,10 @@ def test_caches_and_internals_of_a_real_torch(release, folder, knob, tmp_path):
     report = json.loads(result.stdout)
 
     assert report["future"] is None and "define_kernel" in report["changed"]
+    assert "FX_COMPILE_MODE=subprocess" in report["out of process"]
+    assert (report["safeguards"], report["warps"]) == (None, [8, 4]) and report["guarded"] != report[
+        "limited"
+    ]
     assert report["after refusals"] == report["plain"]
     assert len({report["plain"], report["pinned"], report["limited"]}) == 3
     assert report["pinned, in a thread"] == report["pinned"]

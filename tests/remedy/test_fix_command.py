@@ -185,9 +185,7 @@ def test_levers_and_settings_that_work_only_globally_run_as_they_are_printed(tmp
     printed = fix("--from", fix_file(tmp_path, LEVERS), "--style", style).stdout
     run = run_script(f"import torch\n{printed}" + "torch.compile(model)" * (style == "config"))
     assert run.compiles == [LEVERS.options]
-    assert run.applied == [
-        {"aten": ["scatter_add@model.py:42"], "store": ["cos", "sin"], "check_cuda_graphs": True}
-    ]
+    assert run.applied == [{"aten": ["scatter_add@model.py:42"], "store": ["cos", "sin"], "safeguards": True}]
     assert all(words in printed for words in ("weights become constants", "overwritten", "time for memory"))
 
 
@@ -247,3 +245,47 @@ def test_from_says_that_a_preview_is_an_estimate_and_what_it_trades(script):
     script.with_name("result.json").write_text(to_json(result))
     printed = fix("--from", "result.json").stdout
     assert "estimated, not measured" in printed and "#   it trades time for memory" in printed
+
+
+def stored_result(script, options, kind="remedy", verdict="identical", **fields):
+    baseline = Variant("baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0")
+    best = Variant(
+        "v1", kind, "title", StoredChange(options), "measured", numerics=verdict and Numerics(verdict, "why")
+    )
+    result = Verification(("python",), (baseline, best), "v1", None, 3, 0.95, **fields)
+    script.with_name("result.json").write_text(to_json(result))
+    return "result.json"
+
+
+@pytest.mark.parametrize(
+    ("options", "fields"),
+    [
+        (OFF, {"verdict": "not checked", "safety_checked": True}),
+        (OFF, {"verdict": None, "safety_checked": True}),
+        ({"freezing": True}, {}),
+        ({"activation_memory_budget": 0.5}, {"evidence": "estimated", "verdict": None}),
+    ],
+)
+def test_a_variant_that_was_not_checked_is_written_only_on_request(script, options, fields):
+    words = ["--from", stored_result(script, options, **fields), "--write", "train.py"]
+    refused = fix(*words)
+    assert (refused.exit_code, "--allow-unchecked" in refused.stderr, script.read_bytes()) == (
+        2,
+        True,
+        SCRIPT,
+    )
+    assert fix(*words, "--allow-unchecked").exit_code == 0
+    assert run_script(script.read_bytes()).compiles == [options]
+
+
+def test_freezing_is_written_with_its_condition(script):
+    fix("--from", stored_result(script, {"freezing": True}, "setting"), "--write", "train.py")
+    assert "freezing = True  # only while the weights never change" in script.read_text()
+
+
+@pytest.mark.parametrize(("flags", "applied"), [([], [{"safeguards": True}]), (["--settings-only"], [])])
+def test_cuda_graphs_are_written_with_their_check(script, flags, applied):
+    for _ in range(2):
+        fix(dump("small_tensors"), "--write", "train.py", *flags)
+    run = run_script(script.read_bytes())
+    assert (run.compiles, run.applied) == ([{"triton.cudagraphs": True}], applied)

@@ -113,3 +113,9 @@ def test_the_read_limit_holds_with_warm_caches_and_leaves_no_trace(tmp_path):
     assert plain["kernels"].keys() == {kernel["name"] for kernel in truth(name)["kernels"]}
     assert warm["kernels"] == first["kernels"]
     assert first["kernels"].keys() == {kernel["name"] for kernel in truth(f"{name}.max_reads_10")["kernels"]}
+
+
+@pytest.mark.parametrize(("word", "overwritten"), [("plain", "wrong"), ("guarded", "raises")])
+def test_a_result_that_a_replay_overwrites_is_an_error(word, overwritten):
+    report = json.loads(subprocess.check_output([sys.executable, PROGRAMS / "replayed.py", word]))
+    assert report == {"kept": overwritten, "cloned": "right", "trained": "right", "accumulated": overwritten}

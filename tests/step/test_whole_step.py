@@ -159,3 +159,12 @@ def test_a_real_run_is_watched_for_two_steps_and_compiles_no_more_for_it(tmp_pat
     matmuls = {op.phase: (op.calls, op.line.code) for op in step.eager_ops if op.op == "aten.mm"}
     assert [calls for calls, _ in (matmuls["forward"], matmuls["backward"])] == [1, 2]
     assert matmuls["backward"][1].endswith("# eager")
+
+
+def test_a_sharded_program_is_not_told_to_shard(tmp_path):
+    program = str(Path(__file__).parent / "programs" / "sharded.py")
+    capture_without_gpu(["python", program], "h100", tmp_path / "run", torch_python(), world_size=8)
+    [finding] = kernlint.analyze(tmp_path / "run", select=["out-of-memory"]).findings
+    advice = " ".join(remedy.summary for remedy in finding.remedies)
+    assert "more ranks" in advice and "MixedPrecisionPolicy" in advice
+    assert "with FSDP" not in advice and "fused=True" not in advice

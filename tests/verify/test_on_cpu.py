@@ -52,19 +52,52 @@ def verify(folder, *words, release="2.11", status=0):
     done = run_kernlint("verify", *options, *words, cwd=folder, env={**os.environ, **QUICK})
     assert done.returncode == status, done.stderr
     result = read_result(folder / ".kernlint-verify" / "result.json")
-    assert not result.notes
+    assert [note for note in result.notes if "freezing" not in note] == []
     return result
 
 
 def test_variants_take_turns_in_one_process_with_batches_of_varying_shape(tmp_path):
     (tmp_path / "train.py").write_text(VARYING)
-    result = verify(tmp_path, "--set", "size_asserts=False", "--", "python", "train.py", release="2.16")
+    result = verify(
+        tmp_path,
+        "--writable",
+        "starts",
+        "--set",
+        "size_asserts=False",
+        "--",
+        "python",
+        "train.py",
+        release="2.16",
+    )
     best = result.best_variant
 
     assert (best.method, best.time_verdict, best.confirmation.holds) == ("paired", "better", True)
     assert best.numerics.verdict == "identical"
     assert len((tmp_path / "starts").read_text()) == result.starts
     assert not (tmp_path / "saved.pt").exists()
+
+
+def test_resuming_refuses_a_program_whose_import_has_changed(tmp_path):
+    (tmp_path / "sizes.py").write_text("WIDTH = 8")
+    (tmp_path / "serve.py").write_text(
+        "import sizes, torch\nstep = torch.compile(torch.mm)\n"
+        "while True:\n    step(*torch.ones(2, sizes.WIDTH, sizes.WIDTH).unbind())\n"
+    )
+    verify(tmp_path, "--", "python", "serve.py")
+    assert verify(tmp_path, "--resume", "--", "python", "serve.py").starts == 0
+    (tmp_path / "sizes.py").write_text("WIDTH = 9")
+    done = run_kernlint(
+        "verify",
+        "--python",
+        torch_python(),
+        "--resume",
+        "--",
+        "python",
+        "serve.py",
+        cwd=tmp_path,
+        env={**os.environ, **QUICK},
+    )
+    assert (done.returncode, "sizes.py has changed" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("release", ["2.11", "2.16"])
@@ -116,11 +149,12 @@ def test_two_ranks_switch_and_stop_at_the_same_step(tmp_path):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     torchrun = ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
-    program = [MLP, "--progress", "step-of-", "--checkpoint", "saved.pt"]
+    (tmp_path / "steps").mkdir()
+    program = [MLP, "--progress", "steps/", "--checkpoint", "saved.pt"]
     result = verify(
         tmp_path,
-        "--steps",
-        4,
+        "--writable=steps",
+        "--steps=4",
         "--set",
         "realize_reads_threshold=9,triton.cudagraphs=True",
         "--",
@@ -131,7 +165,7 @@ def test_two_ranks_switch_and_stop_at_the_same_step(tmp_path):
 
     assert (result.ranks, variant.status, variant.method) == (2, "measured", "paired")
     assert variant.numerics.detail == "1 output and 2 gradients agree bit for bit"
-    assert len({path.read_text() for path in tmp_path.glob("s*")}) == 1
+    assert len({path.read_text() for path in tmp_path.glob("steps/*")}) == 1
     assert not (tmp_path / "saved.pt").exists()
 
 

@@ -17,6 +17,7 @@ from kernlint.model.change import Change
 from kernlint.probe.apply.fix_file import kernel_key
 from kernlint.remedy.fixes import to_document
 from kernlint.report.verify.summary import conclusion
+from tests.rules.test_cases import CASES
 from tests.support import ROOT, analyzed
 from tests.verify.fakes import FakeProgram, step, verify
 
@@ -513,3 +514,20 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     with pytest.raises(KernlintError, match="holds other files"):
         verify(tmp_path, effects)
     assert (tmp_path / "work" / "variants").exists()
+
+
+def test_a_variant_whose_own_code_is_wrong_is_never_chosen(tmp_path):
+    [case] = [case for case in CASES if case["rule"] == "out-of-bounds"][:1]
+
+    def behave(change, place):
+        return {**effects(change, place), "dump": case["fires_on" if change else "quiet_on"]}
+
+    result, _ = verify(tmp_path, behave, FAST, max_remedies=0)
+    assert (result.best, result.variants[1].time_verdict) == (None, "better")
+    assert any("v1 is not safe" in line and "out-of-bounds" in line for line in conclusion(result))
+
+
+def test_freezing_is_named_and_never_tried_unasked(tmp_path):
+    result, launcher = verify(tmp_path, lambda *_: {"dump": "bert_serve"}, max_remedies=16)
+    assert launcher.made and not any("freezing" in title for title, _ in launcher.made)
+    assert any("--set freezing=True" in note for note in result.notes)

@@ -243,7 +243,8 @@ SETTINGS: Mapping[str, Setting] = {
         Setting(
             "max_autotune_gemm",
             False,
-            "Every matmul and convolution is timed against Triton templates, which can take minutes.",
+            "Every matmul and convolution is timed against Triton templates, which can take minutes. "
+            "Before torch 2.13, convolutions need kernlint.apply(safeguards=True) to be right.",
             variable="TORCHINDUCTOR_MAX_AUTOTUNE_GEMM",
         ),
         Setting(

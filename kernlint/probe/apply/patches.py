@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from . import lowering, options, replays, state
+from . import lowering, options, safeguards, state
 from .fix_file import MAX_READS, FixError, checked, kernel_key, place_read_limit
 from .internals import TorchMismatch, failsafe, find, warn_once, wrapping
 from .pinning import pin_config
@@ -35,10 +35,10 @@ def in_force(document: Mapping[str, Any]) -> Iterator[state.Effect]:
         state.effect = outer
 
 
-def apply_fix(document: Mapping[str, Any], check_cuda_graphs: bool = False) -> None:
+def apply_fix(document: Mapping[str, Any], guarded: bool = False) -> None:
     """Apply it to all that is compiled from now on. On a FixError nothing has changed."""
     try:
-        _for_good.enter_context(_applied(document, check_cuda_graphs))
+        _for_good.enter_context(_applied(document, guarded))
     except FixError:
         raise
     except Exception as error:
@@ -48,7 +48,7 @@ def apply_fix(document: Mapping[str, Any], check_cuda_graphs: bool = False) -> N
 
 
 @contextlib.contextmanager
-def _applied(document: Mapping[str, Any], check_cuda_graphs: bool = False) -> Iterator[None]:
+def _applied(document: Mapping[str, Any], guarded: bool = False) -> Iterator[None]:
     """All is checked before anything changes."""
     fix, before = checked(document), state.patches
     try:
@@ -57,27 +57,27 @@ def _applied(document: Mapping[str, Any], check_cuda_graphs: bool = False) -> It
         raise FixError(f"kernlint.apply needs torch: {error}") from error
     values, limit = place_read_limit(fix["options"], fix["max_reads"], bool(options.config_with(MAX_READS)))
     settings = [options.setting(name, value) for name, value in values.items()]
-    checks = check_cuda_graphs or bool(values.get("triton.cudagraphs"))
-    wrappers = _wrappers(limit, fix) + (replays.wrappers() if checks else [])
+    guarded = guarded or any(map(values.get, safeguards.SETTINGS))
+    wrappers = _wrappers(limit, fix, guarded)
     with contextlib.ExitStack() as stack:
         for setting in settings:
             stack.enter_context(setting)
         for wrap in wrappers:
             wrap()
         stack.callback(setattr, state, "patches", before)
-        stack.callback(setattr, state, "checks_cuda_graphs", state.checks_cuda_graphs)
-        state.checks_cuda_graphs |= checks
         state.patches = state.Patches(
             before.max_reads if limit is None else limit,
             {**before.launch_configs, **{key: dict(config) for key, config in fix["launch_configs"].items()}},
             tuple(sorted({*before.aten, *fix["aten"]})),
             tuple(sorted({*before.store, *fix["store"]})),
+            before.safeguards or guarded,
         )
         yield
 
 
-def _wrappers(max_reads: int | None, fix: Mapping[str, Any]) -> list[Callable[[], None]]:
+def _wrappers(max_reads: int | None, fix: Mapping[str, Any], guarded: bool) -> list[Callable[[], None]]:
     needed = lowering.wrappers(fix["aten"], fix["store"]) if fix["aten"] or fix["store"] else []
+    needed += safeguards.wrappers() if guarded else []
     if max_reads is not None:
         scheduler = "torch._inductor.scheduler"
         if not hasattr(find(scheduler), "MixOrderReduction"):

@@ -23,8 +23,8 @@ class Patches:
     launch_configs: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     aten: tuple[str, ...] = ()
     store: tuple[str, ...] = ()
+    safeguards: bool = False
 
 
 patches = Patches()
 effect = Effect()
-checks_cuda_graphs = False  # it changes no code, so it is no part of a cache key

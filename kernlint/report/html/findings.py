@@ -16,7 +16,7 @@ from kernlint.model.finding import Finding, Occurrence
 from kernlint.model.graph import Graph
 from kernlint.remedy.plan import alternatives
 from kernlint.remedy.recommend import recommend
-from kernlint.remedy.safety import with_checks
+from kernlint.remedy.safety import with_safeguards
 from kernlint.report.fix_text import render_fix
 from kernlint.report.html.links import GraphLinks, address, finding_address
 from kernlint.report.summary import buffer_label, describe_cost, describe_total, graph_label
@@ -120,7 +120,7 @@ def rule_address(finding: Finding) -> str | None:
 
 
 def fix_code(change: Change) -> str:
-    return render_fix(with_checks(change), "options", None).rstrip("\n")
+    return render_fix(with_safeguards(change, None), "options", None).rstrip("\n")
 
 
 def combined_fix(report: Report) -> CombinedFix | None:

@@ -8,8 +8,9 @@ from unittest import mock
 
 import torch
 from torch._dynamo.utils import counters
-from torch._inductor import codecache, config
+from torch._inductor import codecache, compile_fx, config
 from torch._inductor.codegen.triton import TritonScheduling
+from torch._inductor.kernel.conv import conv2d_template
 from torch._inductor.runtime import triton_helpers
 
 import kernlint
@@ -42,6 +43,8 @@ def main(kernel_file):
     report = {"plain": cache_key()}
     with mock.patch.object(TritonScheduling, "define_kernel", lambda self, kernel: None):
         report["changed"] = refusal(max_reads=7, launch_configs=CONFIGS)
+    with mock.patch.object(compile_fx, "fx_compile_mode", compile_fx.FxCompileMode.SUBPROCESS):
+        report["out of process"] = refusal(store=["cos"])
     report["after refusals"] = cache_key()
 
     report["hits"] = [hits_a_cache(), hits_a_cache()]
@@ -53,6 +56,15 @@ def main(kernel_file):
     kernlint.apply(max_reads=7)
     report["limited"] = cache_key()
     report["knob"] = getattr(config.triton, "mix_order_reduction_max_reads", None)
+
+    report["safeguards"] = refusal(safeguards=True)
+    report["guarded"] = cache_key()
+    with mock.patch.object(conv2d_template, "generate") as generate:
+        for is_pointwise in (True, False):
+            conv2d_template.maybe_append_choice(
+                [], KERNEL_H=1 if is_pointwise else 3, UNROLL=is_pointwise, num_warps=8
+            )
+    report["warps"] = [call.kwargs["num_warps"] for call in generate.call_args_list]
 
     # As a compile worker would, from the text alone.
     with mock.patch.object(triton_helpers, "set_driver_to_gpu"):

@@ -1,7 +1,4 @@
-"""Makes it an error to use a result that a later replay of a CUDA graph has overwritten.
-
-torch does that while it warms up and records. Once it replays, such a tensor silently holds the new values.
-"""
+"""What makes two of torch's own settings safe: CUDA graphs, and autotuned convolutions."""
 
 from __future__ import annotations
 
@@ -15,18 +12,31 @@ _OVERWRITTEN = (
     "kernlint.apply: this tensor came from a CUDA graph, and a later call has overwritten it. "
     "Take a .clone() of a result, or of a gradient, that must outlive the next call."
 )
+SETTINGS = ("triton.cudagraphs", "max_autotune", "max_autotune_gemm")
 
 
 def wrappers() -> list[Callable[[], None]]:
     find("torch._C:_set_storage_data_ptr_access_error_msg")
     manager = "torch._inductor.cudagraph_trees:CUDAGraphTreeManager"
-    return [wrapping(f"{manager}.try_end_curr_execution", "self", _end_execution)]
+    template = "torch._inductor.select_algorithm:TritonTemplate"
+    return [
+        wrapping(f"{manager}.try_end_curr_execution", "self", _end_execution),
+        wrapping(f"{template}.maybe_append_choice", "self choices", _append_choice),
+    ]
+
+
+def _append_choice(original: Any, template: Any, *args: Any, **kwargs: Any) -> Any:
+    """With 8 warps, the loop over a filter larger than 1 x 1 can be wrong. From 2.13 torch does the same."""
+    if state.patches.safeguards and "KERNEL_H" in kwargs and not kwargs.get("UNROLL"):
+        kwargs["num_warps"] = min(kwargs.get("num_warps", 4), 4)
+    return original(template, *args, **kwargs)
 
 
 def _end_execution(original: Any, manager: Any, *args: Any, **kwargs: Any) -> None:
+    """torch revokes overwritten results while it warms up. Once it replays, they silently get new values."""
     last = manager.current_node
     original(manager, *args, **kwargs)
-    if state.checks_cuda_graphs and last is not None and manager.current_node is None:
+    if state.patches.safeguards and last is not None and manager.current_node is None:
         _revoke_results(last)
 
 
