@@ -24,6 +24,8 @@ def wrong_result(
     cures: Iterable[Offer | None],
     is_sure: bool = True,
 ) -> Finding:
+    if fault and not fault.maybe_in(analysis.release):
+        fault = None
     mended = fault and fault.mended_in and features.Feature(fault.mended_in, "generates the right code")
     return finding(
         "error" if is_sure else "warning",

@@ -2,12 +2,12 @@
 
 ## What it does
 
-It finds an int32 product of a constant with an index whose range takes it past 2^31: an index from the data
-times a stride, or a position from `arange` times a number.
+It finds an int32 index from the data times a stride, where the tensor is large enough to take that past 2^31.
+And it works out what a kernel makes of positions from `arange`, with 32 bits and with enough.
 
 ## Why it is bad
 
-The product wraps round. An address then points outside the tensor, which raises only if nothing is there.
+The value wraps round. An address then points outside the tensor, which raises only if nothing is there.
 
 ## Example
 
@@ -37,32 +37,32 @@ from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint_rules._wrong_code import line_of, wrong_result
 
-_KINDS = (
-    (overflowing_addresses, "an address", "index", faults.INT32_ADDRESS, "index with int64: ids.long()"),
-    (
-        overflowing_positions,
-        "an int64 value",
-        "position",
-        faults.INT32_POSITION,
-        "make the positions outside the compiled function, and pass them in as a tensor",
-    ),
-)
+_LONG = Remedy("source", "index with int64: ids.long()")
+_PASS_IN = Remedy("source", "make the positions outside the compiled function, and pass them in as a tensor")
 
 
 @rule("int32-overflow", needs_material_cost=False)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    for find, subject, factor_name, fault, cure in _KINDS:
-        for run, product, factor, reached in find(analysis):
-            first = -(-(2**31) // abs(factor))
-            yield wrong_result(
-                analysis,
-                f"{subject} is computed in 32 bits, and overflows from {factor_name} {first:,}",
-                fault=fault,
-                cause=f"{factor_name} {kernel_cause(run.kernel)}",
-                at=line_of(analysis, run, product.line),
-                details=[
-                    f"the {factor_name} goes up to {reached:,}, and is multiplied by {factor:,}",
-                    *origin_line(analysis, run.kernel),
-                ],
-                cures=[Remedy("source", cure)],
-            )
+    for run, product, stride, first, last in overflowing_addresses(analysis):
+        yield wrong_result(
+            analysis,
+            f"an address is computed in 32 bits, and overflows from index {first:,}",
+            fault=faults.INT32_ADDRESS,
+            cause=f"index {kernel_cause(run.kernel)}",
+            at=line_of(analysis, run, product.line),
+            details=[
+                f"the index goes up to {last:,}, and is multiplied by {stride:,}",
+                *origin_line(analysis, run.kernel),
+            ],
+            cures=[_LONG],
+        )
+    for run, op, value in overflowing_positions(analysis):
+        yield wrong_result(
+            analysis,
+            "an int64 value is computed in 32 bits, and overflows",
+            fault=faults.INT32_POSITION,
+            cause=f"position {kernel_cause(run.kernel)}",
+            at=line_of(analysis, run, op.line),
+            details=[f"it comes from an arange, and reaches {value:,}", *origin_line(analysis, run.kernel)],
+            cures=[_PASS_IN],
+        )

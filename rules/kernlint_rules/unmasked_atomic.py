@@ -3,7 +3,7 @@
 ## What it does
 
 It finds an atomic add with no mask in a kernel whose block does not divide its length, and works out what a
-spare lane adds.
+spare lane adds. Where the block of another of its configs would divide it, that is a warning.
 
 ## Why it is bad
 
@@ -41,7 +41,7 @@ _SUM = Remedy("source", "use sum() where the target has one element, or give it 
 
 @rule("unmasked-atomic", needs_material_cost=False)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    for run, op, length, block, _, is_sure in surplus_atomics(analysis):
+    for run, op, length, block, is_sure in surplus_atomics(analysis):
         yield wrong_result(
             analysis,
             "lanes past the end of a tensor take part in an atomic add",

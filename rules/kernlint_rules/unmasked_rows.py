@@ -41,7 +41,7 @@ from kernlint_rules._wrong_code import line_of, wrong_result
 
 @rule("unmasked-rows", needs_material_cost=False)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    for run, op, rows, block, _, is_sure in surplus_rows(analysis):
+    for run, op, rows, block, is_sure in surplus_rows(analysis):
         yield wrong_result(
             analysis,
             "a column sum takes in rows past the end of its input",

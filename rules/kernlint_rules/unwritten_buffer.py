@@ -43,10 +43,9 @@ _DISABLE = Remedy("source", "keep this line out of the graph, with torch.compile
 
 @rule("unwritten-buffer", needs_material_cost=False)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    for buffer, reader, missing, needed, dropped in gaps(analysis):
+    for buffer, reader, missing, needed, dropped, is_lost_sum in gaps(analysis):
         name = reader and (reader.target if isinstance(reader, Call) else short_name(reader.kernel))
         use = f"{name} reads" if name else "the graph returns"
-        is_lost_sum = dropped and any(kernel.kind == "mix_order" for kernel in analysis.graph.kernels)
         yield wrong_result(
             analysis,
             f"{format_bytes(missing)} of the {format_bytes(needed)} that {use} is never written",

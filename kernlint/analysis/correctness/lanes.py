@@ -21,18 +21,31 @@ Data = Callable[[Access, int], Number]  # what a load finds at an offset
 
 _KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order")
 _UNCHANGED = frozenset("expand broadcast_to reshape phi sum max min max2 min2 any".split())
+_NARROW = {"int8": (-128, 256), "uint8": (0, 256), "int16": (-(1 << 15), 1 << 16)}  # least value, and count
+_WRAPPING = {**_NARROW, "int32": (-(1 << 31), 1 << 32)}
+_AS_IN_MATH = """exp expm1 log2 log10 log1p sqrt sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh
+    atanh erf erfc lgamma hypot fmod copysign floor ceil trunc pow isnan isinf"""
+
+
+def _divide(a: float, b: float) -> float:
+    return a / b if b else a * math.inf
+
+
 _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in "add sub mul neg lt le gt ge eq ne xor abs".split()},
-    **{name: getattr(math, name) for name in "exp expm1 log log2 log1p sin cos tanh erf sqrt".split()},
-    **{name: getattr(math, name) for name in "floor ceil trunc pow isnan isinf".split()},
-    **dict.fromkeys(("div", "div_rn", "fdiv"), operator.truediv),
+    **{name: getattr(math, name) for name in _AS_IN_MATH.split()},
+    **dict.fromkeys(("div", "div_rn", "fdiv"), _divide),
     **{"and": operator.and_, "or": operator.or_, "not": operator.not_, "maximum": max, "minimum": min},
     "floordiv": lambda a, b: int(a / b),  # Triton rounds towards zero
     "mod": lambda a, b: a - b * int(a / b),
     "fma": lambda a, b, c: a * b + c,
+    "nearbyint": round,
+    "exp2": lambda a: 2.0**a,
+    "log": lambda a: math.log(a) if a else -math.inf,
     "sqrt_rn": math.sqrt,
-    "rsqrt": lambda a: 1 / math.sqrt(a),
-    "sigmoid": lambda a: 1 / (1 + math.exp(-a)),
+    "rsqrt": lambda a: _divide(1, math.sqrt(a)),
+    "sigmoid": lambda a: (1 + math.tanh(a / 2)) / 2,
+    "rand": lambda *_: 0.99,  # dropout keeps the element
 }
 
 
@@ -71,7 +84,10 @@ def made_up(access: Access, offset: int) -> Number:
 
 
 def lane(run: Run, point: Point, data: Data = made_up, wraps: bool = True) -> list[Number]:
-    """The value of each operation. A reduction gives the value that this lane puts into it."""
+    """The value of each operation. A reduction gives the value that this lane puts into it.
+
+    Without `wraps`, int32 has as many bits as a value needs.
+    """
     accesses = {access.op: access for access in run.kernel.accesses}
     pointers = {parameter.name for parameter in run.kernel.parameters if parameter.kind == "pointer"}
     found: list[Number] = []
@@ -83,15 +99,21 @@ def lane(run: Run, point: Point, data: Data = made_up, wraps: bool = True) -> li
             value = _loaded(accesses[op.id], inputs, data)
         else:
             value = _position(op, point) if not op.inputs else _computed(op, inputs)
-        if wraps and op.dtype == "int32" and isinstance(value, int):
-            value = (value + (1 << 31)) % (1 << 32) - (1 << 31)
-        found.append(value)
+        found.append(_wrapped(value, (_WRAPPING if wraps else _NARROW).get(op.dtype or "")))
     return found
+
+
+def _wrapped(value: Number, limits: tuple[int, int] | None) -> Number:
+    return (value - limits[0]) % limits[1] + limits[0] if limits and isinstance(value, int) else value
 
 
 def stored(run: Run, values: list[Number]) -> list[tuple[Number, ...]]:
     """The offset, value and mask of each store in a lane."""
-    return [tuple(values[at] for at in run.kernel.ops[store.op].inputs) for store in run.kernel.stores]
+    found = []
+    for store in run.kernel.stores:
+        offset, value, *mask = (values[at] for at in run.kernel.ops[store.op].inputs)
+        found.append((offset, _wrapped(value, _NARROW.get(store.dtype or "")), *mask))
+    return found
 
 
 def _position(op: Op, point: Point) -> Number:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -10,7 +11,9 @@ from kernlint.analysis.correctness.addresses import grid_of, offset_at
 from kernlint.analysis.correctness.lanes import Number, Point, Run, is_plain, lane, made_up, stored
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import launch_key, launch_values
-from kernlint.model.graph import Tensor
+from kernlint.model.dtypes import is_float
+from kernlint.model.expr import evaluate
+from kernlint.model.graph import Launch, Tensor
 from kernlint.model.kernel import Access, Kernel
 
 
@@ -24,50 +27,89 @@ class Race(NamedTuple):
 def races(analysis: GraphAnalysis) -> Iterator[Race]:
     for kernel in analysis.graph.kernels:
         seen = set()
-        for launch in analysis.launches_of(kernel).values():
-            tensors = launch.tensors
-            shared = [
-                (load, store)
-                for store in kernel.stores
-                if store.kind == "store" and (target := tensors.get(store.pointer or ""))
-                for load in kernel.accesses
-                if load.kind == "load" and (source := tensors.get(load.pointer or ""))
-                if source.buffer == target.buffer
-                and (source.offset, load.index) != (target.offset, store.index)
-            ]
-            if shared and is_plain(kernel) and (key := launch_key(kernel, launch)) not in seen:
+        is_known = is_plain(kernel) or (kernel.kind == "foreach" and not kernel.opaque)
+        for launch in analysis.launches_of(kernel).values() if is_known else ():
+            if (shared := list(_on_one_buffer(kernel, launch))) and (
+                key := launch_key(kernel, launch)
+            ) not in seen:
                 seen.add(key)
                 run = Run(kernel, launch, launch_values(kernel, launch))
-                found = (_witness(run, *pair, largest_blocks(analysis, kernel)) for pair in shared)
+                found = (_witness(analysis, run, *pair) for pair in shared)
                 yield from itertools.islice(filter(None, found), 1)
+
+
+def _on_one_buffer(kernel: Kernel, launch: Launch) -> Iterator[tuple[Access, Access]]:
+    """Each load with each store of the same buffer, but for those of a lane's own element."""
+    stores = defaultdict(list)
+    for store in kernel.stores:
+        if target := launch.tensors.get(store.pointer or ""):
+            stores[target.buffer].append((store, target))
+    for load in kernel.loads:
+        if source := launch.tensors.get(load.pointer or ""):
+            for store, target in stores[source.buffer]:
+                if (source.offset, load.index) != (target.offset, store.index):
+                    yield load, store
 
 
 def largest_blocks(analysis: GraphAnalysis, kernel: Kernel) -> Mapping[str, int]:
     """By axis, reductions aside. Lanes that these keep apart are in different blocks under every config."""
+    if kernel.kind == "foreach":
+        return {"x": kernel.constants.get("XBLOCK", 4096)}
     configs = [figures.config.blocks for figures in analysis.configs(kernel)]
     axes = (axis for axis in kernel.size_hints if not axis.startswith("r"))
     return {axis: max((c.get(f"{axis.upper()}BLOCK", 1) for c in configs), default=4096) for axis in axes}
 
 
-def _witness(run: Run, load: Access, store: Access, blocks: Mapping[str, int]) -> Race | None:
-    source, target = (run.launch.tensors[access.pointer or ""] for access in (load, store))
-    grid = grid_of(store, run.values)
-    if grid is None or source.offset is None or target.offset is None or source.dtype != target.dtype:
+def _witness(analysis: GraphAnalysis, run: Run, load: Access, store: Access) -> Race | None:
+    """It tries some lanes of one access, and looks up the lane of the other that has the same element."""
+    tried, sought = (store, load) if store.indirect else (load, store)
+    start, other = (run.launch.tensors[access.pointer or ""] for access in (tried, sought))
+    grid, blocks = grid_of(sought, run.values), largest_blocks(analysis, run.kernel)
+    if grid is None or start.offset is None or other.offset is None or start.dtype != other.dtype:
         return None
-    shift = source.offset - target.offset
-    for reader in _points_near_edges(run, blocks):
-        offset = offset_at(load, reader, run.values)
-        writer = None if offset is None else grid.point_of(offset + shift, run.values)
-        if offset is None or writer is None:
+    if tried.indirect and (run.kernel.kind == "foreach" or grid.count != start.elements):
+        return None  # the indices may well keep clear of the part that the other goes through
+    in_two_parts = (
+        run.kernel.kind == "foreach" and len({run.kernel.ops[a.op].branch for a in (load, store)}) > 1
+    )
+    for point in _points_near_edges(_last_point(run, tried), blocks):
+        offset = _offset(run, tried, point)
+        match = None if offset is None else grid.point_of(offset + start.offset - other.offset, run.values)
+        if offset is None or match is None:
             continue
-        is_apart = any(reader[axis] // size != writer.get(axis, 0) // size for axis, size in blocks.items())
-        if is_apart and _changes(run, store, writer, target) and _matters(run, load, reader):
-            return Race(run, load, store, source.offset + offset)
+        is_apart = any(point[axis] // size != match.get(axis, 0) // size for axis, size in blocks.items())
+        reader, writer = (point, match) if tried is load else (match, point)
+        if (is_apart or in_two_parts) and _has_effect(run, load, reader, store, writer):
+            return Race(run, load, store, start.offset + offset)
     return None
 
 
-def _points_near_edges(run: Run, blocks: Mapping[str, int]) -> Iterator[Point]:
-    last = run.last_point
+def _offset(run: Run, access: Access, point: Point) -> int | None:
+    """Every index from the data is taken to be 0."""
+    if not access.indirect:
+        return offset_at(access, point, run.values)
+    values = lane(run, point, lambda load, at: made_up(load, at) if is_float(load.dtype) else 0)
+    offset = values[run.kernel.ops[access.op].inputs[0]]
+    return offset if isinstance(offset, int) else None
+
+
+def _has_effect(run: Run, load: Access, reader: Point, store: Access, writer: Point) -> bool:
+    if run.kernel.kind == "foreach":  # `lane` does not follow its parts
+        return not (load.guarded or store.guarded)
+    return _changes(run, store, writer, run.launch.tensors[store.pointer or ""]) and _matters(
+        run, load, reader
+    )
+
+
+def _last_point(run: Run, access: Access) -> Point:
+    if run.kernel.kind != "foreach":
+        return run.last_point
+    along = (variable for variable in access.variables if variable.axis == "x")
+    lengths = ((evaluate(v.divisor, run.values) or 1) * (evaluate(v.extent, run.values) or 1) for v in along)
+    return {"x": max(lengths, default=1) - 1}
+
+
+def _points_near_edges(last: Point, blocks: Mapping[str, int]) -> Iterator[Point]:
     choices = (
         sorted({at for at in (0, end, end // 2, end // 3, *_around(blocks.get(axis))) if at <= end})
         for axis, end in last.items()

@@ -19,6 +19,8 @@ _RANDOM_CALL = re.compile(
     r"|log_normal|binomial|standard_gamma$|sample_dirichlet|inductor_seed|(native_|fused_)?dropout$)"
 )
 _TAKES_DROPOUT = re.compile(r"attention|_rnn$")
+# Inductor draws the seeds of both passes in the forward graph, with `randint`.
+_ONLY_IN_FORWARD = re.compile(r"randint|inductor_seed|attention|dropout")
 _FOUR_AT_ONCE = ("rand4x", "randn4x")
 
 
@@ -44,15 +46,23 @@ def _is_random(call: Call) -> bool:
 
 def drawn_again(backward: GraphAnalysis) -> Iterator[Call]:
     """Random calls of the forward graph that the backward repeats, with no generator state restored."""
-    repeated = (call for call in backward.graph.calls if call.rng_state is None and _is_random(call))
-    for call in repeated if backward.graph.phase == "backward" else ():
-        if backward.forward:
-            if any(_signature(call) == _signature(other) for other in backward.forward.graph.calls):
+    forward = backward.forward
+    for call in _apart_from_gradients(backward) if backward.graph.phase == "backward" else ():
+        if call.rng_state is None and _is_random(call):
+            earlier = map(_signature, forward.graph.calls) if forward else ()
+            if _signature(call) in earlier or (forward is None and _ONLY_IN_FORWARD.search(call.target)):
                 yield call
-        elif "attention" in call.target or any(
-            "aten.native_dropout" in kernel.source_ops and _draws(kernel) for kernel in backward.graph.kernels
-        ):
-            yield call
+
+
+def _apart_from_gradients(backward: GraphAnalysis) -> Iterator[Call]:
+    """The calls that can be recomputation. One that takes a gradient is the backward pass's own."""
+    graph, flow = backward.graph, backward.dataflow
+    gradients = {t.buffer for name, t in graph.inputs.items() if t and name.startswith("tangents")}
+    for index, action in enumerate(graph.actions):
+        if any({t.buffer, flow.updated_from(t.buffer)} & gradients for t in flow.reads(index)):
+            gradients.update(tensor.buffer for tensor in flow.writes(index))
+        elif isinstance(action, Call):
+            yield action
 
 
 def _signature(call: Call) -> object:
@@ -60,15 +70,17 @@ def _signature(call: Call) -> object:
 
 
 def repeating(analysis: GraphAnalysis) -> Iterator[Draw]:
-    """`rand4x` counts on from its block's least offset, so blocks that start close together share numbers."""
+    """`rand4x` counts on from its block's least offset, so a block that spans more shares numbers."""
     for run in runs(analysis, lambda kernel: any(op.opcode in _FOUR_AT_ONCE for op in _draws(kernel))):
         block = largest_blocks(analysis, run.kernel).get("x", 1)
-        if (run.length("x") or 0) > block:
-            first, second = (lane(run, {"x": start}) for start in (0, block))
-            for op in _draws(run.kernel):
-                here, there = (values[op.inputs[1]] if op.inputs[1:] else None for values in (first, second))
-                is_near = here is not None and there is not None and abs(there - here) < block / 2
-                if is_near and op.opcode in _FOUR_AT_ONCE:
+        if (run.length("x") or 0) <= block:
+            continue
+        steps = {evaluate(variable.divisor, run.values) or 0 for variable in run.kernel.variables.values()}
+        lanes = [lane(run, {"x": at}) for at in {0, block - 1, *steps} if at < block]
+        for op in _draws(run.kernel):
+            if op.opcode in _FOUR_AT_ONCE and op.inputs[1:]:
+                offsets = [offset for values in lanes if (offset := values[op.inputs[1]]) is not None]
+                if offsets and max(offsets) - min(offsets) >= block:
                     yield Draw(run, op)
 
 

@@ -13,8 +13,9 @@ from kernlint.analysis.correctness.addresses import grid_of
 from kernlint.analysis.correctness.lanes import is_plain
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import Values, distinct_points, launch_values
+from kernlint.inductor.faults import LOST_COLUMN_SUM
 from kernlint.model.dtypes import item_bytes
-from kernlint.model.graph import Buffer, Call, Launch, Reuse, Tensor
+from kernlint.model.graph import Allocate, Buffer, Call, Launch, Reuse, Tensor
 from kernlint.model.kernel import Access
 
 
@@ -24,6 +25,7 @@ class Span(NamedTuple):
     start: float
     stop: float
     bytes: float
+    is_sure: bool = True  # if not, a read may need less
 
 
 class Gap(NamedTuple):
@@ -32,13 +34,14 @@ class Gap(NamedTuple):
     missing: int  # bytes, at least
     needed: int
     dropped: Call | None  # whose result nothing reads, and which may be what is missing
+    is_lost_sum: bool  # of a mix-order kernel
 
 
 _WHOLE = Span(-math.inf, math.inf, math.inf)
 
 
 def gaps(analysis: GraphAnalysis) -> Iterator[Gap]:
-    """A buffer with no write at all may be a `torch.empty`, so it counts only beside a dropped result."""
+    """A buffer with no write at all may be a `torch.empty`, so it counts only beside a stray result."""
     graph = analysis.graph
     if not graph.complete:
         return
@@ -49,9 +52,43 @@ def gaps(analysis: GraphAnalysis) -> Iterator[Gap]:
             if not span:
                 del written[tensor.buffer]
         elif span and (missing := span.bytes - sum(_overlap(span, w) for w in written[tensor.buffer])) > 0:
-            dropped = _dropped_result(analysis)
-            if written.pop(tensor.buffer) or dropped:
-                yield Gap(graph.buffers[tensor.buffer], action, int(missing), int(span.bytes), dropped)
+            buffer, dropped = graph.buffers[tensor.buffer], _dropped_result(analysis)
+            sums = _column_sums(analysis)
+            fits = _is_made_of(int(missing) // (item_bytes(tensor.dtype) or 1), sums)
+            is_begun = written[buffer.id] or dropped or (fits and _made_for_mix_order(analysis, buffer))
+            if is_begun and (span.is_sure or fits):
+                del written[buffer.id]
+                yield Gap(
+                    buffer, action, int(missing), int(span.bytes), dropped, fits or bool(dropped and sums)
+                )
+
+
+def _column_sums(analysis: GraphAnalysis) -> list[int]:
+    """The lengths of the mix-order kernels' sums, in a release that can lose them."""
+    graph = analysis.graph
+    finishing = (
+        call
+        for call in graph.calls
+        if call.kind == "method" and LOST_COLUMN_SUM.maybe_in(analysis.release)
+        if any(graph.buffers[tensor.buffer].origin == "workspace" for tensor in call.reads)
+    )
+    return [tensor.elements for call in finishing for tensor in call.writes if tensor.elements]
+
+
+def _is_made_of(total: int, parts: list[int]) -> bool:
+    reached = {0}
+    for part in parts:
+        reached |= {each + part for each in reached if each + part <= total}
+    return total > 0 and total in reached
+
+
+def _made_for_mix_order(analysis: GraphAnalysis, buffer: Buffer) -> bool:
+    """Inductor allocates a buffer just before the launch that is meant to write it first."""
+    actions = analysis.graph.actions
+    made = (at for at, a in enumerate(actions) if isinstance(a, (Allocate, Reuse)) and a.buffer == buffer.id)
+    later = map(analysis.kernel_at, range(next(made, len(actions)), len(actions)))
+    kernel = next(filter(None, later), None)
+    return kernel is not None and kernel.kind == "mix_order"
 
 
 def _overlap(read: Span, write: Span) -> float:
@@ -95,8 +132,10 @@ def _of_launch(
             continue
         if access.kind != "load":
             yield tensor, _of_store(access, tensor, launch_values(kernel, launch), analysis), launch, True
-        elif not (access.guarded or launch.conditional):
-            yield tensor, _of_access(access, tensor, launch_values(kernel, launch)), launch, False
+        elif not launch.conditional:
+            exact = None if access.guarded else _of_access(access, tensor, launch_values(kernel, launch))
+            whole = _of_view(tensor)
+            yield tensor, exact or (whole and whole._replace(is_sure=False)), launch, False
 
 
 def _of_store(access: Access, tensor: Tensor, values: Values, analysis: GraphAnalysis) -> Span | None:
