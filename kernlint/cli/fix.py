@@ -17,13 +17,13 @@ from kernlint.files import write_atomically
 from kernlint.text import plural
 
 if TYPE_CHECKING:
-    from kernlint.model.change import Change
     from kernlint.model.device import Release
     from kernlint.model.run import UserLine
+    from kernlint.probe.changes.change import Change
 
 
 @dataclass(frozen=True, slots=True)
-class _Proposal:
+class _Fix:
     change: Change
     explanation: list[str]
     release: Release | None
@@ -129,33 +129,31 @@ def command(
     if output and output.endswith(".py") and os.path.exists(output):
         raise KernlintError(f"-o would replace {output}; --write {output} edits it")
     settings_only = settings_only or style in ("env", "vllm")
-    proposal = (
+    fix = (
         _from_result(result, allow_unchecked)
         if result
         else _derived(inputs, style, settings_only, notes, flags)
     )
-    if result and settings_only and proposal.change.needs_apply and style not in ("env", "vllm"):
+    if result and settings_only and fix.change.needs_apply and style not in ("env", "vllm"):
         raise KernlintError(f"the change in {result} needs kernlint.apply, which --settings-only rules out")
     if not settings_only and style != "json":
-        proposal = replace(proposal, change=with_safeguards(proposal.change, proposal.release))
-    explanation = "".join(f"{line}\n" for line in proposal.explanation)
+        fix = replace(fix, change=with_safeguards(fix.change, fix.release))
+    explanation = "".join(f"{line}\n" for line in fix.explanation)
     if not (write or diff):
-        code = render_fix(proposal.change, style, proposal.release)
+        code = render_fix(fix.change, style, fix.release)
         emit(code if style == "json" else explanation + ("\n" + code if code else ""), output)
         return
-    path = _file_to_edit(write, at, proposal)
+    path = _file_to_edit(write, at, fix)
     tell(explanation.rstrip())
-    _edit(
-        path, proposal, [line for _, line in at], everywhere or (style == "config" and not at), diff, output
-    )
+    _edit(path, fix, [line for _, line in at], everywhere or (style == "config" and not at), diff, output)
 
 
 def _derived(
     inputs: Sequence[str], style: str, settings_only: bool, notes: bool, flags: dict[str, Any]
-) -> _Proposal:
+) -> _Fix:
     from kernlint.inductor.settings import DONE_BY_VLLM
     from kernlint.remedy.recommend import captured_sites, recommend
-    from kernlint.report.fix_text import comment, explain_plan
+    from kernlint.report.fix_text import comment, explain_recommendation
 
     config = reviewing.project_config(flags.pop("config_file"), flags.pop("no_config"))
     report = options.run_analysis(inputs, **reviewing.with_config(flags, config))
@@ -167,23 +165,27 @@ def _derived(
         redundant = style == "vllm" and not DONE_BY_VLLM.isdisjoint(change.options)
         return not redundant and not (settings_only and change.needs_apply)
 
-    plan = recommend(findings, report.program, usable)
-    if report.is_unsound and not plan.change:
+    recommended = recommend(findings, report.program, usable)
+    if report.is_unsound and not recommended.change:
         raise KernlintError(f"too little was analysed to tell what needs a fix: {report.losses[0].reason}")
     lines = (
         comment(f"Incomplete, so there may be more to fix: {report.losses[0].reason}")
         if report.losses
         else []
     )
-    lines += explain_plan(plan) if findings else comment("There is no warning or error to fix.")
+    lines += (
+        explain_recommendation(recommended) if findings else comment("There is no warning or error to fix.")
+    )
     if left := len(report.findings) - len(findings):
         lines += comment(f"--notes adds {plural(left, 'note')}.")
     if report.skipped:
         lines += comment(f"`kernlint analyze` lists {plural(len(report.skipped), 'thing')} that it skipped.")
-    return _Proposal(plan.change, lines, plan.release, captured=captured_sites(plan, report.graphs))
+    return _Fix(
+        recommended.change, lines, recommended.release, captured=captured_sites(recommended, report.graphs)
+    )
 
 
-def _from_result(path: str, allow_unchecked: bool) -> _Proposal:
+def _from_result(path: str, allow_unchecked: bool) -> _Fix:
     from kernlint.experiment.verify.result import change_of, read_result, why_unchecked
     from kernlint.inductor.releases import stated_release
     from kernlint.remedy.fixes import for_release, read_document, read_fix
@@ -199,13 +201,13 @@ def _from_result(path: str, allow_unchecked: bool) -> _Proposal:
     else:
         change, stated = read_fix(path), document.get("torch")
     release = stated_release(stated) if isinstance(stated, str) else None
-    change = for_release(change, release) if release else change
-    return _Proposal(change, explain_result(change, path, best, estimated), release, measured=True)
+    change = for_release(change, release)
+    return _Fix(change, explain_result(change, path, best, estimated), release, measured=True)
 
 
-def _file_to_edit(write: str | None, at: Sequence[tuple[str, int]], proposal: _Proposal) -> str:
+def _file_to_edit(write: str | None, at: Sequence[tuple[str, int]], fix: _Fix) -> str:
     named = [path for path in (write, *(path for path, _ in at)) if path]
-    paths = named or [site.path for site in proposal.captured]
+    paths = named or [site.path for site in fix.captured]
     if not paths:
         raise click.UsageError(
             "--diff needs the file to edit: add --write FILE, which it then leaves as it is"
@@ -215,22 +217,20 @@ def _file_to_edit(write: str | None, at: Sequence[tuple[str, int]], proposal: _P
     return paths[0]
 
 
-def _edit(
-    path: str, proposal: _Proposal, at: list[int], everywhere: bool, diff: bool, output: str | None
-) -> None:
-    from kernlint.remedy.rewrite import rewrite
+def _edit(path: str, fix: _Fix, at: list[int], everywhere: bool, diff: bool, output: str | None) -> None:
+    from kernlint.remedy.script.edit import edit_script
     from kernlint.report.fix_text import render_diff
 
     try:
         before = _read_script(path)
-        after = rewrite(
+        after = edit_script(
             path,
             before,
-            proposal.change,
+            fix.change,
             at=at,
-            captured=proposal.captured,
+            captured=fix.captured,
             everywhere=everywhere,
-            measured=proposal.measured,
+            measured=fix.measured,
         )
     except KernlintError as error:
         raise KernlintError(f"{error}. Nothing was changed") from error
@@ -244,7 +244,7 @@ def _edit(
     for note in after.notes:
         tell(f"note: {note}")
     if not patch:
-        tell(f"{path} has the fix already" if proposal.change else f"{path} was not changed")
+        tell(f"{path} has the fix already" if fix.change else f"{path} was not changed")
     elif not diff:
         tell(f"wrote {path}")
 

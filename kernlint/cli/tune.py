@@ -65,7 +65,6 @@ def command(
     """
     from kernlint.experiment.tune.session import tune
     from kernlint.experiment.tune.targets import choose_targets
-    from kernlint.remedy.fixes import to_document
     from kernlint.report.tune_text import render_tuning, render_tuning_json
 
     _check_destination(output)
@@ -80,9 +79,9 @@ def command(
         return
     tell(f"tuning {plural(len(targets), 'kernel')}")
     tuning = tune(targets, python=flags["python"], configs=configs, rounds=rounds)
-    timed = any(outcome.times_us for tuned in tuning.kernels for outcome in tuned.outcomes)
+    timed = any(timing.times_us for tuned in tuning.kernels for timing in tuned.timings)
     if timed:
-        document = {**to_document(tuning.change), "torch": tuning.torch_version, "gpu": tuning.gpu_name}
+        document = {**tuning.change.to_document(), "torch": tuning.torch_version, "gpu": tuning.gpu_name}
         write_atomically(output, json.dumps(document, indent=2) + "\n")
     emit(
         render_tuning_json(tuning) if format_ == "json" else render_tuning(tuning, output if timed else None)

@@ -20,7 +20,7 @@ from kernlint.model.finding import Finding
 from kernlint.model.graph import Graph
 from kernlint.model.source import SourceModule
 from kernlint.model.verification import FindingRow, KernelRow
-from kernlint.probe.apply.fix_file import kernel_key
+from kernlint.probe.changes.launch_config import kernel_key
 
 _one_analysis_at_a_time = threading.Lock()
 

@@ -11,7 +11,7 @@ from kernlint.inductor.heuristics.filters import with_blocks
 from kernlint.inductor.heuristics.looped import LEAST_SCAN_BLOCK
 from kernlint.inductor.heuristics.request import axis_name, is_reduction_block
 from kernlint.inductor.launch_configs import tile_shape
-from kernlint.inductor.metadata import metadata, positive
+from kernlint.inductor.metadata import inductor_meta, metadata, positive
 from kernlint.inductor.mix_order import stays_within_its_rows
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import WARP_SIZE
@@ -74,7 +74,7 @@ def _moves(kernel: Kernel, config: LaunchConfig) -> Iterator[LaunchConfig]:
 
 def _least_sizes(kernel: Kernel, config: LaunchConfig) -> dict[str, int]:
     """The blocks that may shrink, with the least size of each."""
-    meta, raw = metadata(kernel), kernel.inductor_meta
+    meta, raw = metadata(kernel), inductor_meta(kernel)
     if kernel.kind in ("user", "foreach") or meta.combo:
         return {}  # the grid, or the user's own code, may count on the sizes
     names = [name for name in config.blocks if name.endswith("BLOCK") and name not in kernel.constants]

@@ -9,7 +9,7 @@ from typing import Any
 from kernlint.inductor.heuristics.request import axis_name, block_name
 from kernlint.inductor.heuristics.tiles import MAX_GRID_YZ
 from kernlint.inductor.launch_configs import tile_shape
-from kernlint.inductor.metadata import metadata, positive
+from kernlint.inductor.metadata import inductor_meta, metadata, positive
 from kernlint.model.config import LaunchConfig
 from kernlint.model.kernel import Kernel
 
@@ -21,7 +21,7 @@ def launch_grid(
 ) -> tuple[int, int, int] | None:
     """None for a kind of grid that is not known, or an axis of unknown length."""
     known = {**values, **config.blocks}
-    kind = kernel.inductor_meta.get("grid_type")
+    kind = inductor_meta(kernel).get("grid_type")
     if kind == "FixedGrid":
         x, y, z, *_ = *(positive(known.get(name)) or 0 for name in metadata(kernel).grid_arguments), 0, 0, 0
         return (x, y, z) if x and y and z else None

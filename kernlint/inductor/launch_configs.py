@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from kernlint.inductor.heuristics.decorators import derive
 from kernlint.inductor.heuristics.filters import with_blocks
 from kernlint.inductor.heuristics.request import Request, is_reduction_block
-from kernlint.inductor.metadata import TUNED_CONFIG, items, positive, sizes, table
+from kernlint.inductor.metadata import TUNED_CONFIG, inductor_meta, items, positive, sizes, table, triton_meta
 from kernlint.inductor.releases import known_versions
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import WARP_SIZE, Card, Release, Version
@@ -56,7 +56,7 @@ def halved_config(
     kernel: Kernel, release: Release, card: Card, config: LaunchConfig, registers: int
 ) -> LaunchConfig | None:
     """The candidate that `dynamic_scale_rblock` adds on seeing `config` compile to `registers`."""
-    meta = kernel.inductor_meta
+    meta = inductor_meta(kernel)
     lengths = {name: size for name, size in config.blocks.items() if is_reduction_block(name)}
     supported = card.cc >= 80 and release.newest >= ((2, 2) if card.cc < 90 else (2, 3))
     if (
@@ -80,7 +80,7 @@ def halved_config(
 
 def unpipelined_config(kernel: Kernel, release: Release, config: LaunchConfig) -> LaunchConfig | None:
     """What Inductor falls back to from torch 2.13, when `config` was the last candidate and none fitted."""
-    if not kernel.inductor_meta.get("dynamic_disable_pipelining", True) or release.newest < (2, 13):
+    if not inductor_meta(kernel).get("dynamic_disable_pipelining", True) or release.newest < (2, 13):
         return None
     plain = with_blocks(config, NUM_STAGES=1) if "NUM_STAGES" in config.blocks else config
     plain = replace(plain, num_stages=1)
@@ -112,14 +112,14 @@ def _request(kernel: Kernel, version: Version, card: Card | None) -> Request:
     return Request(
         version,
         hints=sizes(kernel.size_hints),
-        meta=kernel.inductor_meta or kernel.triton_meta,  # one table held both up to 2.1
+        meta=inductor_meta(kernel) or triton_meta(kernel),  # one table held both up to 2.1
         cc=positive(device.cc) if device else None,
         sms=positive(device.multi_processor_count) if device else None,
         reduction_hint=hint if isinstance(hint, str) else None,
         square=kernel.options.get("tile_hint") == "SQUARE",
         min_elements_per_thread=positive(kernel.options.get("min_elem_per_thread")) or 0,
         dynamic_sizes=sum("ks" in parameter.name for parameter in kernel.parameters),
-        native_matmul=bool(kernel.triton_meta.get("native_matmul")),
+        native_matmul=bool(triton_meta(kernel).get("native_matmul")),
     )
 
 
@@ -130,12 +130,12 @@ def _stated(kernel: Kernel) -> list[LaunchConfig] | None:
         return [_written(tuned)]
     if kernel.heuristic == "template":
         warps, stages = positive(options.get("num_warps")), positive(options.get("num_stages"))
-        more = _compiler_options({**options, "ctas_per_cga": kernel.triton_meta.get("ctas_per_cga")})
+        more = _compiler_options({**options, "ctas_per_cga": triton_meta(kernel).get("ctas_per_cga")})
         return [LaunchConfig({}, warps, stages or 1, more)] if warps else []
     if kernel.heuristic == "foreach":
         if warps := positive(options.get("num_warps")):
             return [LaunchConfig({}, warps)]
-        searches = any(map(kernel.inductor_meta.get, ("max_autotune", "max_autotune_pointwise")))
+        searches = any(map(inductor_meta(kernel).get, ("max_autotune", "max_autotune_pointwise")))
         return [LaunchConfig({}, warps) for warps in ((1, 2, 4, 8) if searches else (8,))]
     if kernel.heuristic == "fixed_config":
         return [_written(options["config"])] if isinstance(options.get("config"), Mapping) else []

@@ -27,7 +27,7 @@ class Metadata(NamedTuple):
 
 
 def metadata(kernel: Kernel) -> Metadata:
-    meta = kernel.inductor_meta
+    meta = inductor_meta(kernel)
     return Metadata(
         split_size=positive(meta.get("RSPLIT_SIZE")),
         least_blocks=nested_floors(meta) | sizes(meta.get("tma_min_block_sizes")),
@@ -36,7 +36,7 @@ def metadata(kernel: Kernel) -> Metadata:
         combo="combo_grid_meta" in meta,
         cooperative=kernel.heuristic == "cooperative_reduction",
         fixed_config=kernel.heuristic == "fixed_config",
-        native_matmul=bool(kernel.triton_meta.get("native_matmul")),
+        native_matmul=bool(triton_meta(kernel).get("native_matmul")),
         coordinate_descent=bool(meta.get("coordinate_descent_tuning")),
         tiling_analysed="tiling_scores" in meta,
     )
@@ -58,18 +58,26 @@ def with_max_autotune(kernel: Kernel) -> Kernel:
 
 def as_defined(shared: Kernel, name: str | None, tuned_config: object) -> Kernel:
     """One copy of a kernel: with the name that it states, and any config that its module holds for it."""
-    kernel = _with_entry(shared, "kernel_name", name) if name and shared.inductor_meta else shared
+    kernel = _with_entry(shared, "kernel_name", name) if name and inductor_meta(shared) else shared
     return replace(kernel, options={**kernel.options, TUNED_CONFIG: tuned_config}) if tuned_config else kernel
 
 
 def _with_entry(kernel: Kernel, key: str, value: object) -> Kernel:
     """Under another setting, autotuning would choose afresh."""
     options = {name: given for name, given in kernel.options.items() if name != TUNED_CONFIG}
-    return replace(kernel, options={**options, "inductor_meta": {**kernel.inductor_meta, key: value}})
+    return replace(kernel, options={**options, "inductor_meta": {**inductor_meta(kernel), key: value}})
 
 
 def positive(value: object) -> int | None:
     return value if type(value) is int and 0 < value <= LARGEST else None
+
+
+def inductor_meta(kernel: Kernel) -> Mapping[str, Any]:
+    return table(kernel.options.get("inductor_meta"))
+
+
+def triton_meta(kernel: Kernel) -> Mapping[str, Any]:
+    return table(kernel.options.get("triton_meta")) or table(kernel.options.get("meta"))
 
 
 def table(value: object) -> Mapping[Any, Any]:

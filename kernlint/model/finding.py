@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, Literal
 
-from kernlint.model.change import Lowering
 from kernlint.model.config import Evidence, LaunchConfig
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
+from kernlint.probe.changes.change import KINDS, Change
+from kernlint.probe.changes.ops import OpEdit
 
 Severity = Literal["note", "warning", "error"]
 Confidence = Literal["low", "medium", "high"]
@@ -26,11 +28,25 @@ MATERIAL_BYTES = 32 << 20
 class Remedy:
     kind: Literal["launch_config", "option", "source", "lowering"]
     summary: str
-    options: Mapping[str, Any] | None = None  # torch's settings by dotted name, to be set together
-    config: LaunchConfig | None = None
+    change: Change = Change()
+    config: LaunchConfig | None = None  # for the kernels that the finding names
     caveat: str | None = None  # what else it may affect
-    lowering: Lowering | None = None
     code: str | None = None  # for a source remedy: the code to write, if one piece of it is enough
+
+    @property
+    def options(self) -> Mapping[str, Any] | None:
+        """torch's settings by dotted name, to be set together."""
+        return self.change.options or None
+
+    @property
+    def lowering(self) -> SimpleNamespace | None:
+        """The ops that it names, under each keyword of `kernlint.apply` that takes ops."""
+        ops = {
+            name: (*kind.dump(self.change.of(kind)),)
+            for name, kind in KINDS.items()
+            if issubclass(kind, OpEdit)
+        }
+        return SimpleNamespace(**ops) if any(ops.values()) else None
 
 
 class Refusal(str):
@@ -98,6 +114,10 @@ class Finding:
     @property
     def location(self) -> Location:
         return self.occurrences[0].location
+
+    @property
+    def user_line(self) -> UserLine | None:
+        return self.occurrences[0].user_line
 
     def reaches(self, severity: Severity) -> bool:
         return SEVERITIES.index(self.severity) >= SEVERITIES.index(severity)

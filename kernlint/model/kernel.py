@@ -149,14 +149,6 @@ class Kernel:
     has_int32_nodes: bool = False  # among the graph nodes that it was made from
 
     @property
-    def inductor_meta(self) -> Mapping[str, Any]:
-        return self._table("inductor_meta")
-
-    @property
-    def triton_meta(self) -> Mapping[str, Any]:
-        return self._table("triton_meta") or self._table("meta")
-
-    @property
     def loads(self) -> tuple[Access, ...]:
         return tuple(access for access in self.accesses if access.kind == "load")
 
@@ -177,7 +169,3 @@ class Kernel:
     def location_of(self, line: int) -> Location:
         """Where line `line` of `source` stands in the user's file."""
         return Location(self.location.path, self.lines[line])
-
-    def _table(self, name: str) -> Mapping[str, Any]:
-        table = self.options.get(name)
-        return table if isinstance(table, Mapping) else {}

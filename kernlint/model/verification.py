@@ -99,11 +99,8 @@ class StoredChange:
     command: tuple[str, ...] | None = None
 
 
-Change = StoredChange  # its released name
-
-
 @dataclass(frozen=True, slots=True)
-class Variant:
+class VariantRow:
     id: str  # "baseline", "v1", "combined"
     kind: Kind
     title: str
@@ -141,7 +138,7 @@ class Variant:
 @dataclass(frozen=True, slots=True)
 class Verification:
     command: tuple[str, ...]
-    variants: tuple[Variant, ...]  # the baseline first
+    variants: tuple[VariantRow, ...]  # the baseline first
     best: str | None  # the id of the variant to apply; None if nothing beat the baseline
     stopped: Literal["budget", "interrupt"] | None  # None: every planned run was made
     rounds: int  # of fresh processes, at most
@@ -169,11 +166,11 @@ class Verification:
             raise ValueError(f"its best variant, {self.best}, is not listed")
 
     @property
-    def baseline(self) -> Variant:
+    def baseline(self) -> VariantRow:
         return self.variants[0]
 
     @property
-    def best_variant(self) -> Variant | None:
+    def best_variant(self) -> VariantRow | None:
         return next((variant for variant in self.variants if variant.id == self.best), None)
 
     @property

@@ -1,10 +1,10 @@
-"""Changes as fix files, and the changes that pin a kernel's launch config."""
+"""Reading fix files, and the changes that pin a kernel's launch config."""
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,60 +12,34 @@ from kernlint.errors import KernlintError
 from kernlint.inductor import settings
 from kernlint.inductor.metadata import metadata
 from kernlint.inductor.mix_order import stays_within_its_rows
-from kernlint.model.change import Change
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import Release
 from kernlint.model.kernel import Kernel
-from kernlint.probe.apply.fix_file import (
-    FORMAT,
-    VERSION,
-    FixError,
-    checked,
+from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.edit import FixError
+from kernlint.probe.changes.launch_config import (
+    HEURISTICS,
+    PinnedConfig,
     config_problem,
+    fit_config,
     kernel_key,
-    place_read_limit,
 )
-from kernlint.probe.apply.pinning import HEURISTICS, fit_config
 
-_OF_VERSION_1 = ("options", "max_reads", "launch_configs", "kernels")
-
-
-def to_document(change: Change) -> dict[str, Any]:
-    """In the oldest version that can hold it, so that an older kernlint reads it or refuses it whole."""
-    parts = {name: value for name, value in asdict(change).items() if name in _OF_VERSION_1}
-    if change.aten or change.store:
-        return {
-            "format": FORMAT,
-            "version": VERSION,
-            **parts,
-            "aten": [*change.aten],
-            "store": [*change.store],
-        }
-    return {"format": FORMAT, "version": 1, **parts}
+PIN_CAVEAT = "It changes only the kernels named, and stops applying when their code or shapes change."
 
 
-def from_document(document: Any) -> Change:
-    """Checked by the probe's own code, as a training environment need not have msgspec."""
+@contextlib.contextmanager
+def as_user_error(prefix: str = "") -> Iterator[None]:
+    """The probe has an exception of its own, as it imports nothing from the rest of kernlint."""
     try:
-        parts = checked(document)
+        yield
     except FixError as error:
-        raise KernlintError(str(error)) from error
-    for name, value in parts["options"].items():
-        if problem := settings.value_problem(name, value):
-            raise KernlintError(problem)
-    names = document.get("kernels") or {}
-    if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in names.values()):
-        raise KernlintError("kernels must be a table of kernels' names")
-    return Change(
-        **parts, kernels={key: name for key, name in names.items() if key in parts["launch_configs"]}
-    )
+        raise KernlintError(f"{prefix}{error}") from error
 
 
-def for_release(change: Change, release: Release) -> Change:
-    """`change` with its read limit in the form that the release takes."""
-    has_setting = settings.available(settings.MAX_READS, release)
-    options, max_reads = place_read_limit(change.options, change.max_reads, has_setting)
-    return replace(change, options=options, max_reads=max_reads)
+def for_release(change: Change, release: Release | None) -> Change:
+    """`change` in the form that the release takes."""
+    return change.for_torch(lambda name: settings.available(name, release)) if release else change
 
 
 def read_document(path: str | Path) -> Any:
@@ -78,11 +52,8 @@ def read_document(path: str | Path) -> Any:
 
 
 def read_fix(path: str | Path) -> Change:
-    document = read_document(path)
-    try:
-        return from_document(document)
-    except KernlintError as error:
-        raise KernlintError(f"{path}: {error}") from error
+    with as_user_error(f"{path}: "):
+        return Change.from_document(read_document(path))
 
 
 def config_table(config: LaunchConfig) -> dict[str, int]:
@@ -114,4 +85,4 @@ def pin(kernel: Kernel, config: LaunchConfig) -> Change:
         fit_config(table, blocks, meta.split_size, meta.least_blocks)
     except FixError:
         return Change()
-    return Change(launch_configs={key: table}, kernels={key: kernel.name})
+    return Change(edits=[PinnedConfig(key, table, kernel.name)])

@@ -1,45 +1,22 @@
-"""How a rule offers a setting: as a remedy where the dump's torch release has it, and else as a refusal."""
+"""How a rule offers a change: as a remedy where the dump's torch release takes it, and else as a refusal."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-# Rules in other packages import these from here.
-from kernlint.inductor.settings import (
-    MAX_READS,
-    MIX_ORDER,
-    OLDEST,
-    SPLIT_SIZE,
-    affects,
-    available,
-    default,
-    variable,
-)
-from kernlint.inductor.settings import SETTINGS as KNOBS
-from kernlint.inductor.settings import Setting as Knob
-from kernlint.model.change import Lowering
+from kernlint.inductor import settings
 from kernlint.model.device import Release
 from kernlint.model.finding import Offer, Refusal, Remedy
-
-__all__ = ["KNOBS", "MAX_READS", "MIX_ORDER", "OLDEST", "SPLIT_SIZE", "Knob"]
-__all__ += [
-    "affects",
-    "available",
-    "default",
-    "lowering",
-    "offer",
-    "sort_offers",
-    "variable",
-    "why_unavailable",
-]
+from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.scopes import ScopedEdit
 
 
 def why_unavailable(name: str, release: Release) -> str | None:
     """A sentence for `Finding.not_remedies`, or None if the release has the setting."""
-    if available(name, release):
+    if settings.available(name, release):
         return None
-    since = KNOBS[name].since
+    since = settings.SETTINGS[name].since
     reason = "{} needs torch {}.{}; this dump is from {}".format(
         name.removeprefix("triton."), *since, release
     )
@@ -48,17 +25,18 @@ def why_unavailable(name: str, release: Release) -> str | None:
 
 def offer(options: Mapping[str, Any], summary: str, release: Release) -> Offer:
     """An option remedy, or the reason why the release cannot have it."""
-    remedy = Remedy("option", summary, options=dict(options), caveat=affects(options))
+    remedy = Remedy("option", summary, Change(options), caveat=settings.affects(options))
     reason = next(filter(None, (why_unavailable(name, release) for name in options)), None)
     return Refusal(reason, remedy) if reason else remedy
 
 
-def lowering(summary: str, *, aten: Iterable[str] = (), store: Iterable[str] = ()) -> Remedy:
-    """A remedy that leaves ops to ATen, or stores their results. `kernlint.apply` provides both."""
-    ops = Lowering(tuple(sorted(set(aten))), tuple(sorted(set(store))))
+def lowering(summary: str, **ops: Iterable[str]) -> Remedy:
+    """A remedy that names ops, by the keywords of `kernlint.apply`."""
+    keywords: dict[str, Any] = {keyword: list(names) for keyword, names in ops.items()}
+    change = Change(**keywords)
     caveat = "It applies to every use of the op; OP@FILE:LINE or OP@MODULE narrows it."
-    is_narrowed = all("@" in op for op in (*ops.aten, *ops.store))
-    return Remedy("lowering", summary, caveat=None if is_narrowed else caveat, lowering=ops)
+    is_narrowed = all(edit.scope for edit in change.of(ScopedEdit))
+    return Remedy("lowering", summary, change, caveat=None if is_narrowed else caveat)
 
 
 def sort_offers(*offers: Remedy | str | None) -> tuple[tuple[Remedy, ...], tuple[str, ...]]:

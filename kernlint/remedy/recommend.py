@@ -8,28 +8,29 @@ from typing import Any
 
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.inductor import settings
-from kernlint.model.change import Change
 from kernlint.model.device import Release
 from kernlint.model.finding import Cost, Finding
 from kernlint.model.graph import Graph
 from kernlint.model.run import UserLine
-from kernlint.remedy.plan import Alternative, combine, flagged_kernels, offers_for
+from kernlint.probe.changes.change import Change
+from kernlint.remedy.proposals.findings import flagged_kernels, for_finding
+from kernlint.remedy.proposals.proposal import Proposal
 from kernlint.remedy.safety import why_unsafe
 from kernlint.remedy.track_record import why_measure_first
 
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """What a plan does about one finding."""
+    """What is recommended about one finding."""
 
     finding: Finding
-    chosen: Alternative | None  # None: no change is safe unmeasured, or each conflicts with another finding's
-    others: tuple[Alternative, ...]
+    chosen: Proposal | None  # None: no change is safe unmeasured, or each conflicts with another finding's
+    others: tuple[Proposal, ...]
     passed_over: str | None = None  # why a more promising remedy was not chosen
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class Recommendation:
     change: Change
     choices: tuple[Choice, ...]
     release: Release | None
@@ -38,45 +39,51 @@ class Plan:
 
 def recommend(
     findings: Sequence[Finding], program: ProgramAnalysis, usable: Callable[[Change], bool] = bool
-) -> Plan:
+) -> Recommendation:
     """For each finding, the first remedy that is safe unmeasured and agrees with those chosen before it.
 
     Findings whose remedy regenerates kernels go first, since a launch config holds for one kernel text.
     """
     graphs = [analysis.graph for analysis in program.analyses]
-    offers = [
+    proposals = [
         [
             o
-            for o in offers_for(finding, graphs)
+            for o in for_finding(finding, graphs)
             if usable(o.change) and not why_unsafe(o.change.options, program)
         ]
         for finding in findings
     ]
-    order = sorted(range(len(findings)), key=lambda at: not (offers[at] and _reshapes(offers[at][0].change)))
+    order = sorted(
+        range(len(findings)), key=lambda at: not (proposals[at] and _reshapes(proposals[at][0].change))
+    )
     change = Change()
-    taken: list[Alternative] = []
+    taken: list[Proposal] = []
     choices: dict[int, Choice] = {}
     for at in order:
         chosen, reasons = None, []
-        for offer in offers[at]:
+        for proposal in proposals[at]:
             alike = [
-                own[0].findings[0] for own in offers if own and _same_levers(own[0].change, offer.change)
+                own[0].findings[0]
+                for own in proposals
+                if own and _same_settings(own[0].change, proposal.change)
             ]
             cured = [findings[at], *(finding for finding in alike if finding is not findings[at])]
-            if doubt := why_measure_first(offer.change, cured, total(cured, program), program):
-                reasons.append(f"{offer.change} {doubt}")
-            elif rival := next((earlier for earlier in taken if _at_odds(earlier, offer, graphs)), None):
+            if doubt := why_measure_first(proposal.change, cured, total(cured, program), program):
+                reasons.append(f"{proposal.change} {doubt}")
+            elif other := next((each for each in taken if _conflict(each, proposal, graphs)), None):
                 reasons.append(
-                    f"{offer.change} conflicts with {rival.change}, chosen for {rival.findings[0].rule}"
+                    f"{proposal.change} conflicts with {other.change}, chosen for {other.findings[0].rule}"
                 )
-            elif merged := combine(change, offer.change):
-                change, chosen = merged, offer
-                taken.append(offer)
+            elif merged := change.combine(proposal.change):
+                change, chosen = merged, proposal
+                taken.append(proposal)
                 break
-        others = tuple(offer for offer in offers[at] if offer is not chosen)
+        others = tuple(proposal for proposal in proposals[at] if proposal is not chosen)
         choices[at] = Choice(findings[at], chosen, others, next(iter(reasons), None))
-    saved = total([offer.findings[0] for offer in taken], program)
-    return Plan(change, tuple(choices[at] for at in range(len(findings))), common_release(graphs), saved)
+    saved = total([proposal.findings[0] for proposal in taken], program)
+    return Recommendation(
+        change, tuple(choices[at] for at in range(len(findings))), common_release(graphs), saved
+    )
 
 
 def total(findings: Sequence[Finding], program: ProgramAnalysis) -> Cost:
@@ -97,16 +104,16 @@ def total(findings: Sequence[Finding], program: ProgramAnalysis) -> Cost:
     )
 
 
-def captured_sites(plan: Plan, graphs: Sequence[Graph]) -> dict[UserLine, dict[str, Any]]:
-    """The plan's settings for each place that compiled a flagged graph. Empty unless a capture gave all."""
+def captured_sites(recommendation: Recommendation, graphs: Sequence[Graph]) -> dict[UserLine, dict[str, Any]]:
+    """Its settings for each place that compiled a flagged graph. Empty unless a capture gave all."""
     sites = {graph.id: graph.run.compile_site if graph.run else None for graph in graphs}
     by_site: dict[UserLine, dict[str, Any]] = {}
-    for choice in plan.choices:
+    for choice in recommendation.choices:
         names = choice.chosen.change.options if choice.chosen else {}
         for occurrence in choice.finding.occurrences if names else ():
             if (site := sites.get(occurrence.graph)) is None:
                 return {}
-            by_site.setdefault(site, {}).update({name: plan.change.options[name] for name in names})
+            by_site.setdefault(site, {}).update({name: recommendation.change.options[name] for name in names})
     return by_site
 
 
@@ -119,39 +126,37 @@ def common_release(graphs: Sequence[Graph]) -> Release | None:
     return Release(*span, stated=all(graph.release.stated for graph in graphs))
 
 
-def _same_levers(first: Change, second: Change) -> bool:
+def _same_settings(first: Change, second: Change) -> bool:
     """Such as two values of one threshold, of which the stronger serves both findings."""
-    return not first.options.keys().isdisjoint(second.options) and combine(first, second) is not None
+    return not first.options.keys().isdisjoint(second.options) and first.combine(second) is not None
 
 
 def _reshapes(change: Change) -> bool:
     """Whether it changes what is fused or stored by other means than the mix-order settings."""
     return any(
-        not settings.keeps_kernels(name) and not name.startswith(settings.MIX_ORDER)
-        for name in change.options
+        not (edit.needs_kernlint or edit.keeps_kernels or edit.target.startswith(settings.MIX_ORDER))
+        for edit in change
     )
 
 
-def _at_odds(first: Alternative, second: Alternative, graphs: Sequence[Graph]) -> bool:
-    contradict = combine(first.change, second.change) is None
+def _conflict(first: Proposal, second: Proposal, graphs: Sequence[Graph]) -> bool:
+    contradict = first.change.combine(second.change) is None
     return contradict or _undoes(first, second, graphs) or _undoes(second, first, graphs)
 
 
-def _undoes(setting: Alternative, other: Alternative, graphs: Sequence[Graph]) -> bool:
+def _undoes(setting: Proposal, other: Proposal, graphs: Sequence[Graph]) -> bool:
     """Whether `setting` takes away what `other` works on."""
     ours, theirs = setting.findings[0], other.findings[0]
-    split, wanted = (offer.change.options.get(settings.SPLIT_SIZE) for offer in (setting, other))
+    split, wanted = (proposal.change.options.get(settings.SPLIT_SIZE) for proposal in (setting, other))
     if split is not None and wanted is not None and ours.rule != theirs.rule:
         return bool(split != wanted)  # one rule shrinks the split for registers, another grows it for memory
-    if not other.change.launch_configs:
+    if not other.change.kernels:
         return False
     if setting.change.options.get(settings.MIX_ORDER) is False and any(
         kernel.kind == "mix_order" for _, kernel in flagged_kernels(theirs, graphs)
     ):
         return True
-    regenerates = setting.change.max_reads is not None or not all(
-        map(settings.keeps_kernels, setting.change.options)
-    )
+    regenerates = not all(edit.keeps_kernels for edit in setting.change)
     pinned = {(occurrence.graph, occurrence.kernel) for occurrence in theirs.occurrences}
     return regenerates and not pinned.isdisjoint(_kernels_involved(ours, graphs))
 

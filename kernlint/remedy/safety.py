@@ -1,4 +1,4 @@
-"""Which changes would alter a program's results. Every remedy, lever and choice passes through here."""
+"""Which changes would alter a program's results. Every remedy, proposal and choice passes through here."""
 
 from __future__ import annotations
 
@@ -11,10 +11,9 @@ from kernlint.analysis.correctness.randomness import draws_random_numbers
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.inductor import faults, settings
-from kernlint.model.change import Change
 from kernlint.model.device import Release
 from kernlint.model.finding import Finding, Refusal
-from kernlint.model.graph import Graph
+from kernlint.probe.changes.change import Change
 
 _FUSES_MORE = (settings.MIX_ORDER, "triton.mix_order_reduction_non_strict_mode")
 _TUNES_THE_SPLIT = (
@@ -41,24 +40,22 @@ def vetted(finding: Finding, program: ProgramAnalysis) -> Finding:
     graphs = [program[place.graph].graph for place in finding.occurrences if place.graph]
     remedies, refusals = [], []
     for remedy in finding.remedies:
-        if remedy.options and graphs and all(is_in_force(remedy.options, graph) for graph in graphs):
+        options = remedy.change.options
+        if options and graphs and all(settings.all_stated(options, graph) for graph in graphs):
             continue
-        if reason := why_unsafe(remedy.options or {}, program):
+        if reason := why_unsafe(options, program):
             refusals.append(Refusal(reason))
         else:
             remedies.append(remedy)
     return replace(finding, remedies=tuple(remedies), not_remedies=(*refusals, *finding.not_remedies))
 
 
-def is_in_force(options: Mapping[str, Any], graph: Graph) -> bool:
-    return all(settings.stated(name, graph) == value for name, value in options.items())
-
-
 def with_safeguards(change: Change, release: Release | None) -> Change:
     """With what makes its settings safe at run time, which needs kernlint in the program."""
     tunes = change.options.get("max_autotune") or change.options.get("max_autotune_gemm")
     is_faulty = release is None or faults.CONVOLUTION_TEMPLATE.maybe_in(release)
-    return replace(change, safeguards=bool(change.options.get(settings.CUDA_GRAPHS) or (tunes and is_faulty)))
+    is_needed = change.options.get(settings.CUDA_GRAPHS) or (tunes and is_faulty)
+    return change | Change(safeguards=bool(is_needed))
 
 
 def _hazards(name: str, value: Any, analysis: GraphAnalysis) -> Iterator[str]:

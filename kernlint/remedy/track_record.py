@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.inductor import settings
-from kernlint.model.change import Change
 from kernlint.model.finding import Cost, Finding
+from kernlint.probe.changes.change import Change
 
 
 class LeastGain(NamedTuple):
-    """The share of the step's time, or of its peak, that must be at stake. Either is enough."""
+    """The share of the step's time, or of its peak, that it must affect. Either is enough."""
 
     time: float
     memory: float
 
 
 _ANY = LeastGain(0, 0)
-# They change all of the graph, which moved the time by up to 2% where little was at stake.
+# They change all of the graph, which moved the time by up to 2% where little was to be gained.
 _THRESHOLD = LeastGain(0.03, 0.1)
 # A quarter of the memory cost 23% more time.
 _LESS_FUSION = LeastGain(1, 0.25)
@@ -46,8 +46,7 @@ _GOOD_RECORD = {
 
 
 def has_good_record(change: Change) -> bool:
-    """Every lowering has won on one model and lost on another. A launch config touches only its kernel."""
-    return not (change.aten or change.store) and _GOOD_RECORD.keys() >= set(_departures(change))
+    return all(edit.has_good_record for edit in change) and _GOOD_RECORD.keys() >= set(_departures(change))
 
 
 def why_measure_first(

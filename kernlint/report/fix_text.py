@@ -10,13 +10,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kernlint.inductor import settings
-from kernlint.model.change import Change
 from kernlint.model.device import Release
-from kernlint.model.verification import Variant
-from kernlint.remedy.fixes import to_document
-from kernlint.remedy.literals import apply_call, global_settings, literal
-from kernlint.remedy.plan import Alternative
-from kernlint.remedy.recommend import Choice, Plan
+from kernlint.model.verification import VariantRow
+from kernlint.probe.changes.change import Change
+from kernlint.remedy.proposals.proposal import Proposal
+from kernlint.remedy.recommend import Choice, Recommendation
+from kernlint.remedy.script.literals import apply_call, global_settings, literal
 from kernlint.text import plural, printable
 
 _WIDTH = 108
@@ -25,7 +24,7 @@ _MOST_ALTERNATIVES = 4
 
 def render_fix(change: Change, style: str, release: Release | None) -> str:
     if style == "json":
-        return json.dumps(to_document(change), indent=2) + "\n"
+        return json.dumps(change.to_document(), indent=2) + "\n"
     lines = list(_SETTINGS[style](change.options, release)) if change.options else []
     if change.needs_apply:
         call = ["import kernlint", *apply_call(change)]
@@ -37,18 +36,18 @@ def render_fix(change: Change, style: str, release: Release | None) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def explain_plan(plan: Plan) -> list[str]:
-    release = f"torch {plan.release}: " if plan.release else ""
-    cured = sum(choice.chosen is not None for choice in plan.choices)
-    lines = comment(f"{release}a fix for {cured} of {plural(len(plan.choices), 'finding')}")
-    for choice in plan.choices:
+def explain_recommendation(recommended: Recommendation) -> list[str]:
+    release = f"torch {recommended.release}: " if recommended.release else ""
+    cured = sum(choice.chosen is not None for choice in recommended.choices)
+    lines = comment(f"{release}a fix for {cured} of {plural(len(recommended.choices), 'finding')}")
+    for choice in recommended.choices:
         lines += ["#", *_choice(choice)]
-    if plan.change.options and plan.change.launch_configs:
+    if recommended.change.options and recommended.change.kernels:
         lines += [
             "#",
             *comment("The settings may change other kernels: run `kernlint fix` again on a new dump."),
         ]
-    if plan.change or any(choice.others for choice in plan.choices):
+    if recommended.change or any(choice.others for choice in recommended.choices):
         advice = (
             "Nothing here has been timed, and no remedy wins everywhere: `kernlint verify` measures them."
         )
@@ -56,7 +55,7 @@ def explain_plan(plan: Plan) -> list[str]:
     return lines
 
 
-def explain_result(change: Change, path: str, best: Variant | None, estimated: bool) -> list[str]:
+def explain_result(change: Change, path: str, best: VariantRow | None, estimated: bool) -> list[str]:
     """For `--from`. `best` is the variant of a verification that `change` comes from."""
     if not change:
         return comment(
@@ -105,7 +104,7 @@ def _choice(choice: Choice) -> list[str]:
         facts += [f"also: {chosen.caveat}"] if chosen.caveat else []
     else:
         facts += [f"by hand: {remedy.summary}" for remedy in finding.remedies if remedy.kind == "source"]
-    others = [other for other in choice.others if not other.change.launch_configs]
+    others = [other for other in choice.others if not other.change.kernels]
     facts += [
         f"{'or' if chosen else 'to measure'}: {_summary(other)}" for other in others[:_MOST_ALTERNATIVES]
     ]
@@ -117,9 +116,9 @@ def _choice(choice: Choice) -> list[str]:
     ]
 
 
-def _summary(alternative: Alternative) -> str:
+def _summary(proposal: Proposal) -> str:
     """With the setting in front, unless the summary names it."""
-    change, summary = alternative.change, alternative.summary
+    change, summary = proposal.change, proposal.summary
     if change.needs_apply:
         return f"{apply_call(change)[0]}: {summary}"
     return summary if all(name in summary for name in change.options) else f"{change}: {summary}"

@@ -161,7 +161,16 @@ def finding_to_json(finding: Finding) -> Json:
         **pick(finding, "rule", "severity", "confidence", "evidence", "message", "details", "fingerprint"),
         **places[0],
         "occurrences": places,
-        **pick(finding, "cost", "remedies", "not_remedies"),
+        **pick(finding, "cost"),
+        "remedies": [
+            {
+                **pick(r, "kind", "summary", "options", "config", "caveat"),
+                "lowering": r.lowering and vars(r.lowering),
+                "code": r.code,
+            }
+            for r in finding.remedies
+        ],
+        **pick(finding, "not_remedies"),
         "data": dict(finding.data),
     }
 

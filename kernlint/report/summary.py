@@ -138,8 +138,7 @@ def describe_remedy(remedy: Remedy) -> str:
     """A lowering has no name among torch's settings, so its call is spelt out."""
     if not remedy.lowering:
         return remedy.summary
-    levers = {"aten": remedy.lowering.aten, "store": remedy.lowering.store}
-    arguments = ", ".join(f"{name}={list(ops)!r}" for name, ops in levers.items() if ops)
+    arguments = ", ".join(f"{name}={ops!r}" for name, ops in remedy.change.apply_keywords.items())
     return f"{remedy.summary}: kernlint.apply({arguments})"
 
 

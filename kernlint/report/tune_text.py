@@ -6,11 +6,8 @@ import json
 import shlex
 from typing import Any
 
-from kernlint.experiment.outcome import Outcome
-from kernlint.experiment.tune.results import TunedKernel, Tuning
+from kernlint.experiment.tune.results import ConfigTiming, TunedKernel, Tuning
 from kernlint.inductor.launch_configs import describe
-from kernlint.model.config import LaunchConfig
-from kernlint.remedy.fixes import to_document
 from kernlint.report.style import Style
 from kernlint.text import format_time, plural, printable
 
@@ -37,28 +34,28 @@ def render_tuning_json(tuning: Tuning) -> str:
             "location": {"path": tuned.kernel.location.path, "line": tuned.kernel.location.line},
             "skipped": tuned.problem,
             "note": tuned.note,
-            "configs": [_outcome_json(outcome, tuned) for outcome in tuned.outcomes],
+            "configs": [_timing_json(timing, tuned) for timing in tuned.timings],
         }
         for tuned in tuning.kernels
     ]
     document = {"schema_version": SCHEMA_VERSION, "gpu": tuning.gpu_name, "torch": tuning.torch_version}
-    return json.dumps({**document, "kernels": kernels, "fix": to_document(tuning.change)}, indent=2) + "\n"
+    return json.dumps({**document, "kernels": kernels, "fix": tuning.change.to_document()}, indent=2) + "\n"
 
 
-def _outcome_json(outcome: Outcome[LaunchConfig], tuned: TunedKernel) -> dict[str, Any]:
+def _timing_json(timing: ConfigTiming, tuned: TunedKernel) -> dict[str, Any]:
     return {
-        "blocks": dict(outcome.change.blocks),
-        "num_warps": outcome.change.num_warps,
-        "default": outcome is tuned.default,
-        "chosen": outcome is tuned.best,
-        "registers": outcome.resources.registers,
-        "spill_words": outcome.resources.spill_words,
-        "time_us": outcome.time_us,
-        "samples_us": outcome.times_us,
-        "outputs_agree": outcome.agrees,
-        "error": outcome.numerics and outcome.numerics.error,
-        "failure": outcome.detail,
-        "evidence": "measured" if outcome.times_us else None,
+        "blocks": dict(timing.config.blocks),
+        "num_warps": timing.config.num_warps,
+        "default": timing is tuned.default,
+        "chosen": timing is tuned.best,
+        "registers": timing.resources.registers,
+        "spill_words": timing.resources.spill_words,
+        "time_us": timing.time_us,
+        "samples_us": timing.times_us,
+        "outputs_agree": timing.agrees,
+        "error": timing.error,
+        "failure": timing.failure,
+        "evidence": "measured" if timing.times_us else None,
     }
 
 
@@ -67,16 +64,14 @@ def _kernel_lines(tuned: TunedKernel) -> list[str]:
     if tuned.problem:
         return [*lines, f"  not tuned: {tuned.problem}"]
     ran = sorted(
-        (outcome for outcome in tuned.outcomes if not outcome.failure),
-        key=lambda outcome: outcome.time_us or 0,
+        (timing for timing in tuned.timings if not timing.failure),
+        key=lambda timing: timing.time_us or 0,
     )
     header = ("config", "time", "speed", "registers", "spilled", "outputs", "")
-    table = Style(colour=False).table(header, [_row(outcome, tuned) for outcome in ran], left=(0, 5, 6))
+    table = Style(colour=False).table(header, [_row(timing, tuned) for timing in ran], left=(0, 5, 6))
     lines += [f"  {line}" for line in table]
     lines += [
-        f"  {describe(outcome.change)} failed: {outcome.detail}"
-        for outcome in tuned.outcomes
-        if outcome.failure
+        f"  {describe(timing.config)} failed: {timing.failure}" for timing in tuned.timings if timing.failure
     ]
     if tuned.note:
         lines.append(f"  note: {tuned.note}")
@@ -85,16 +80,16 @@ def _kernel_lines(tuned: TunedKernel) -> list[str]:
     return lines
 
 
-def _row(outcome: Outcome[LaunchConfig], tuned: TunedKernel) -> tuple[str, str, str, str, str, str, str]:
+def _row(timing: ConfigTiming, tuned: TunedKernel) -> tuple[str, str, str, str, str, str, str]:
     default_time = tuned.default.time_us if tuned.default else None
-    role = "chosen" if outcome is tuned.best else "default" if outcome is tuned.default else ""
+    role = "chosen" if timing is tuned.best else "default" if timing is tuned.default else ""
     return (
-        describe(outcome.change),
-        format_time(outcome.time_us),
-        f"{default_time / outcome.time_us:.2f}x" if default_time and outcome.time_us else "unknown",
-        "unknown" if outcome.resources.registers is None else str(outcome.resources.registers),
-        "unknown" if outcome.resources.spill_words is None else str(outcome.resources.spill_words),
-        _RESULTS[outcome.agrees],
+        describe(timing.config),
+        format_time(timing.time_us),
+        f"{default_time / timing.time_us:.2f}x" if default_time and timing.time_us else "unknown",
+        "unknown" if timing.resources.registers is None else str(timing.resources.registers),
+        "unknown" if timing.resources.spill_words is None else str(timing.resources.spill_words),
+        _RESULTS[timing.agrees],
         role,
     )
 
@@ -104,7 +99,7 @@ def _conclusion(tuning: Tuning, fix_file: str | None) -> list[str]:
         return ["Nothing was timed, so no fix file was written."]
     if not tuning.change:
         return [f"No kernel gains from another config; {fix_file} is an empty fix."]
-    kernels = plural(len(tuning.change.launch_configs), "kernel")
+    kernels = plural(len(tuning.change.kernels), "kernel")
     return [
         f"Wrote a config for {kernels} to {fix_file}. Use it with either of:",
         f"  kernlint fix --from {shlex.quote(fix_file)} --write train.py",

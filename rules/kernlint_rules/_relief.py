@@ -40,7 +40,7 @@ def search_nearby(analysis: GraphAnalysis, kernel: Kernel) -> Offer | None:
 
 
 def unfuse(analysis: GraphAnalysis) -> Offer:
-    return setting(analysis, knobs.MIX_ORDER, False, "runs the reductions as separate kernels")
+    return setting(analysis, settings.MIX_ORDER, False, "runs the reductions as separate kernels")
 
 
 def smaller_split(spill: Spill) -> Offer | None:
@@ -62,22 +62,22 @@ def smaller_split(spill: Spill) -> Offer | None:
         return Refusal(f"no mix_order_reduction_split_size is enough: even XBLOCK={least} spills")
     size = next((size for size in clean if fits(lower[size])), clean[-1])
     summary = f"gives XBLOCK={lower[size].config.blocks['XBLOCK']}, which {verdict(lower[size])}"
-    return setting(analysis, knobs.SPLIT_SIZE, size, summary)
+    return setting(analysis, settings.SPLIT_SIZE, size, summary)
 
 
 def fewer_reads(analysis: GraphAnalysis, kernel: Kernel, at_most: int) -> tuple[Offer, dict[str, int]]:
     """A read limit that may split a mix-order kernel, or why none would; and that limit as data."""
     reads = len({load.pointer for load in kernel.loads})
     along_rows = sum(reduction.axis != 0 for reduction in kernel.reductions)
-    in_force = settings.stated(knobs.MAX_READS, analysis.graph)
+    in_force = settings.stated(settings.MAX_READS, analysis.graph)
     if (along_rows <= 1 and len(kernel.accumulators) <= 1) or reads < 2:
         reason = "it never splits a single pair of reductions"
     elif isinstance(in_force, int) and 0 < in_force < reads:
         reason = f"this kernel's {reads} reads were fused in one step, in spite of the limit of {in_force}"
     else:
         limit, effect = min(at_most, reads - 1), "splits the kernel, if it grew from a smaller one"
-        return setting(analysis, knobs.MAX_READS, limit, effect), {"max_reads": limit}
-    missing = knobs.why_unavailable(knobs.MAX_READS, analysis.release)
+        return setting(analysis, settings.MAX_READS, limit, effect), {"max_reads": limit}
+    missing = knobs.why_unavailable(settings.MAX_READS, analysis.release)
     return Refusal(
         f"{missing}. Even there, {reason}" if missing else f"mix_order_reduction_max_reads: {reason}"
     ), {}

@@ -44,7 +44,7 @@ from kernlint.analysis.atomics import AtomicAdd, atomic_adds
 from kernlint.analysis.launches import kernel_cause, origin_line
 from kernlint.model.dtypes import HALF_PRECISION
 from kernlint.model.finding import MATERIAL_SHARE, MATERIAL_TIME_US
-from kernlint.remedy import levers
+from kernlint.remedy.proposals.kernel import for_kernel
 from kernlint.rule import Cost, Finding, Options, ProgramAnalysis, Remedy, by_cause, finding, rule
 
 _CROWDED = 100  # updates an element
@@ -72,7 +72,7 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
 
 def _finding(add: AtomicAdd, cause: str, cost: Cost | None) -> Finding:
     analysis, kernel, dtype = add.group.analysis, add.group.kernel, add.access.dtype
-    offers = list(levers.for_kernel(analysis, kernel, "atomics")) if cost else []
+    offers = list(for_kernel(analysis, kernel, "atomics")) if cost else []
     if cost and add.updates and add.elements and add.updates >= _CROWDED * add.elements:
         offers.append(_SUM_FIRST)
     if add.may_meet and (offers or not cost):  # alone, these would pass for a cure of its time

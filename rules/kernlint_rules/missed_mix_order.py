@@ -54,7 +54,7 @@ _UNFUSABLE = (
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     fuses = any(kernel.kind == "mix_order" for each in program.analyses for kernel in each.graph.kernels)
     for analysis in program.analyses:
-        stated = settings.stated(knobs.MIX_ORDER, analysis.graph)
+        stated = settings.stated(settings.MIX_ORDER, analysis.graph)
         if analysis.graph.device and analysis.graph.device.type != "cpu":
             for pair in pairs_worth_fusing(analysis):
                 yield _explain(analysis, pair, fuses if stated is None else stated)
@@ -87,8 +87,10 @@ def _offers(analysis: GraphAnalysis, accepted: bool, is_on: bool) -> Iterator[Of
     yield features.upgrade(features.MIX_ORDER, release)
     if not accepted:
         summary = "mix_order_reduction_non_strict_mode=True fuses shapes that Inductor declines; time both"
-        yield knobs.offer({knobs.MIX_ORDER: True, _NON_STRICT: True}, summary, release)
+        yield knobs.offer({settings.MIX_ORDER: True, _NON_STRICT: True}, summary, release)
     elif is_on:
         yield Refusal("triton.mix_order_reduction: it is on already, and Inductor declined this pair")
     else:
-        yield knobs.offer({knobs.MIX_ORDER: True}, "triton.mix_order_reduction=True, if it is off", release)
+        yield knobs.offer(
+            {settings.MIX_ORDER: True}, "triton.mix_order_reduction=True, if it is off", release
+        )

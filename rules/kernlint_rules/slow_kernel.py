@@ -51,7 +51,7 @@ from kernlint.analysis.cost.split import Gain
 from kernlint.analysis.launches import kernel_cause, origin_line
 from kernlint.inductor import features
 from kernlint.model.finding import MATERIAL_SHARE, SHARE_WITHOUT_A_REMEDY
-from kernlint.remedy import levers
+from kernlint.remedy.proposals.kernel import for_kernel
 from kernlint.rule import Cost, Finding, Option, Options, ProgramAnalysis, by_cause, finding, rule
 from kernlint.text import format_time
 
@@ -86,7 +86,7 @@ def _finding(gain: Gain, cause: str, calls: float) -> Finding:
     analysis, kernel, limit = gain.analysis, gain.kernel, LIMIT_WORDS.get(gain.limited_by)
     is_online = any(op.opcode == "online_softmax_combine" for op in kernel.ops)
     later = features.upgrade(features.SCALAR_ACCUMULATORS, analysis.release) if is_online else None
-    remedies = [*levers.for_kernel(analysis, kernel, gain.limited_by), *filter(None, [later])]
+    remedies = [*for_kernel(analysis, kernel, gain.limited_by), *filter(None, [later])]
     source = kernel.source.splitlines()
     took, floor = f"{format_time(gain.us)} a launch ({gain.evidence})", format_time(gain.floor_us)
     return finding(

@@ -43,7 +43,8 @@ from kernlint.analysis.cost.access import SECTOR_BYTES
 from kernlint.analysis.cost.faults import sector_waste, skips_memory, stream_bytes
 from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
 from kernlint.inductor.metadata import metadata
-from kernlint.remedy import knobs, levers
+from kernlint.remedy import knobs
+from kernlint.remedy.proposals.kernel import for_kernel
 from kernlint.rule import Finding, GraphAnalysis, Options, Refusal, Remedy, finding, rule
 from kernlint.text import format_bytes
 
@@ -102,6 +103,6 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ],
             offers=[_OWN_TENSOR]
             if is_column
-            else [offer, *levers.for_kernel(analysis, kernel, "access"), _OTHER_LAYOUT],
+            else [offer, *for_kernel(analysis, kernel, "access"), _OTHER_LAYOUT],
             data={"pointer": access.pointer, "bytes": size, "waste": round(wastes[worst])},
         )

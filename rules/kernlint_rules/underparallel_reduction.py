@@ -39,7 +39,8 @@ from collections.abc import Iterator
 from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
 from kernlint.inductor.heuristics.looped import shares_rows
 from kernlint.inductor.metadata import metadata
-from kernlint.remedy import knobs, levers
+from kernlint.remedy import knobs
+from kernlint.remedy.proposals.kernel import for_kernel
 from kernlint.rule import Finding, GraphAnalysis, Options, Refusal, Remedy, finding, rule
 from kernlint.text import plural
 
@@ -78,7 +79,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 *origin_line(analysis, kernel),
             ],
             offers=[
-                *levers.for_kernel(analysis, kernel, "parallelism"),
+                *for_kernel(analysis, kernel, "parallelism"),
                 Remedy(
                     "source",
                     f"reduce in two stages: first about {parts} parts of each row, then their results",

@@ -5,9 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 from kernlint.experiment.verify.result import read_result
-from kernlint.model.change import Change
 from kernlint.model.verification import StoredChange
-from kernlint.remedy.fixes import to_document
+from kernlint.probe.changes.change import Change
 from kernlint.report.html import render_diff, render_verification
 from tests.html.pages import diff_of, report_of, verification
 from tests.support import ROOT
@@ -85,7 +84,7 @@ def test_each_remedy_has_its_change_interval_and_verdict(visit):
 def test_a_fix_that_needs_apply_is_shown_as_that_call():
     result = verification()
     change = StoredChange(
-        fix=to_document(Change(launch_configs={"0123456789abcdef": {"XBLOCK": 2, "num_warps": 8}}))
+        fix=Change(launch_configs={"0123456789abcdef": {"XBLOCK": 2, "num_warps": 8}}).to_document()
     )
     variants = (result.baseline, replace(result.variants[1], change=change))
     assert "kernlint.apply(launch_configs=" in render_verification(replace(result, variants=variants))

@@ -1,4 +1,4 @@
-"""Only kernlint/inductor, and the probe's patches, may know torch's releases."""
+"""Only kernlint/inductor, and the probe, may know torch's releases."""
 
 import ast
 from pathlib import Path
@@ -10,8 +10,6 @@ from kernlint.inductor.releases import NEWEST_KNOWN
 ROOT = Path(__file__).parents[2]
 HOMES = ("kernlint/inductor/", "kernlint/probe/")
 RAW_TABLES = {"inductor_meta", "triton_meta"}
-# Third-party rules reach the raw tables through this file's properties.
-RELEASED = "kernlint/model/kernel.py"
 
 
 def is_version(node):
@@ -26,7 +24,7 @@ def reads_raw_metadata(node):
     match node:
         case ast.Attribute(attr="options", value=ast.Name(id="kernel") | ast.Attribute(attr="kernel")):
             return True
-        case ast.Attribute(attr=name) | ast.Constant(value=str(name)):
+        case ast.Attribute(attr=name) | ast.Name(id=name) | ast.Constant(value=str(name)):
             return name in RAW_TABLES
     return False
 
@@ -46,6 +44,6 @@ def test_each_kind_of_offence_is_seen(source):
 def test_no_other_package_knows_a_release():
     files = (file for folder in ("kernlint", "rules") for file in (ROOT / folder).rglob("*.py"))
     names = (file.relative_to(ROOT).as_posix() for file in files)
-    others = [name for name in names if not name.startswith(HOMES) and name != RELEASED]
+    others = [name for name in names if not name.startswith(HOMES)]
     assert len(others) > 100
     assert [f"{name}:{line}" for name in others for line in offences((ROOT / name).read_text())] == []

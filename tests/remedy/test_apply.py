@@ -9,13 +9,13 @@ import pytest
 import kernlint
 from kernlint.capturing.programs import capture_without_gpu
 from kernlint.inductor.launch_configs import candidate_configs
-from kernlint.model.change import Change
 from kernlint.model.config import LaunchConfig
-from kernlint.probe.apply.fix_file import FixError, kernel_key
-from kernlint.probe.apply.pinning import pin_config
-from kernlint.probe.apply.scopes import in_scope
-from kernlint.remedy.fixes import pin, to_document
-from kernlint.remedy.literals import global_settings
+from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.edit import FixError
+from kernlint.probe.changes.launch_config import kernel_key, pin_config
+from kernlint.probe.changes.scopes import in_scope
+from kernlint.remedy.fixes import pin
+from kernlint.remedy.script.literals import global_settings
 from tests.support import ROOT, analyzed, torch_python
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -75,6 +75,8 @@ def test_a_config_that_would_compute_something_else_is_refused(old, new, config,
         ({}, "needs a fix file"),
         ({"fix_file": 3}, "takes the path"),
         ({"fix_file": "missing.json"}, "cannot read missing.json"),
+        ({"stroe": "cos"}, "no edit called stroe"),
+        ({"safeguards": "yes"}, "true or false"),
         ({"max_reads": -1}, "whole number"),
         ({"store": [3]}, "list of ops"),
         ({"aten": "gather@model.py"}, "is not an op"),
@@ -99,7 +101,7 @@ def test_a_malformed_fix_is_refused_before_torch_is_touched(arguments, message):
 @pytest.mark.parametrize(("release", "folder"), [("2.11", ""), ("2.16", "torch_2.16/")])
 def test_a_fix_from_an_earlier_dump_changes_what_torch_generates(release, folder, tmp_path, monkeypatch):
     fix = pin(tall_kernel(folder), CONFIG) | Change(max_reads=10 if release == "2.11" else 0)
-    (tmp_path / "fix.json").write_text(json.dumps(to_document(fix)))
+    (tmp_path / "fix.json").write_text(json.dumps(fix.to_document()))
     monkeypatch.setenv("FIX_FILE", str(tmp_path / "fix.json"))
     capture_without_gpu(f"{PROGRAMS / 'applied.py'}:build", "h200", tmp_path / "run", torch_python(release))
 
@@ -108,7 +110,7 @@ def test_a_fix_from_an_earlier_dump_changes_what_torch_generates(release, folder
     assert tall.name == tall_kernel(folder).name
     assert candidate_configs(tall, report.graphs[0].release) == (CONFIG,)
     assert all(finding.kernel != tall.name for finding in report.findings if finding.reaches("warning"))
-    recorded = f"{folder}shared_norm_1024x4.max_reads_{fix.max_reads}"
+    recorded = f"{folder}shared_norm_1024x4.max_reads_{fix.apply_keywords['max_reads']}"
     assert {kernel_key(k.source) for k in shared} == {
         kernel_key(k.source) for k in mix_order_kernels(analyzed(recorded))
     }
@@ -173,11 +175,11 @@ def test_a_scope_is_a_line_of_the_stack_or_a_module_around_the_op(scope, holds):
 
 @pytest.mark.torch
 @pytest.mark.parametrize("release", ["2.11", "2.16"])
-def test_levers_and_settings_in_a_real_torch(release, tmp_path):
+def test_ops_and_settings_in_a_real_torch(release, tmp_path):
     """The program also holds every compiled result against the eager one."""
     env = {**os.environ, "PYTHONPATH": str(ROOT), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     written = "\n".join(global_settings({"max_fusion_size": 5, "activation_memory_budget": 0.25}))
-    command = [torch_python(release), PROGRAMS / "levers.py", written]
+    command = [torch_python(release), PROGRAMS / "edits.py", written]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
@@ -186,7 +188,7 @@ def test_levers_and_settings_in_a_real_torch(release, tmp_path):
     assert plain["aten"] == [[], []] and not scoped["hit"]
     # Of the two embeddings, one is left to ATen. The backward computes the cosine again.
     assert scoped["aten"] == [["cos"], ["cos", "embedding_dense_backward"]]
-    assert [lever.split("@")[0] for lever in sorted(scoped["lowered"])] == [
+    assert [name.split("@")[0] for name in sorted(scoped["lowered"])] == [
         "aten=cos",
         "aten=embedding_dense_backward",
         "store=silu",

@@ -8,9 +8,8 @@ from click.testing import CliRunner
 
 from kernlint.cli import main
 from kernlint.experiment.verify.result import to_json
-from kernlint.model.change import Change
-from kernlint.model.verification import Numerics, StoredChange, Variant, Verification
-from kernlint.remedy.fixes import from_document, to_document
+from kernlint.model.verification import Numerics, StoredChange, VariantRow, Verification
+from kernlint.probe.changes.change import Change
 from tests.remedy.mock_torch import run_script
 from tests.support import dump
 
@@ -33,7 +32,7 @@ def script(tmp_path, monkeypatch):
 
 
 def fix_file(folder, content, **extra):
-    (folder / "fix.json").write_text(json.dumps(to_document(content) | extra))
+    (folder / "fix.json").write_text(json.dumps(content.to_document() | extra))
     return folder / "fix.json"
 
 
@@ -44,7 +43,7 @@ def test_the_python_styles_run_as_they_are_printed():
 
 def test_the_threshold_is_derived_from_the_kernel():
     printed = fix(dump("ce_scaled"), "--select", "materialized-fp32", "--style", "json").stdout
-    assert from_document(json.loads(printed)) == Change({"realize_reads_threshold": 6})
+    assert Change.from_document(json.loads(printed)) == Change({"realize_reads_threshold": 6})
 
 
 def test_the_vllm_style_is_one_argument():
@@ -91,11 +90,13 @@ def test_diff_changes_nothing_and_is_the_patch_that_write_makes(script):
 
 @pytest.mark.parametrize("best", ["v1", None])
 def test_from_takes_the_best_variant_of_verify(script, best):
-    baseline = Variant("baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0")
-    change = StoredChange(OFF, to_document(Change(launch_configs=CONFIGS)))
+    baseline = VariantRow(
+        "baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0"
+    )
+    change = StoredChange(OFF, Change(launch_configs=CONFIGS).to_document())
     variants = (
         baseline,
-        Variant("v1", "remedy", "title", change, "measured", numerics=Numerics("identical", "")),
+        VariantRow("v1", "remedy", "title", change, "measured", numerics=Numerics("identical", "")),
     )
     script.with_name("result.json").write_text(
         to_json(Verification(("python",), variants, best, None, 3, 0.95))
@@ -110,13 +111,19 @@ def test_from_takes_the_best_variant_of_verify(script, best):
     [
         ("{", "not valid JSON"),
         ("[]", "not a fix file"),
-        (json.dumps(to_document(Change()) | {"version": 3}), "upgrade kernlint"),
-        (json.dumps(to_document(Change({"a = 1; import os; b": 1}))), "not the name of an Inductor setting"),
-        (json.dumps(to_document(Change({"a": float("inf")}))), "cannot be written"),
-        (json.dumps(to_document(Change({"triton.mix_order_reduction": "no"}))), "takes true or false"),
-        (json.dumps(to_document(Change({"max_fusion_size": [8]}))), "takes a whole number"),
-        (json.dumps(to_document(Change()) | {"store": "cos"}), "list of ops"),
-        (json.dumps(to_document(Change()) | {"kernels": {"a": 1}}), "kernels' names"),
+        (json.dumps(Change().to_document() | {"version": 3}), "upgrade kernlint"),
+        (
+            json.dumps(Change().to_document() | {"options": {"a = 1; import os; b": 1}}),
+            "not the name of an Inductor setting",
+        ),
+        (json.dumps(Change().to_document() | {"options": {"a": float("inf")}}), "cannot be written"),
+        (
+            json.dumps(Change().to_document() | {"options": {"triton.mix_order_reduction": "no"}}),
+            "takes true or false",
+        ),
+        (json.dumps(Change().to_document() | {"options": {"max_fusion_size": [8]}}), "takes a whole number"),
+        (json.dumps(Change().to_document() | {"store": 3}), "list of ops"),
+        (json.dumps(Change().to_document() | {"kernels": {"a": 1}}), "kernels' names"),
     ],
 )
 def test_a_bad_result_is_refused(script, content, message):
@@ -168,7 +175,7 @@ def test_a_measured_read_limit_takes_the_form_that_its_release_has(tmp_path, lim
     assert run.compiles == ([] if emulated else [{"triton.mix_order_reduction_max_reads": 8}])
 
 
-LEVERS = Change(
+EDITS = Change(
     {
         "triton.cudagraphs": True,
         "freezing": True,
@@ -181,16 +188,16 @@ LEVERS = Change(
 
 
 @pytest.mark.parametrize("style", ["options", "config"])
-def test_levers_and_settings_that_work_only_globally_run_as_they_are_printed(tmp_path, style):
-    printed = fix("--from", fix_file(tmp_path, LEVERS), "--style", style).stdout
+def test_edits_and_settings_that_work_only_globally_run_as_they_are_printed(tmp_path, style):
+    printed = fix("--from", fix_file(tmp_path, EDITS), "--style", style).stdout
     run = run_script(f"import torch\n{printed}" + "torch.compile(model)" * (style == "config"))
-    assert run.compiles == [LEVERS.options]
+    assert run.compiles == [EDITS.options]
     assert run.applied == [{"aten": ["scatter_add@model.py:42"], "store": ["cos", "sin"], "safeguards": True}]
     assert all(words in printed for words in ("weights become constants", "overwritten", "time for memory"))
 
 
-def test_levers_in_the_other_styles(tmp_path):
-    path = fix_file(tmp_path, LEVERS, torch="2.11.0")
+def test_edits_in_the_other_styles(tmp_path):
+    path = fix_file(tmp_path, EDITS, torch="2.11.0")
     env, vllm, document = (fix("--from", path, "--style", style).stdout for style in ("env", "vllm", "json"))
     assert shlex.split(env, comments=True)[1::2] == [
         "TORCHINDUCTOR_CUDAGRAPHS=1",
@@ -203,7 +210,7 @@ def test_levers_in_the_other_styles(tmp_path):
     }
     assert all('#   kernlint.apply(aten=["scatter_add@model.py:42"], store=' in text for text in (env, vllm))
     # An older kernlint would ignore the levers, so it must refuse the file.
-    assert json.loads(document)["version"] == 2 and from_document(json.loads(document)) == LEVERS
+    assert json.loads(document)["version"] == 2 and Change.from_document(json.loads(document)) == EDITS
 
 
 def test_vllm_is_not_given_cuda_graphs():
@@ -236,9 +243,13 @@ def test_a_dump_that_breaks_off_is_not_called_healthy(tmp_path):
 
 
 def test_from_says_that_a_preview_is_an_estimate_and_what_it_trades(script):
-    baseline = Variant("baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0")
+    baseline = VariantRow(
+        "baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0"
+    )
     budget = StoredChange({"activation_memory_budget": 0.5})
-    best = Variant("v1", "remedy", "title", budget, "measured", time_verdict="worse", memory_verdict="better")
+    best = VariantRow(
+        "v1", "remedy", "title", budget, "measured", time_verdict="worse", memory_verdict="better"
+    )
     result = Verification(
         ("python",), (baseline, best), "v1", None, 3, 0.95, evidence="estimated", safety_checked=True
     )
@@ -248,8 +259,10 @@ def test_from_says_that_a_preview_is_an_estimate_and_what_it_trades(script):
 
 
 def stored_result(script, options, kind="remedy", verdict="identical", **fields):
-    baseline = Variant("baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0")
-    best = Variant(
+    baseline = VariantRow(
+        "baseline", "baseline", "as it is", StoredChange(), "measured", torch_version="2.11.0"
+    )
+    best = VariantRow(
         "v1", kind, "title", StoredChange(options), "measured", numerics=verdict and Numerics(verdict, "why")
     )
     result = Verification(("python",), (baseline, best), "v1", None, 3, 0.95, **fields)

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from kernlint.inductor import settings
 from kernlint.inductor.settings import MODES
 from kernlint.model.device import Release
 from kernlint.remedy import knobs
@@ -32,24 +33,24 @@ def release(oldest, newest=None):
 
 
 def test_a_setting_is_available_only_if_the_whole_span_has_it():
-    assert knobs.available(knobs.MAX_READS, release(13, 14))
-    assert not knobs.available(knobs.MAX_READS, release(12, 13))
-    assert not knobs.available("no_such_setting", release(16))
+    assert settings.available(settings.MAX_READS, release(13, 14))
+    assert not settings.available(settings.MAX_READS, release(12, 13))
+    assert not settings.available("no_such_setting", release(16))
 
 
 def test_an_offer_is_a_remedy_or_the_reason_against_it():
-    remedy = knobs.offer({knobs.MAX_READS: 8}, "split it", release(13))
-    assert (remedy.kind, remedy.options) == ("option", {knobs.MAX_READS: 8})
+    remedy = knobs.offer({settings.MAX_READS: 8}, "split it", release(13))
+    assert (remedy.kind, remedy.options) == ("option", {settings.MAX_READS: 8})
     assert "first pair" in remedy.caveat
-    reason = knobs.offer({knobs.MAX_READS: 8}, "split it", release(11))
+    reason = knobs.offer({settings.MAX_READS: 8}, "split it", release(11))
     assert reason == "mix_order_reduction_max_reads needs torch 2.13; this dump is from 2.11"
-    assert "--torch" in knobs.offer({knobs.MAX_READS: 8}, "split it", release(12, 13))
+    assert "--torch" in knobs.offer({settings.MAX_READS: 8}, "split it", release(12, 13))
     assert knobs.sort_offers(reason, None, remedy, reason) == ((remedy,), (reason,))
 
 
 def test_a_variable_may_be_younger_than_its_setting():
-    assert knobs.variable("split_reductions", release(9)) is None
-    assert knobs.variable("split_reductions", release(10)) == "TORCHINDUCTOR_SPLIT_REDUCTIONS"
+    assert settings.variable("split_reductions", release(9)) is None
+    assert settings.variable("split_reductions", release(10)) == "TORCHINDUCTOR_SPLIT_REDUCTIONS"
 
 
 @pytest.mark.torch
@@ -57,17 +58,17 @@ def test_a_variable_may_be_younger_than_its_setting():
 def test_the_table_is_what_torch_has(minor):
     torch = release(minor)
     flipped = {
-        name: (variable, not knobs.default(name, torch) if isinstance(knob.default, bool) else 3)
-        for name, knob in knobs.KNOBS.items()
-        if (variable := knobs.variable(name, torch))
+        name: (variable, not settings.default(name, torch) if isinstance(knob.default, bool) else 3)
+        for name, knob in settings.SETTINGS.items()
+        if (variable := settings.variable(name, torch))
     }
     command = [torch_python(f"2.{minor}"), "-c", DESCRIBE_CONFIG, json.dumps(flipped)]
     configs, read, modes = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    for name, knob in knobs.KNOBS.items():
+    for name, knob in settings.SETTINGS.items():
         values = configs[knob.config]
-        assert knobs.available(name, torch) == (name in values), name
+        assert settings.available(name, torch) == (name in values), name
         if name in values:
             in_force = values.get(f"_{name}_default") if values[name] is None else values[name]
-            assert knobs.default(name, torch) == in_force, name
+            assert settings.default(name, torch) == in_force, name
     assert read == {name: value for name, (_, value) in flipped.items()}
     assert all(modes[mode or "default"] == options for mode, options in MODES.items())

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from kernlint.inductor.launch_configs import candidate_configs
-from kernlint.model.change import Change
 from kernlint.model.config import LaunchConfig
-from kernlint.remedy.fixes import pin, read_fix, to_document
+from kernlint.probe.changes.change import Change
+from kernlint.remedy.fixes import pin, read_fix
 from tests.support import analyzed, dump, dump_text, run_kernlint, truth
 
 pytestmark = [
@@ -41,7 +41,7 @@ def plain_and_fixed(name, folder, fix):
     """Run the program with and without `fix` at once, on one cache: were their keys equal, one would lose."""
     recorded = truth(name)
     command = [sys.executable, PROGRAMS / "timed_step.py", recorded["workload"], json.dumps(recorded["args"])]
-    (folder / "fix.json").write_text(json.dumps(to_document(fix)))
+    (folder / "fix.json").write_text(json.dumps(fix.to_document()))
     env = {
         **os.environ,
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"),
@@ -61,7 +61,7 @@ def test_tune_cures_the_tall_rmsnorm_from_its_dump(tmp_path):
     default, chosen = role(kernel, "default"), role(kernel, "chosen")
     assert default["spill_words"] > 16 >= chosen["spill_words"]
     assert chosen["outputs_agree"] and chosen["time_us"] * 10 < default["time_us"]
-    assert len(read_fix(tmp_path / "fix.json").launch_configs) == 1
+    assert len(read_fix(tmp_path / "fix.json").kernels) == 1
 
 
 def test_tune_leaves_no_flagged_kernel_of_the_decoder_spilling(tmp_path):

@@ -13,11 +13,11 @@ from kernlint.inductor import settings
 from kernlint.inductor.heuristics.looped import shares_rows
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.inductor.releases import stated_release
-from kernlint.model.change import Change
 from kernlint.model.finding import Cost
 from kernlint.model.run import RunFacts
-from kernlint.remedy import levers
+from kernlint.probe.changes.change import Change
 from kernlint.remedy.fixes import pin
+from kernlint.remedy.proposals.ranking import ranked_proposals
 from kernlint.remedy.safety import vetted, why_unsafe, with_safeguards
 from kernlint.remedy.track_record import why_measure_first
 from tests.support import analyzed, dump, torch_python
@@ -90,7 +90,7 @@ def test_a_setting_is_refused_where_it_would_change_results(captures, name, opti
     offered = [remedy.options for finding in report.findings for remedy in finding.remedies]
     for goal in ("time", "memory"):
         offered += (
-            each.change.options for each in levers.proposals(report.program, report.findings, goal, True)
+            each.change.options for each in ranked_proposals(report.program, report.findings, goal, True)
         )
     assert not word or options not in offered
 
@@ -131,12 +131,14 @@ def test_a_setting_in_force_is_not_offered(is_on):
 
 @pytest.mark.parametrize(("torch", "is_needed"), [("2.12", True), ("2.13", False)])
 def test_autotuned_convolutions_get_a_safeguard_until_torch_has_its_own(torch, is_needed):
-    assert with_safeguards(Change({"max_autotune_gemm": True}), stated_release(torch)).safeguards == is_needed
+    assert (
+        with_safeguards(Change({"max_autotune_gemm": True}), stated_release(torch)).needs_apply == is_needed
+    )
 
 
 def test_the_budget_is_proposed_only_for_a_model_without_dropout():
     def budgets(name):
-        proposed = levers.proposals(analyzed(name).program, (), "memory")
+        proposed = ranked_proposals(analyzed(name).program, (), "memory")
         return [each for each in proposed if settings.MEMORY_BUDGET in each.change.options]
 
     assert budgets("dit_train") and not budgets("deberta_train")

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernlint.errors import KernlintError
-from kernlint.model.change import Change
-from kernlint.remedy.rewrite import rewrite
+from kernlint.probe.changes.change import Change
+from kernlint.remedy.script.edit import edit_script
 from tests.remedy.mock_torch import run_script
 
 READS = {"realize_reads_threshold": 6}
@@ -69,7 +69,7 @@ def scripts(draw):
 
 
 def edited(text, change=CHANGES[0], **how):
-    return rewrite("train.py", text.encode(), change, **how).content.decode()
+    return edit_script("train.py", text.encode(), change, **how).content.decode()
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)

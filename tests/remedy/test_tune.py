@@ -10,7 +10,7 @@ from kernlint.capturing.programs import capture_without_gpu
 from kernlint.cli import main
 from kernlint.experiment.tune import session as tune
 from kernlint.experiment.tune.inputs import describe_arguments, grid, largest_launch
-from kernlint.experiment.tune.results import clear_winner, inductors_choice, read_outcome
+from kernlint.experiment.tune.results import clear_winner, inductors_choice, read_timing
 from kernlint.model.config import LaunchConfig
 from kernlint.remedy.fixes import read_fix
 from tests.support import analyzed, dump, dump_text, run_kernlint, torch_python
@@ -32,7 +32,7 @@ def index_bounds(report):
 def trial(time, spilled=0, agrees=True, jitter=0.001):
     times = tuple(time * (1 + jitter * step) for step in range(-3, 4))
     row = {"registers": 64, "spill_words": spilled, "times_us": times, "error": 0.0 if agrees else 1.0}
-    return read_outcome(LaunchConfig({"XBLOCK": int(time)}, 4), row, None if agrees is None else 0.01)
+    return read_timing(LaunchConfig({"XBLOCK": int(time)}, 4), row, None if agrees is None else 0.01)
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_a_grid_that_is_too_tall_spills_into_z():
 def test_inductor_runs_its_fastest_config_that_does_not_spill_or_else_its_first():
     slow, fast, spilling = trial(90), trial(70), trial(50, 99)
     assert inductors_choice([spilling, slow, fast]) is fast
-    assert inductors_choice([trial(90, 99), spilling]).change == slow.change
+    assert inductors_choice([trial(90, 99), spilling]).config == slow.config
 
 
 def test_only_a_clear_gain_with_equal_outputs_wins():
@@ -96,7 +96,7 @@ def test_only_a_clear_gain_with_equal_outputs_wins():
 def test_the_winner_is_written_for_apply_and_fix(gpu):
     result = run_tune(TALL)
     assert result.exit_code == 0 and "chosen" in result.stdout
-    assert list(read_fix("kernlint-fix.json").launch_configs.values()) == [{"XBLOCK": 1, "num_warps": 4}]
+    assert [edit.value for edit in read_fix("kernlint-fix.json")] == [{"XBLOCK": 1, "num_warps": 4}]
     (kernel,) = gpu.requests[0]["kernels"]
     assert kernel["pools"][kernel["pointers"]["ws_ptr"]["pool"]]["length"] == 1088 * 8192
     assert {tuple(job["grid"]) for job in kernel["jobs"]} == {(1088, 1, 1)}
@@ -108,7 +108,7 @@ def test_outputs_too_noisy_to_compare_choose_nothing(gpu):
     gpu.answer = lambda kernel: {**usual(kernel), "tolerance": 1.2}
     result = run_tune(TALL)
     assert "no outputs that could be compared" in result.stdout
-    assert not read_fix("kernlint-fix.json").launch_configs
+    assert not read_fix("kernlint-fix.json")
 
 
 def test_a_config_that_faults_is_a_row_and_the_rest_are_tried_again(gpu):

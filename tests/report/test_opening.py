@@ -6,10 +6,10 @@ import re
 from dataclasses import replace
 
 import pytest
+from kernlint.model.change import Lowering
 
 import kernlint
 from kernlint.analysis.program import ProgramAnalysis
-from kernlint.model.change import Lowering
 from kernlint.model.finding import Remedy
 from kernlint.model.source import Location, Skipped
 from kernlint.project.merge import merge_reports

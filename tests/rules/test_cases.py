@@ -6,7 +6,7 @@ import pytest
 
 import kernlint
 from kernlint.engine.registry import all_rules
-from kernlint.remedy import knobs
+from kernlint.inductor import settings
 from tests.support import ROOT, analyzed, dump, measured_dumps, trace
 
 with (ROOT / "fixtures" / "cases.tsv").open() as table:
@@ -39,7 +39,7 @@ def test_a_warning_has_a_remedy_that_its_release_has(name):
         assert finding.remedies or finding.severity == "note" or finding.rule in MAY_KNOW_NO_REMEDY
         release = report.program[finding.graph].release
         assert all(
-            knobs.available(key, release) for remedy in finding.remedies for key in remedy.options or ()
+            settings.available(key, release) for remedy in finding.remedies for key in remedy.options or ()
         )
 
 

@@ -4,14 +4,14 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+from kernlint.experiment.runs import Call, RankRecord, Run, TensorSummary
 from kernlint.experiment.samples import Sample
-from kernlint.experiment.starts import Call, RankRecord, Start, TensorSummary
 from kernlint.experiment.verify.clock import Clock
 from kernlint.experiment.verify.launcher import Launcher
 from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.session import Session
 from kernlint.experiment.verify.workspace import open_workspace
-from kernlint.remedy.fixes import from_document
+from kernlint.probe.changes.change import Change
 from kernlint.runtime.sandbox.withheld import Withheld
 from tests.support import dump_text
 
@@ -47,7 +47,7 @@ def rank(**fields):
 
 
 def run_of(*ranks):
-    return Start(10.0, "output.log", ranks or (rank(),))
+    return Run(10.0, "output.log", ranks or (rank(),))
 
 
 class FakeClock(Clock):
@@ -55,56 +55,58 @@ class FakeClock(Clock):
 
 
 class FakeProgram:
-    """`behave(change, place)` gives a variant's figures, or a Start for its failure.
+    """`behave(change, place)` gives a variant's figures, or a Run for its failure.
 
     `place` is "paired" for a variant compiled into a running program, and otherwise the run's name.
     """
 
     withheld = Withheld()
 
-    def __init__(self, launcher, name, order):
-        self.launcher, self.name, self.order = launcher, name, order
+    def __init__(self, launcher, name, message):
+        self.launcher, self.name, self.message = launcher, name, message
         self.behaviours, self.steps_taken, self.is_running = {}, 0, True
-        self.random = random.Random(name + order["key"])
+        self.random = random.Random(name + message["key"])
 
     def close(self):
         self.is_running = False
 
-    def ask(self, order, timeout):
-        self.order = order
+    def ask(self, message, timeout):
+        self.message = message
         return self.reply(timeout)
 
     def reply(self, _timeout):
-        order, clock, fields, is_first = self.order, self.launcher.clock, {}, not self.behaviours
-        clock.seconds += SECONDS_TO_START * is_first + SECONDS_TO_COMPILE * ("change" in order)
+        message, clock, fields, is_first = self.message, self.launcher.clock, {}, not self.behaviours
+        clock.seconds += SECONDS_TO_START * is_first + SECONDS_TO_COMPILE * ("change" in message)
         clock.check()
-        if "change" in order:
-            change = from_document(order["change"])
-            place = "widened" if order.get("widen") else self.name if is_first else "paired"
+        if "change" in message:
+            change = Change.from_document(message["change"])
+            place = "widened" if message.get("widen") else self.name if is_first else "paired"
             behaviour = self.launcher.behave(change, place) or {}
             self.launcher.made.append((str(change), place))
-            if isinstance(behaviour, Start):
+            if isinstance(behaviour, Run):
                 self.is_running = behaviour.failure == "not applied"
                 return behaviour
             for _ in range(behaviour.get("more_seconds", 0)):
                 clock.seconds += 1
                 clock.check()
-            self.behaviours[order["key"]], fields = behaviour, behaviour.get("record", {})
-            if order["capture"]:
-                write_code(Path(order["capture"]), behaviour.get("dump"), behaviour.get("code", str(change)))
-        keys = order.get("keys", [])
-        self.steps_taken += 3 + 2 * len(keys) * order.get("steps", 0)
+            self.behaviours[message["key"]], fields = behaviour, behaviour.get("record", {})
+            if message["capture"]:
+                write_code(
+                    Path(message["capture"]), behaviour.get("dump"), behaviour.get("code", str(change))
+                )
+        keys = message.get("keys", [])
+        self.steps_taken += 3 + 2 * len(keys) * message.get("steps", 0)
         if self.steps_taken > self.launcher.length:
             self.is_running = False
-            return Start(1, "log", (rank(outcome="ended", steps_taken=self.launcher.length),), "ended early")
-        readings = tuple(self.read(key) for _ in range(order.get("steps", 0)) for key in keys)
-        return Start(SECONDS_TO_START + SECONDS_TO_COMPILE, "log", (rank(readings=readings, **fields),))
+            return Run(1, "log", (rank(outcome="ended", steps_taken=self.launcher.length),), "ended early")
+        readings = tuple(self.read(key) for _ in range(message.get("steps", 0)) for key in keys)
+        return Run(SECONDS_TO_START + SECONDS_TO_COMPILE, "log", (rank(readings=readings, **fields),))
 
     def read(self, key):
         figures = self.behaviours[key]
         size = self.random.choice(figures.get("sizes", [100]))
         gpu = figures.get("gpu", 1000) * size / 100 * self.random.gauss(1, figures.get("noise", 0.002))
-        is_profiled = len(self.behaviours) > 1 and self.order["traced_steps"]
+        is_profiled = len(self.behaviours) > 1 and self.message["traced_steps"]
         host = figures.get("host", 0) + (figures.get("profiler", 0) if is_profiled else 0)
         wall = max(gpu * 1.02, host * self.random.gauss(1, 0.02))
         return Sample(gpu, wall, figures.get("peak", 1 << 30), key=key, size=size)
@@ -116,20 +118,20 @@ def write_code(capture, dump, text):
 
 
 class FakeLauncher(Launcher):
-    def lacks_dependencies(self, candidate):
+    def lacks_dependencies(self, variant):
         return False
 
-    def start(self, candidate, name, order, hosts_variants=False):
+    def start(self, variant, name, message, hosts_variants=False):
         self.clock.check()
         self.most_at_once = max(self.most_at_once, 1 + sum(program.is_running for program in self.programs))
-        self.programs.append(FakeProgram(self, name, order))
+        self.programs.append(FakeProgram(self, name, message))
         return self.programs[-1]
 
 
 def verify(folder, behave, *settings, length=10**6, **options):
     """The result, and the launcher, whose `made` lists each variant that was compiled and where."""
     request = Request(("python", "train.py"), folder / "work", settings=settings, **options)
-    with open_workspace(request) as state:
+    with open_workspace(request):
         launcher = FakeLauncher(request, FakeClock(request.budget), print)
         launcher.behave, launcher.length, launcher.made, launcher.most_at_once = behave, length, [], 0
-        return replace(Session(launcher, state).run(), seconds=None), launcher
+        return replace(Session(launcher).run(), seconds=None), launcher

@@ -18,7 +18,7 @@ print(json.dumps({name: os.environ[name] for name in names}))
 if behaviour == "crash":
     raise RuntimeError("the \x1b[31mkernel failed")
 if behaviour == "oom":
-    raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    raise RuntimeError("CUDA out of memory. Trial to allocate 2.00 GiB")
 if behaviour == "no-gpu":
     raise RuntimeError("Found no NVIDIA driver on your system.")
 if behaviour == "hang" or (behaviour == "hang-while-asked" and Path("watched/hang").exists()):

@@ -84,7 +84,7 @@ def test_resuming_refuses_a_program_whose_import_has_changed(tmp_path):
         "while True:\n    step(*torch.ones(2, sizes.WIDTH, sizes.WIDTH).unbind())\n"
     )
     verify(tmp_path, "--", "python", "serve.py")
-    assert verify(tmp_path, "--resume", "--", "python", "serve.py").starts == 0
+    assert verify(tmp_path, "--resume", "--", "python", "serve.py").runs == 0
     (tmp_path / "sizes.py").write_text("WIDTH = 9")
     done = run_kernlint(
         "verify",

@@ -1,18 +1,17 @@
 """The stored result and the text report, on a result from a real GPU."""
 
 import json
-import lzma
 from dataclasses import replace
 
 import click
 import pytest
 
 from kernlint.errors import KernlintError
-from kernlint.experiment.verify import choice, verdicts
+from kernlint.experiment.verify import verdicts
 from kernlint.experiment.verify.result import read_result, to_json
-from kernlint.model.verification import StoredChange
 from kernlint.report.verify.terminal import render_verification
 from tests.support import ROOT
+from tests.verify.recorded import result_of
 
 REAL = ROOT / "fixtures" / "verify" / "tall_rmsnorm_8192.json"
 
@@ -76,55 +75,12 @@ def test_a_title_cannot_drive_the_terminal():
     assert "\x1b" not in render_verification(replace(result, variants=hostile), "x")
 
 
-def test_a_search_on_a_gpu_is_chosen_from_and_reported_as_it_was(tmp_path):
-    (tmp_path / "result.json").write_bytes(
-        lzma.decompress(REAL.with_name("style_serve.json.xz").read_bytes())
-    )
-    result = read_result(tmp_path / "result.json")
-    assert [row.id for row in choice.winners(result.variants[1:])] == ["combined", "v1", "v2"]
-    text = render_verification(result, "x")
+def test_a_search_on_a_gpu_is_reported_as_it_was():
+    text = render_verification(result_of("style_serve"), "x")
     assert "v1 + layout_optimization=False" in text and "in 1 fresh process: GPU time -56.7%" in text
     assert "v3: " not in text  # a proposal that lost is only a row of the table
 
 
-@pytest.fixture
-def decoder(tmp_path):
-    """Three kernels of an 85 ms step spill. Curing them gains under 1 ms."""
-    stored = REAL.with_name("decoder_recurrent.json.xz")
-    (tmp_path / "result.json").write_bytes(lzma.decompress(stored.read_bytes()))
-    return read_result(tmp_path / "result.json")
-
-
-def test_a_cure_that_shows_only_in_the_kernels_is_chosen_and_said_to_be_small(decoder):
-    best = choice.winners(decoder.variants[1:])[0]
-    assert (best.title, best.time_verdict) == ("XBLOCK=2 num_warps=2 for 3 kernels", "no change")
-    assert max(kernel.spill_words for kernel in best.kernels) <= 16
-    assert "too little to show in the whole step" in render_verification(decoder, "x")
+def test_a_cure_that_shows_only_in_the_kernels_is_said_to_be_small():
+    assert "too little to show in the whole step" in render_verification(result_of("decoder_recurrent"), "x")
     assert "too little" not in render_verification(read_result(REAL), "x")
-
-
-def test_only_a_change_that_may_move_work_must_show_in_gpu_time(decoder):
-    best = decoder.best_variant
-    slower = replace(best.gpu_time_us, ratio=replace(best.gpu_time_us.ratio, value=1.004))
-    setting = replace(best, change=StoredChange({"triton.mix_order_reduction": False}))
-    assert choice.winners([setting])
-    for noise in ({"gpu_time_us": slower}, {"time_verdict": "inconclusive"}):
-        assert choice.winners([replace(best, **noise)]) and not choice.winners([replace(setting, **noise)])
-
-
-def test_faster_kernels_alone_are_no_win(decoder):
-    best = decoder.best_variant
-    doubts = [
-        {"kernel_time_us": replace(best.kernel_time_us, verdict="inconclusive")},
-        {"time_verdict": "worse"},
-        {"memory_verdict": "worse"},
-        {"findings_gone": ()},
-        {"findings_new": best.findings_gone},
-    ]
-    assert [doubt for doubt in doubts if choice.winners([replace(best, **doubt)])] == []
-
-
-def test_a_gain_in_the_step_or_in_memory_comes_before_one_in_the_kernels(decoder):
-    best, other = decoder.best_variant, decoder.variants[3]
-    for verdict in ("time_verdict", "memory_verdict"):
-        assert choice.winners([best, replace(other, **{verdict: "better"})])[0].id == other.id

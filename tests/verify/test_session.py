@@ -1,24 +1,23 @@
 """The search, on a program that is only a table of figures."""
 
+import json
 import math
 import re
-import tarfile
 
 import pytest
 
 from kernlint.errors import KernlintError
-from kernlint.experiment.outcome import Outcome
+from kernlint.experiment.runs import Run
 from kernlint.experiment.samples import Sample
-from kernlint.experiment.starts import Start
-from kernlint.experiment.verify import candidates, session
-from kernlint.experiment.verify.candidates import Candidate
+from kernlint.experiment.verify import session, variants
 from kernlint.experiment.verify.clock import Clock
-from kernlint.model.change import Change
-from kernlint.probe.apply.fix_file import kernel_key
-from kernlint.remedy.fixes import to_document
+from kernlint.experiment.verify.trial import Trial
+from kernlint.experiment.verify.variants import Variant
+from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.launch_config import kernel_key
 from kernlint.report.verify.summary import conclusion
 from tests.rules.test_cases import CASES
-from tests.support import ROOT, analyzed
+from tests.support import analyzed
 from tests.verify.fakes import FakeProgram, step, verify
 
 FAST, SMALL, SLOW, IDLE = {"fast": 1}, {"small": 1}, {"slow": 1}, {"idle": 1}
@@ -49,9 +48,9 @@ def propose(monkeypatch):
         rounds = iter([first])
 
         def proposed(*_):
-            return [Candidate("remedy", Change({name: 1})) for name in next(rounds, later)]
+            return [Variant("remedy", Change({name: 1})) for name in next(rounds, later)]
 
-        monkeypatch.setattr(candidates, "proposed", proposed)
+        monkeypatch.setattr(variants, "proposed", proposed)
 
     return install
 
@@ -141,12 +140,16 @@ def test_previews_reorder_the_proposals_and_drop_those_that_change_nothing(tmp_p
         def __init__(self, *_):
             self.forget = self.close = lambda *_: None
 
-        def of(self, candidate):
-            failure = "same code" if candidate.fix.options == IDLE else None
-            predicted = [Sample(effects(candidate.fix, None)["gpu"])]
-            return Outcome(candidate, "estimated", failure, samples=predicted, controls=[Sample(1000)])
+        def ready(self):
+            proposed = [Variant("remedy", Change(options)) for options in (SLOW, IDLE, SMALL, FAST)]
+            return {variant.key: self.preview(variant) for variant in proposed}
 
-    monkeypatch.setattr(session, "Forecast", Ready)
+        def preview(self, variant):
+            failure = "same code" if variant.change.options == IDLE else None
+            predicted = [Sample(effects(variant.change, None)["gpu"])]
+            return Trial(variant, "estimated", failure, samples=predicted, controls=[Sample(1000)])
+
+    monkeypatch.setattr(session, "BackgroundPreviews", Ready)
     propose(["slow", "idle", "small", "fast", "b", "c", "d"])
     result, launcher = verify(tmp_path, effects, max_remedies=5)
     order = [title for title, place in launcher.made if place == "paired"]
@@ -202,17 +205,17 @@ def test_a_step_that_waits_on_its_host_anyway_is_not_timed_again(tmp_path, propo
     [({"host": 900}, True), ({}, False), ({"gpu": 900, "profiler": 1400}, False)],
     ids=["the gain bares the host", "the host keeps up", "only beside the profiler"],
 )
-def test_the_second_look_knows_whether_the_leader_waits_on_its_host(tmp_path, monkeypatch, figures, waits):
+def test_the_second_look_knows_whether_the_best_waits_on_its_host(tmp_path, monkeypatch, figures, waits):
     seen = []
 
     def proposed(_report, _aim, waits_on_host):
         seen.append(waits_on_host)
-        return [Candidate("remedy", Change(FAST))]
+        return [Variant("remedy", Change(FAST))]
 
     def behave(change, place):
         return {**effects(change, place), **figures, **({} if change else {"gpu": 1000})}
 
-    monkeypatch.setattr(candidates, "proposed", proposed)
+    monkeypatch.setattr(variants, "proposed", proposed)
     verify(tmp_path, behave)
     assert seen == [False, waits]
 
@@ -241,22 +244,22 @@ def test_a_peak_that_pairs_cannot_tell_is_measured_alone_if_it_is_the_goal(tmp_p
     assert (result.variants[1].peak_bytes is None) == (goal == "time")
 
 
-@pytest.mark.parametrize(("promise", "is_tried"), [(0.1, True), (0.001, False)])
-def test_slow_autotuning_is_tried_if_it_promises_much(tmp_path, monkeypatch, promise, is_tried):
-    offers = [Candidate("remedy", Change({"max_autotune_gemm": 1}), promise=promise)]
-    offers += [Candidate("remedy", Change(FAST))]
-    monkeypatch.setattr(candidates, "proposed", lambda *_: offers)
+@pytest.mark.parametrize(("gain", "is_tried"), [(0.1, True), (0.001, False)])
+def test_slow_autotuning_is_tried_if_it_promises_much(tmp_path, monkeypatch, gain, is_tried):
+    offers = [Variant("remedy", Change({"max_autotune_gemm": 1}), expected_gain=gain)]
+    offers += [Variant("remedy", Change(FAST))]
+    monkeypatch.setattr(variants, "proposed", lambda *_: offers)
     monkeypatch.setattr(session, "_SEARCH_SECONDS", (20, 20))
     assert ("max_autotune_gemm=1" in verdicts(verify(tmp_path, effects)[0])) == is_tried
 
 
-def test_launch_configs_are_not_added_to_a_leader_that_lacks_their_kernels(tmp_path, monkeypatch):
+def test_launch_configs_are_not_added_to_a_winner_that_lacks_their_kernels(tmp_path, monkeypatch):
     (kernel,) = (
         k for graph in analyzed("rmsnorm_2048").graphs for k in graph.kernels if k.kind == "mix_order"
     )
     pinned = Change(launch_configs={kernel_key(kernel.source): {"XBLOCK": 2, "num_warps": 8}})
-    rounds = iter([[Candidate("remedy", Change(FAST)), Candidate("remedy", pinned)]])
-    monkeypatch.setattr(candidates, "proposed", lambda *_: next(rounds, []))
+    rounds = iter([[Variant("remedy", Change(FAST)), Variant("remedy", pinned)]])
+    monkeypatch.setattr(variants, "proposed", lambda *_: next(rounds, []))
 
     def behave(change, place):
         code = {"dump": "rmsnorm_2048", "gpu": 900} if change == pinned else {}
@@ -357,7 +360,7 @@ def test_other_results_are_held_against_higher_precision(tmp_path, exact, verdic
 def test_other_rounding_stands_in_for_a_precision_that_does_not_fit(tmp_path):
     def behave(change, place):
         if place == "widened":
-            return Start(1, "log", failure="out of memory")
+            return Run(1, "log", failure="out of memory")
         return {
             "record": {"calls": step(output=(1, 1.9 if place == "reference" else 2 + 0.1 * bool(change)))}
         }
@@ -407,7 +410,7 @@ def test_a_finding_is_not_gone_because_the_variant_saw_other_batches(tmp_path, p
 def test_set_reaches_what_torch_has_no_option_for(tmp_path, setting, version, change):
     result, _ = verify(tmp_path, lambda *_: {"record": {"torch_version": version}}, setting, max_remedies=0)
     stored = result.variants[1].change
-    assert (stored.options, stored.fix) == (({}, to_document(change)) if change else (setting, None))
+    assert (stored.options, stored.fix) == (({}, change.to_document()) if change else (setting, None))
 
 
 def test_a_setting_that_was_overridden_is_not_applied(tmp_path):
@@ -416,9 +419,20 @@ def test_a_setting_that_was_overridden_is_not_applied(tmp_path):
     assert (row.time_verdict, row.took_effect, "backward graph" in row.detail) == ("not applied", False, True)
 
 
+@pytest.mark.parametrize(
+    ("unmatched", "status"), [(("store=cos", "store=sin"), "not applied"), (("store=cos",), "measured")]
+)
+def test_an_edit_that_matches_nothing_is_named(tmp_path, unmatched, status):
+    def behave(change, _place):
+        return {"record": {"unmatched": unmatched}} if change else {}
+
+    row = verify(tmp_path, behave, {"store": "cos,sin"}, max_remedies=0)[0].variants[1]
+    assert (row.status, row.detail) == (status, f"nothing that was compiled matched {', '.join(unmatched)}")
+
+
 def test_a_crash_costs_one_start_and_spares_the_rest(tmp_path, propose):
     def behave(change, place):
-        return Start(1, "log", failure="crashed") if "slow" in change.options else effects(change, place)
+        return Run(1, "log", failure="crashed") if "slow" in change.options else effects(change, place)
 
     propose(["slow", "fast"])
     result, _ = verify(tmp_path, behave)
@@ -426,7 +440,7 @@ def test_a_crash_costs_one_start_and_spares_the_rest(tmp_path, propose):
 
 
 @pytest.mark.parametrize(
-    "beside_the_baseline", [Start(1, "log", failure="out of memory"), {"record": {"graphs_lowered": 0}}]
+    "beside_the_baseline", [Run(1, "log", failure="out of memory"), {"record": {"graphs_lowered": 0}}]
 )
 def test_what_cannot_run_beside_the_baseline_gets_processes_of_its_own(tmp_path, beside_the_baseline):
     def behave(change, place):
@@ -498,12 +512,10 @@ def test_rounds_are_made_as_asked_and_resuming_adds_only_the_new(tmp_path):
     assert (result.starts, result.variants[1].runs) == (2, 4)
 
 
-def test_a_work_folder_that_does_not_say_what_the_program_read_is_not_resumed(tmp_path, monkeypatch):
-    with tarfile.open(ROOT / "fixtures" / "verify" / "released_folder.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    state = tmp_path / "work" / "state.json"
-    state.write_text(state.read_text().replace("DIRECTORY", str(tmp_path)))
-    monkeypatch.chdir(tmp_path)
+def test_a_work_folder_of_another_version_is_used_afresh_and_never_resumed(tmp_path):
+    (tmp_path / "work").mkdir()
+    state = {"format": "kernlint-verify-state", "version": 1, "identity": {}, "stages": []}
+    (tmp_path / "work" / "state.json").write_text(json.dumps(state))
     with pytest.raises(KernlintError, match="from another version of kernlint. Leave out --resume"):
         verify(tmp_path, effects, resume=True)
     assert verify(tmp_path, effects, FAST)[0].best == "v1"

@@ -12,7 +12,7 @@ from kernlint.analysis.figures import config_figures
 from kernlint.errors import KernlintError
 from kernlint.experiment.tune.configs import configs_to_try
 from kernlint.experiment.tune.inputs import Untunable, describe_arguments, grid, largest_launch
-from kernlint.experiment.tune.results import TunedKernel, Tuning, clear_winner, inductors_choice, read_outcome
+from kernlint.experiment.tune.results import TunedKernel, Tuning, clear_winner, inductors_choice, read_timing
 from kernlint.experiment.tune.targets import Target
 from kernlint.inductor.compile_job import describe_job, why_not_compilable
 from kernlint.model.config import LaunchConfig
@@ -115,13 +115,13 @@ def _conclude(work: _Work, result: Mapping[str, Any]) -> TunedKernel:
     tolerance = result.get("tolerance")
     if tolerance is not None and tolerance > _WIDEST_TOLERANCE:
         tolerance = None
-    outcomes = tuple(read_outcome(config, row, tolerance) for config, row in rows)
-    if all(outcome.failure for outcome in outcomes):
-        return TunedKernel(graph, kernel, problem=f"no config could be launched: {outcomes[0].detail}")
+    timings = tuple(read_timing(config, row, tolerance) for config, row in rows)
+    if all(timing.failure for timing in timings):
+        return TunedKernel(graph, kernel, problem=f"no config could be launched: {timings[0].failure}")
     note = None
     if tolerance is None:
         note = "made-up inputs gave no outputs that could be compared, so no config is chosen"
     elif work.request["zero_indices"]:
         note = "random indices were out of range, so all are 0; the program's own may time differently"
-    default = inductors_choice(outcomes[: work.defaults])
-    return TunedKernel(graph, kernel, outcomes, default, clear_winner(outcomes, default), note=note)
+    default = inductors_choice(timings[: work.defaults])
+    return TunedKernel(graph, kernel, timings, default, clear_winner(timings, default), note=note)

@@ -13,10 +13,10 @@ from kernlint.model.device import Card
 from kernlint.model.finding import Finding
 from kernlint.model.graph import Graph
 from kernlint.model.kernel import Kernel
-from kernlint.probe.apply.fix_file import kernel_key
+from kernlint.probe.changes.launch_config import kernel_key
 
-# Worth timing even where the estimate finds no config that fits.
-_REGISTER_RULES = ("mix-order-overfusion", "register-spill", "occupancy-cliff", "shared-memory-overflow")
+# A finding with one of these figures is worth timing even where the estimate finds no config that fits.
+_RESOURCES = frozenset({"registers", "shared_limit"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ def choose_targets(
     suggested: dict[tuple[str, str | None], list[LaunchConfig]] = {}
     for finding in findings:
         configs = [remedy.config for remedy in finding.remedies if remedy.config is not None]
-        for occurrence in finding.occurrences if configs or finding.rule in _REGISTER_RULES else ():
+        for occurrence in finding.occurrences if configs or _RESOURCES & finding.data.keys() else ():
             suggested.setdefault((occurrence.graph, occurrence.kernel), []).extend(configs)
     names = [kernel.name for analysis in analyses for kernel in analysis.graph.kernels]
     for pattern in patterns:

@@ -27,6 +27,11 @@ class Clock:
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
+    @property
+    def working_seconds(self) -> float:
+        """Only a budget that the user set counts the waits for the GPU."""
+        return self.seconds - (self.waited if self._budget == math.inf else 0)
+
     @contextlib.contextmanager
     def awaiting(self, run: object) -> Iterator[None]:
         self._runs.append(run)

@@ -8,17 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernlint.cache import digest
 from kernlint.errors import KernlintError
-from kernlint.experiment.starts import Start
+from kernlint.experiment.runs import Run
 from kernlint.experiment.verify import numerics, verdicts
-from kernlint.experiment.verify.candidates import BASELINE, Candidate
 from kernlint.experiment.verify.launcher import Launcher, to_time
-from kernlint.experiment.verify.program import Order, Program
-from kernlint.experiment.verify.trying import Tried, outcome_of
-from kernlint.experiment.verify.workspace import State
-from kernlint.model.change import Change
+from kernlint.experiment.verify.program import Message, Program
+from kernlint.experiment.verify.trial import Trial, trial_of
+from kernlint.experiment.verify.variants import BASELINE, Variant
 from kernlint.model.verification import Numerics
+from kernlint.probe.changes.change import Change
 from kernlint.text import format_time
 
 MOST_ROUNDS = 5  # unless --rounds says
@@ -27,7 +25,7 @@ _TRACED_STEPS = 5
 _MOST_DISTURBED_WINDOWS = 5
 _SHORTEST_TIMEOUT_SECONDS = 300.0
 _TIMEOUT_FACTOR = 10  # a search over configs may well compile several times as long
-_ROUNDING_AS_EAGER = Candidate("setting", Change({"emulate_precision_casts": True}))
+_ROUNDING_AS_EAGER = Variant("setting", Change({"emulate_precision_casts": True}))
 _BASELINE_FAILURES = {
     "hung": "hung (--timeout gives it longer)",
     "out of memory": "ran out of memory",
@@ -42,82 +40,80 @@ class Window(NamedTuple):
 
 
 class FreshRuns:
-    def __init__(self, launcher: Launcher, state: State) -> None:
+    def __init__(self, launcher: Launcher) -> None:
         """Runs the program as it is. `first_program` is then that process, if it is still there."""
-        self._launcher, self._request, self._state = launcher, launcher.request, state
+        self._launcher, self._request = launcher, launcher.request
         self._one_at_a_time = threading.Lock()
         self.window = Window(self._request.steps, min(self._request.steps, _TRACED_STEPS))
         self.first_program: Program | None = None
         self.trace = launcher.home(BASELINE) / "trace.json"
         self.baseline = self._first(BASELINE, None)
-        first = self.baseline.starts[0]
+        first = self.baseline.runs[0]
         self.baseline.samples = [first.sample] if first.sample.wall_time_us else []
         if first.ranks[0].outcome == "ended":
             self.window = _window_that_fits(first, self.window)
         if self._request.timeout is None:
             launcher.timeout = max(_SHORTEST_TIMEOUT_SECONDS, _TIMEOUT_FACTOR * first.seconds)
 
-    def evaluate(self, candidate: Candidate, rival: Tried | None = None) -> Tried:
+    def evaluate(self, variant: Variant, parent: Trial | None = None) -> Trial:
         with self._one_at_a_time:
-            outcome = self._first(candidate, rival or self.baseline)
-            if not outcome.failure:
-                self.time_in_rounds(outcome, lambda: verdicts.compare(outcome, self.baseline).is_decided)
-            self.check_results(outcome)
-        return outcome
+            trial = self._first(variant, parent or self.baseline)
+            if not trial.failure:
+                self.time_in_rounds(trial, lambda: verdicts.compare(trial, self.baseline).is_decided)
+            self.check_results(trial)
+        return trial
 
-    def has_timed(self, candidate: Candidate) -> bool:
-        """Whether the work folder holds rounds of it, or was about to."""
-        return any(candidate.key in stage for stage in self._state.stages)
+    def has_timed(self, variant: Variant) -> bool:
+        """Whether the work folder holds a process of its own."""
+        return self._launcher.kept(variant, _FIRST) is not None
 
-    def run_once(self, candidate: Candidate) -> Tried:
+    def run_once(self, variant: Variant) -> Trial:
         """One process, held against the baseline's first."""
-        outcome = self._first(candidate, self.baseline)
-        if not outcome.failure:
-            outcome.samples, outcome.controls = [outcome.starts[0].sample], [self.baseline.starts[0].sample]
-        self.check_results(outcome)
-        return outcome
+        trial = self._first(variant, self.baseline)
+        if not trial.failure:
+            trial.samples, trial.controls = [trial.runs[0].sample], [self.baseline.runs[0].sample]
+        self.check_results(trial)
+        return trial
 
-    def time_in_rounds(self, outcome: Tried, is_enough: Callable[[], bool]) -> None:
+    def time_in_rounds(self, trial: Trial, is_enough: Callable[[], bool]) -> None:
         """In turn with baseline runs of its own: machines drift between one hour and the next."""
-        candidate, asked = outcome.change, self._request.rounds
-        stage = digest(*self._state.stage_of(candidate.key, self._request.folder))[:4]
-        outcome.samples, outcome.controls = [], []
+        variant, asked = trial.variant, self._request.rounds
+        trial.samples, trial.controls = [], []
         for number in range(1, (asked or MOST_ROUNDS) + 1):
             turn = 1 if number % 2 else -1  # neither always follows the other
-            control, start = self._side_by_side([BASELINE, candidate][::turn], f"round-{number}-{stage}")[
-                ::turn
-            ]
-            if start.failure:
-                outcome.failure, outcome.detail, outcome.log = start.failure, start.detail, start.log
+            name = f"round-{number}-{variant.key}"
+            control, run = self._side_by_side([BASELINE, variant][::turn], name)[::turn]
+            if run.failure:
+                trial.failure, trial.detail, trial.log = run.failure, run.detail, run.log
                 return
-            outcome.starts.append(start)
-            outcome.samples.append(start.sample)
-            outcome.controls.append(control.sample)
-            if control not in self.baseline.starts:
-                self.baseline.starts.append(control)
-                self.baseline.samples = [each.sample for each in self.baseline.starts[1:]]
+            trial.runs.append(run)
+            trial.samples.append(run.sample)
+            trial.controls.append(control.sample)
+            if control not in self.baseline.runs:
+                self.baseline.runs.append(control)
+                self.baseline.samples = [each.sample for each in self.baseline.runs[1:]]
             if asked is None and is_enough():
                 break
-        if outcome.numerics:
-            outcome.numerics = replace(outcome.numerics, repeatable=numerics.repeatable(outcome.starts))
+        if trial.numerics:
+            trial.numerics = replace(trial.numerics, repeatable=numerics.repeatable(trial.runs))
 
-    def check_results(self, outcome: Tried) -> None:
+    def check_results(self, trial: Trial) -> None:
         """A difference counts only if it is more than the program's own rounding explains."""
-        if not outcome.starts:
+        if not trial.runs:
             return
-        ours, baseline = outcome.starts[0], self.baseline.starts
+        ours, baseline = trial.runs[0], self.baseline.runs
         verdict = numerics.check(ours, baseline)
         if numerics.is_in_doubt(verdict):
             verdict = self._settled(ours) or verdict
         if numerics.is_in_doubt(verdict) and len(baseline) == 1:
             baseline.append(self._run(BASELINE, "repeat"))
             verdict = self._settled(ours) or numerics.check(ours, baseline)
-        outcome.numerics = replace(verdict, repeatable=numerics.repeatable(outcome.starts))
+        trial.numerics = replace(verdict, repeatable=numerics.repeatable(trial.runs))
 
-    def _settled(self, ours: Start) -> Numerics | None:
+    def _settled(self, ours: Run) -> Numerics | None:
         """Higher precision may not fit in memory. Other rounding then shows how much rounding matters."""
-        first = self.baseline.starts[0]
-        calls: Order = {"calls": len(first.ranks[0].calls), "keys": []}
+        first = self.baseline.runs[0]
+        calls: Message = {"calls": len(first.ranks[0].calls), "keys": []}
         references = {
             "in higher precision": (
                 replace(BASELINE, kind="setting", id="reference"),
@@ -125,69 +121,69 @@ class FreshRuns:
             ),
             "that rounds as eager code does": (replace(_ROUNDING_AS_EAGER, id="reference"), calls),
         }
-        for words, (candidate, order) in references.items():
-            reference = self._run(candidate, "reference", order)
+        for words, (variant, message) in references.items():
+            reference = self._run(variant, "reference", message)
             if not reference.failure and numerics.can_refer_to(reference, first):
-                return numerics.check(ours, self.baseline.starts, numerics.Reference(reference, words))
+                return numerics.check(ours, self.baseline.runs, numerics.Reference(reference, words))
         return None
 
-    def _first(self, candidate: Candidate, compared_with: Tried | None) -> Tried:
-        capture = self._launcher.home(candidate) / "capture"
-        start = self._launcher.kept(candidate, _FIRST)
-        start = start or self._run(candidate, _FIRST, self._launcher.to_compile(candidate, capture))
-        return outcome_of(candidate, "fresh", start, self._launcher.generated(capture), compared_with)
+    def _first(self, variant: Variant, compared_with: Trial | None) -> Trial:
+        capture = self._launcher.home(variant) / "capture"
+        run = self._launcher.kept(variant, _FIRST)
+        run = run or self._run(variant, _FIRST, self._launcher.to_compile(variant, capture))
+        return trial_of(variant, "fresh", run, self._launcher.generated(capture), compared_with)
 
-    def _side_by_side(self, candidates: list[Candidate], name: str) -> list[Start]:
+    def _side_by_side(self, variants: list[Variant], name: str) -> list[Run]:
         """On the CPU they would disturb each other, and two sets of ranks would meet at one port."""
-        ranks = self.baseline.starts[0].ranks
+        ranks = self.baseline.runs[0].ranks
         if self._request.jobs in (None, 1) or len(ranks) > 1 or not ranks[0].gpu_name:
-            return [self._run(candidate, name) for candidate in candidates]
+            return [self._run(variant, name) for variant in variants]
         with ThreadPoolExecutor() as pool:
-            return list(pool.map(lambda candidate: self._run(candidate, name), candidates))
+            return list(pool.map(lambda variant: self._run(variant, name), variants))
 
-    def _run(self, candidate: Candidate, name: str, order: Order | None = None) -> Start:
-        launcher, is_very_first = self._launcher, candidate is BASELINE and name == _FIRST
-        if start := launcher.kept(candidate, name):
-            return start
-        timing = to_time([candidate.key], *self.window, self.trace if is_very_first else None)
-        order = {**launcher.to_compile(candidate), **timing, **(order or {})}
-        program = launcher.start(candidate, name, order, hosts_variants=is_very_first)
-        start = program.reply(launcher.timeout)
-        for _ in range(_MOST_DISTURBED_WINDOWS if order["keys"] and self._request.skip is None else 0):
-            if not start.failure and start.is_mostly_disturbed:
-                start = start.with_readings(program.ask(timing, launcher.timeout), keep_earlier=False)
-        if launcher.lacks_dependencies(candidate):
-            words = candidate.command or self._request.command
-            launcher.keep_dependencies(candidate, program.sandbox.dependencies(words))
+    def _run(self, variant: Variant, name: str, message: Message | None = None) -> Run:
+        launcher, is_very_first = self._launcher, variant is BASELINE and name == _FIRST
+        if run := launcher.kept(variant, name):
+            return run
+        timing = to_time([variant.key], *self.window, self.trace if is_very_first else None)
+        message = {**launcher.to_compile(variant), **timing, **(message or {})}
+        program = launcher.start(variant, name, message, hosts_variants=is_very_first)
+        run = program.reply(launcher.timeout)
+        for _ in range(_MOST_DISTURBED_WINDOWS if message["keys"] and self._request.skip is None else 0):
+            if not run.failure and run.is_mostly_disturbed:
+                run = run.with_readings(program.ask(timing, launcher.timeout), keep_earlier=False)
+        if launcher.lacks_dependencies(variant):
+            words = variant.command or self._request.command
+            launcher.keep_dependencies(variant, program.sandbox.dependencies(words))
         if is_very_first:
             self.first_program = program
         else:
             program.close()
         done = {_FIRST: "first run"}.get(name) or " ".join(name.split("-")[:2])
-        launcher.tell(f"  {candidate.id}: {start.failure or done} ({format_time(start.seconds * 1e6)})")
-        if candidate is BASELINE:
-            start = self._sound(start, is_very_first)
-        return launcher.keep(candidate, name, start)
+        launcher.tell(f"  {variant.id}: {run.failure or done} ({format_time(run.seconds * 1e6)})")
+        if variant is BASELINE:
+            run = self._sound(run, is_very_first)
+        return launcher.keep(variant, name, run)
 
-    def _sound(self, start: Start, is_very_first: bool) -> Start:
+    def _sound(self, run: Run, is_very_first: bool) -> Run:
         """Without a baseline there is nothing to compare with, so its failure is an error and not a row."""
-        if start.lacks_gpu:
+        if run.lacks_gpu:
             raise KernlintError(
-                f"the program needs a GPU, and its torch finds none ({start.detail}). Run verify on a "
+                f"the program needs a GPU, and its torch finds none ({run.detail}). Run verify on a "
                 "machine with one, or add `--gpu NAME` for a preview with estimated figures"
             )
-        if start.failure == "ended early" and is_very_first and start.ranks:
-            _window_that_fits(start, self.window)
-            return replace(start, failure=None, detail=None)
-        if start.failure:
-            what = _BASELINE_FAILURES.get(start.failure, start.failure)
-            raise KernlintError(f"the unchanged program {what}: {start.detail}. Its output is in {start.log}")
-        return start
+        if run.failure == "ended early" and is_very_first and run.ranks:
+            _window_that_fits(run, self.window)
+            return replace(run, failure=None, detail=None)
+        if run.failure:
+            what = _BASELINE_FAILURES.get(run.failure, run.failure)
+            raise KernlintError(f"the unchanged program {what}: {run.detail}. Its output is in {run.log}")
+        return run
 
 
-def _window_that_fits(start: Start, wanted: Window) -> Window:
+def _window_that_fits(run: Run, wanted: Window) -> Window:
     """For a program that ended before the wanted steps were timed."""
-    rank = min(start.ranks, key=lambda record: record.steps_taken)
+    rank = min(run.ranks, key=lambda record: record.steps_taken)
     spare = rank.steps_taken - (rank.skipped_steps or rank.steps_taken)
     if rank.gpu_name:
         spare = (spare - 2) // 2  # as many again are traced, and each span has a step to warm up

@@ -18,14 +18,13 @@ from kernlint.cache import cache_root, digest
 from kernlint.capturing.folder import prepare_folder
 from kernlint.errors import KernlintError
 from kernlint.experiment.generated import Generated
-from kernlint.experiment.starts import Start
-from kernlint.experiment.verify.candidates import BASELINE, Candidate
+from kernlint.experiment.runs import Run
 from kernlint.experiment.verify.clock import Clock
-from kernlint.experiment.verify.program import Order, Program
+from kernlint.experiment.verify.program import Message, Program
 from kernlint.experiment.verify.request import Request, names_a_function
+from kernlint.experiment.verify.variants import BASELINE, Variant
 from kernlint.experiment.verify.workspace import DEPENDENCIES
 from kernlint.files import write_atomically
-from kernlint.remedy.fixes import to_document
 from kernlint.runtime import child
 from kernlint.runtime.dependencies import Dependencies
 from kernlint.runtime.sandbox.session import sandboxed
@@ -47,43 +46,43 @@ _ENVIRONMENT = {
 class Launcher:
     def __init__(self, request: Request, clock: Clock, tell: Callable[[str], None]) -> None:
         self.request, self.clock, self.tell = request, clock, tell
-        self.timeout = request.timeout or _FIRST_TIMEOUT_SECONDS  # for one order
+        self.timeout = request.timeout or _FIRST_TIMEOUT_SECONDS  # for one message
         self.programs: list[Program] = []
         self._began = time.time_ns()
         self.withheld_in_previews: list[Withheld] = []
 
-    def home(self, candidate: Candidate) -> Path:
-        return self.request.folder.absolute() / "variants" / candidate.key
+    def home(self, variant: Variant) -> Path:
+        return self.request.folder.absolute() / "variants" / variant.key
 
     def generated(self, capture: Path, python: str | None = None, trace: Path | None = None) -> Generated:
         return Generated(capture, python, trace, self.request.cards)
 
-    def kept(self, candidate: Candidate, name: str) -> Start | None:
+    def kept(self, variant: Variant, name: str) -> Run | None:
         try:
-            return msgspec.json.decode((self.home(candidate) / name / "run.json").read_bytes(), type=Start)
+            return msgspec.json.decode((self.home(variant) / name / "run.json").read_bytes(), type=Run)
         except (OSError, ValueError):
             return None
 
-    def keep(self, candidate: Candidate, name: str, start: Start) -> Start:
+    def keep(self, variant: Variant, name: str, run: Run) -> Run:
         with contextlib.suppress(OSError):  # writing then names the cause
-            (self.home(candidate) / name).mkdir(parents=True, exist_ok=True)
-        write_atomically(self.home(candidate) / name / "run.json", msgspec.json.encode(start))
-        return start
+            (self.home(variant) / name).mkdir(parents=True, exist_ok=True)
+        write_atomically(self.home(variant) / name / "run.json", msgspec.json.encode(run))
+        return run
 
-    def to_compile(self, candidate: Candidate, capture: Path | None = None) -> Order:
+    def to_compile(self, variant: Variant, capture: Path | None = None) -> Message:
         if capture:
             shutil.rmtree(capture, ignore_errors=True)
             prepare_folder(capture)
         return {
-            "key": candidate.key,
-            "change": to_document(candidate.fix),
+            "key": variant.key,
+            "change": variant.change.to_document(),
             "capture": capture and str(capture),
         }
 
-    def start(self, candidate: Candidate, name: str, order: Order, hosts_variants: bool = False) -> Program:
+    def start(self, variant: Variant, name: str, message: Message, hosts_variants: bool = False) -> Program:
         self.clock.check()
-        request, folder = self.request, self.home(candidate) / name
-        words = candidate.command or request.command
+        request, folder = self.request, self.home(variant) / name
+        words = variant.command or request.command
         try:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
@@ -91,11 +90,11 @@ class Launcher:
             command = self._command(words, folder)
         except OSError as error:
             raise KernlintError(f"cannot write in {error.filename}: {error.strerror}") from error
-        caches, gpus = self._caches(candidate), digest(os.environ.get("CUDA_VISIBLE_DEVICES", ""))[:8]
+        caches, gpus = self._caches(variant), digest(os.environ.get("CUDA_VISIBLE_DEVICES", ""))[:8]
         gpu_lock = str(cache_root().absolute() / f"gpu-{gpus}.lock")
         settings = {
             "folder": str(folder),
-            "order": order,
+            "message": message,
             "hosts_variants": hosts_variants,
             "caches": caches,
             "step": "manual" if names_a_function(words) else request.step,
@@ -106,23 +105,23 @@ class Launcher:
         environment = {**child.python_first_on_path(request.python), **_ENVIRONMENT, **caches}
         environment["PYTHONHASHSEED"] = str(request.seed)
         own = (request.folder / "variants", gpu_lock, f"{gpu_lock}.gate")
-        enclosure = sandboxed(request.policy, own, logs_reads=self.lacks_dependencies(candidate))
+        enclosure = sandboxed(request.policy, own, logs_reads=self.lacks_dependencies(variant))
         program = Program(command, settings, environment, self.clock, enclosure)
         self.programs.append(program)
         return program
 
-    def lacks_dependencies(self, candidate: Candidate) -> bool:
+    def lacks_dependencies(self, variant: Variant) -> bool:
         """The first run of each command shows what must stay as it is for `--resume`."""
-        is_new_command = candidate is BASELINE or candidate.command is not None
-        return is_new_command and not (self.home(candidate) / DEPENDENCIES).exists()
+        is_new_command = variant is BASELINE or variant.command is not None
+        return is_new_command and not (self.home(variant) / DEPENDENCIES).exists()
 
-    def keep_dependencies(self, candidate: Candidate, found: Dependencies | None) -> None:
+    def keep_dependencies(self, variant: Variant, found: Dependencies | None) -> None:
         if found:  # the program changes these itself
             changing = self.request.policy.writable
             found.files = {path: was for path, was in found.files.items() if not path.startswith(changing)}
         is_sure = found and not found.saved_since(self._began)
         write_atomically(
-            self.home(candidate) / DEPENDENCIES, json.dumps(found.stored() if found and is_sure else None)
+            self.home(variant) / DEPENDENCIES, json.dumps(found.stored() if found and is_sure else None)
         )
 
     def withheld(self) -> Withheld:
@@ -143,10 +142,10 @@ class Launcher:
         python = child.find_python(self.request.python)
         return child.probe_command(python, "verify.target", folder / "target", folder / "reply")
 
-    def _caches(self, candidate: Candidate) -> dict[str, str]:
+    def _caches(self, variant: Variant) -> dict[str, str]:
         """One program's variants share torch's, so a kernel that they share has one launch config."""
-        own = self.home(candidate) / "cache"
-        shared = own if candidate.command else self.home(BASELINE) / "cache"
+        own = self.home(variant) / "cache"
+        shared = own if variant.command else self.home(BASELINE) / "cache"
         return {
             "TORCHINDUCTOR_CACHE_DIR": str(shared / "inductor"),
             "TRITON_CACHE_DIR": str(shared / "triton"),
@@ -154,6 +153,6 @@ class Launcher:
         }
 
 
-def to_time(keys: list[str], steps: int, traced_steps: int, trace: Path | None = None) -> Order:
+def to_time(keys: list[str], steps: int, traced_steps: int, trace: Path | None = None) -> Message:
     """So many steps of each variant. `trace` is where the profiler's trace is to be saved."""
     return {"keys": keys, "steps": steps, "traced_steps": traced_steps, "export": trace and str(trace)}

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernlint.experiment.starts import Call, Start, TensorSummary
+from kernlint.experiment.runs import Call, Run, TensorSummary
 from kernlint.model.verification import Numerics
 from kernlint.text import format_shape, plural
 
@@ -25,7 +25,7 @@ Tensors = Sequence[TensorSummary]
 class Reference(NamedTuple):
     """A run of the baseline that shows how much of its results is rounding."""
 
-    start: Start
+    run: Run
     words: str  # as they follow "a run"
 
 
@@ -43,7 +43,7 @@ class _Comparison(NamedTuple):
     obstacle: str | None  # why the calls from here on cannot be compared
 
 
-def check(run: Start, baseline: Sequence[Start], reference: Reference | None = None) -> Numerics:
+def check(run: Run, baseline: Sequence[Run], reference: Reference | None = None) -> Numerics:
     """Compare `run` with the first of `baseline`. The others show the baseline's own noise."""
     if [rank.rank for rank in run.ranks] != [rank.rank for rank in baseline[0].ranks]:
         return Numerics("not checked", "the runs have different ranks")
@@ -63,14 +63,14 @@ def is_in_doubt(verdict: Numerics) -> bool:
     return verdict.error is not None and verdict.limit is not None and verdict.error > verdict.limit
 
 
-def can_refer_to(reference: Start, baseline: Start) -> bool:
+def can_refer_to(reference: Run, baseline: Run) -> bool:
     layouts = (
         [[_shapes(call) for call in rank.calls] for rank in run.ranks] for run in (reference, baseline)
     )
     return next(layouts) == next(layouts)
 
 
-def own_noise(runs: Sequence[Start]) -> Numerics | None:
+def own_noise(runs: Sequence[Run]) -> Numerics | None:
     """How far the baseline's runs are from one another."""
     comparisons = _with_the_first(runs)
     if not comparisons:
@@ -85,7 +85,7 @@ def own_noise(runs: Sequence[Start]) -> Numerics | None:
     return Numerics("within tolerance", f"its runs differ by up to {error:.1e}", error, repeatable=False)
 
 
-def repeatable(runs: Sequence[Start]) -> bool | None:
+def repeatable(runs: Sequence[Run]) -> bool | None:
     """Whether runs with the same inputs give the same bits. None if that was not seen."""
     comparisons = _with_the_first(runs)
     if any(not gap.same_bits for comparison in comparisons for gap in comparison.gaps):
@@ -93,7 +93,7 @@ def repeatable(runs: Sequence[Start]) -> bool | None:
     return True if comparisons and all(c.gaps and not c.obstacle for c in comparisons) else None
 
 
-def _with_the_first(runs: Sequence[Start]) -> list[_Comparison]:
+def _with_the_first(runs: Sequence[Run]) -> list[_Comparison]:
     pairs = [pair for run in runs[1:] for pair in zip(run.ranks, runs[0].ranks, strict=False)]
     return [_compare(ours.calls, theirs.calls) for ours, theirs in pairs]
 
@@ -117,7 +117,7 @@ def _check_rank(
         min(max(tolerance, _NOISE_FACTOR * max(own, gap.input_error)), 1e6)
         for gap, own in zip(gaps, noise, strict=True)
     ]
-    exact = reference.start.ranks[rank].calls if reference else baseline
+    exact = reference.run.ranks[rank].calls if reference else baseline
     ours, theirs = _all_errors(calls, exact, baseline), _all_errors(baseline, exact, baseline)
     at = max(
         range(len(gaps)),

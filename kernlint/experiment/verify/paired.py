@@ -6,18 +6,17 @@ import contextlib
 import itertools
 import math
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from kernlint.engine.result import Report
 from kernlint.experiment.generated import Generated
-from kernlint.experiment.outcome import Outcome
-from kernlint.experiment.starts import Start
+from kernlint.experiment.runs import Run
 from kernlint.experiment.verify import verdicts
-from kernlint.experiment.verify.candidates import BASELINE, Candidate
 from kernlint.experiment.verify.fresh import FreshRuns
 from kernlint.experiment.verify.launcher import Launcher, to_time
 from kernlint.experiment.verify.program import Program
-from kernlint.experiment.verify.trying import Tried, outcome_of
+from kernlint.experiment.verify.trial import Trial, trial_of
+from kernlint.experiment.verify.variants import BASELINE, Variant
 
 _ROUNDS = (6, 6, 18)  # a variant stops after any of these batches, once it is decided
 _ROUNDS_OF_SLOW_STEPS = (4, 4)
@@ -39,8 +38,8 @@ class PairedSteps:
 
     def __init__(self, launcher: Launcher, fresh: FreshRuns) -> None:
         self._launcher, self._fresh, self._baseline = launcher, fresh, fresh.baseline
-        first = self._baseline.starts[0].ranks
-        self.lanes = (launcher.request.jobs or 1) if len(first) == 1 and first[0].gpu_name else 1
+        first = self._baseline.runs[0].ranks
+        self.workers = (launcher.request.jobs or 1) if len(first) == 1 and first[0].gpu_name else 1
         self._idle = [_Host(fresh.first_program)] if fresh.first_program else []
         self._lock, self._numbers = threading.Lock(), itertools.count(1)
         self._is_possible = first[0].outcome == "done" and first[0].graphs_lowered > 0
@@ -58,72 +57,72 @@ class PairedSteps:
         for host in idle:
             host.program.close()
 
-    def evaluate(self, candidate: Candidate, rival: Tried | None = None) -> Tried:
-        name = f"paired-{rival.change.key}" if rival else "paired"
-        generated = self._launcher.generated(self._launcher.home(candidate) / name / "capture")
-        start = self._launcher.kept(candidate, name)
-        if start is None and not (candidate.command or self._fresh.has_timed(candidate)):
-            start = self._in_a_host(candidate, generated, rival)
-        if start:
-            outcome = self._outcome(candidate, self._launcher.keep(candidate, name, start), generated, rival)
+    def evaluate(self, variant: Variant, parent: Trial | None = None) -> Trial:
+        name = f"paired-{parent.variant.key}" if parent else "paired"
+        generated = self._launcher.generated(self._launcher.home(variant) / name / "capture")
+        run = self._launcher.kept(variant, name)
+        if run is None and not (variant.command or self._fresh.has_timed(variant)):
+            run = self._in_a_host(variant, generated, parent)
+        if run:
+            trial = self._trial(variant, self._launcher.keep(variant, name, run), generated, parent)
             request = self._launcher.request
             needs_peak = request.goal == "memory" or request.max_memory is not None
-            if outcome.failure or outcome.peak_bytes or not needs_peak:
-                return outcome
+            if trial.failure or trial.peak_bytes or not needs_peak:
+                return trial
         self.close()
-        return self._fresh.evaluate(candidate, rival)
+        return self._fresh.evaluate(variant, parent)
 
-    def without_a_profiler(self, candidate: Candidate) -> Tried | None:
+    def without_a_profiler(self, variant: Variant) -> Trial | None:
         """Its wall time beside the baseline in a new process: once a profiler has run, launches stay slower.
 
         None if the program cannot give that.
         """
         launcher, name = self._launcher, "unprofiled"
-        start = launcher.kept(candidate, name)
-        if start is None:
+        run = launcher.kept(variant, name)
+        if run is None:
             self.close()
             if (host := self._take_host()) is None:
                 return None
             with contextlib.closing(host.program) as program:
-                start = program.ask(launcher.to_compile(candidate), launcher.timeout)
-                if not start.failure:
-                    order = to_time([BASELINE.key, candidate.key], sum(self._rounds), 0)
-                    start = start.with_readings(program.ask(order, launcher.timeout))
-            launcher.keep(candidate, name, start)
-            launcher.tell(f"  {candidate.id}: {start.failure or 'timed by the clock alone'}")
-        outcome = Outcome(candidate, "paired", starts=[start])
-        _fill_in_rounds(outcome, start, None)
-        return outcome if outcome.samples and not start.failure else None
+                run = program.ask(launcher.to_compile(variant), launcher.timeout)
+                if not run.failure:
+                    message = to_time([BASELINE.key, variant.key], sum(self._rounds), 0)
+                    run = run.with_readings(program.ask(message, launcher.timeout))
+            launcher.keep(variant, name, run)
+            launcher.tell(f"  {variant.id}: {run.failure or 'timed by the clock alone'}")
+        trial = Trial(variant, "paired", runs=[run])
+        _fill_in_rounds(trial, run, None)
+        return trial if trial.samples and not run.failure else None
 
-    def examine(self, outcome: Tried) -> Report | None:
+    def examine(self, trial: Trial) -> Report | None:
         """With a trace of the variant, so that what is slow is known and not estimated."""
-        generated, rank = outcome.generated, self._baseline.starts[0].ranks[0]
+        generated, rank = trial.generated, self._baseline.runs[0].ranks[0]
         if generated is None or not rank.gpu_name:
-            return generated.report if generated else None
-        trace = self._launcher.home(outcome.change) / self._fresh.trace.name
-        host = next((host for host in self._idle if outcome.change.key in host.keys), None)
+            return trial.report
+        trace = self._launcher.home(trial.variant) / self._fresh.trace.name
+        host = next((host for host in self._idle if trial.variant.key in host.keys), None)
         if host and not trace.exists() and self._has_steps_left(host):
-            host.program.ask(to_time([outcome.change.key], 0, _TRACED_STEPS, trace), self._launcher.timeout)
+            host.program.ask(to_time([trial.variant.key], 0, _TRACED_STEPS, trace), self._launcher.timeout)
         python = rank.python if generated.offers_launch_configs else None
         with self._launcher.clock.raising_on_signals():
             return self._launcher.generated(
                 generated.folder, python, trace if trace.exists() else None
             ).report
 
-    def _in_a_host(self, candidate: Candidate, generated: Generated, rival: Tried | None) -> Start | None:
+    def _in_a_host(self, variant: Variant, generated: Generated, parent: Trial | None) -> Run | None:
         """Earlier variants may have used up a host's steps or memory, so then a new one is tried."""
         while self._is_possible and (host := self._take_host()):
             is_new = len(host.keys) == 1
-            start = self._screen(host, candidate, generated, rival)
+            run = self._screen(host, variant, generated, parent)
             with self._lock:
                 self._idle.append(host)
-            if start.failure == "ended early":
-                self._length = min(rank.steps_taken for rank in start.ranks) if start.ranks else 0
+            if run.failure == "ended early":
+                self._length = min(rank.steps_taken for rank in run.ranks) if run.ranks else 0
                 self._is_possible = not is_new
-            elif not start.failure and not any(rank.graphs_lowered for rank in start.ranks):
+            elif not run.failure and not any(rank.graphs_lowered for rank in run.ranks):
                 self._is_possible = False  # as when it replays CUDA graphs of its own, or bypasses guards
-            elif start.failure != "out of memory":
-                return start
+            elif run.failure != "out of memory":
+                return run
             elif is_new:
                 break
         return None
@@ -145,52 +144,50 @@ class PairedSteps:
     def _has_steps_left(self, host: _Host) -> bool:
         return host.program.is_running and host.program.steps_taken + _STEPS_FOR_A_VARIANT < self._length
 
-    def _screen(self, host: _Host, candidate: Candidate, generated: Generated, rival: Tried | None) -> Start:
-        launcher, keys = self._launcher, [BASELINE.key, candidate.key]
-        if rival:
-            keys.append(rival.change.key)
-            if rival.change.key not in host.keys:
-                host.keys.add(rival.change.key)
-                if (start := host.program.ask(launcher.to_compile(rival.change), launcher.timeout)).failure:
-                    return start
-        host.keys.add(candidate.key)
-        start = host.program.ask(launcher.to_compile(candidate, generated.folder), launcher.timeout)
-        if start.failure or not any(rank.graphs_lowered for rank in start.ranks):
-            return start
+    def _screen(self, host: _Host, variant: Variant, generated: Generated, parent: Trial | None) -> Run:
+        launcher, keys = self._launcher, [BASELINE.key, variant.key]
+        if parent:
+            keys.append(parent.variant.key)
+            if parent.variant.key not in host.keys:
+                host.keys.add(parent.variant.key)
+                if (run := host.program.ask(launcher.to_compile(parent.variant), launcher.timeout)).failure:
+                    return run
+        host.keys.add(variant.key)
+        run = host.program.ask(launcher.to_compile(variant, generated.folder), launcher.timeout)
+        if run.failure or not any(rank.graphs_lowered for rank in run.ranks):
+            return run
         for number, rounds in enumerate(self._rounds):
-            outcome = self._outcome(candidate, start, generated, rival)
-            if outcome.failure or self._is_decided(outcome):
+            trial = self._trial(variant, run, generated, parent)
+            if trial.failure or self._is_decided(trial):
                 break
             reply = host.program.ask(to_time(keys, rounds, rounds), launcher.timeout)
             if reply.failure == "ended early" and number:
                 self._length = host.program.steps_taken
                 break
-            start = start.with_readings(reply)
+            run = run.with_readings(reply)
         # Its code is analysed while the next one compiles.
         threading.Thread(target=lambda: generated.report, daemon=True).start()
-        return start
+        return run
 
-    def _is_decided(self, outcome: Tried) -> bool:
-        against_baseline = verdicts.compare(outcome, self._baseline)
+    def _is_decided(self, trial: Trial) -> bool:
+        against_baseline = verdicts.compare(trial, self._baseline)
         if against_baseline.is_a_vague_gain:
             return False
-        if not outcome.rivals:
+        if not trial.parent_samples:
             return against_baseline.is_decided
-        against_rival = verdicts.compare(replace(outcome, controls=outcome.rivals), self._baseline)
-        return against_rival.is_decided and against_baseline.time_verdict != "inconclusive"
+        against_parent = verdicts.compare(trial.against_parent, self._baseline)
+        return against_parent.is_decided and against_baseline.time_verdict != "inconclusive"
 
-    def _outcome(
-        self, candidate: Candidate, start: Start, generated: Generated, rival: Tried | None
-    ) -> Tried:
-        outcome = outcome_of(candidate, "paired", start, generated, rival or self._baseline)
-        _fill_in_rounds(outcome, start, rival)
-        if start.readings and not outcome.samples and not outcome.failure:
-            outcome.failure, outcome.detail = "never settled", "the compiler was at work in every timed step"
-        return outcome
+    def _trial(self, variant: Variant, run: Run, generated: Generated, parent: Trial | None) -> Trial:
+        trial = trial_of(variant, "paired", run, generated, parent or self._baseline)
+        _fill_in_rounds(trial, run, parent)
+        if run.readings and not trial.samples and not trial.failure:
+            trial.failure, trial.detail = "never settled", "the compiler was at work in every timed step"
+        return trial
 
 
-def _fill_in_rounds(outcome: Tried, start: Start, rival: Tried | None) -> None:
-    rounds = start.rounds(2 + bool(rival))
-    outcome.samples = [steps[outcome.change.key] for steps in rounds]
-    outcome.controls = [steps[BASELINE.key] for steps in rounds]
-    outcome.rivals = [steps[rival.change.key] for steps in rounds] if rival else []
+def _fill_in_rounds(trial: Trial, run: Run, parent: Trial | None) -> None:
+    rounds = run.rounds(2 + bool(parent))
+    trial.samples = [steps[trial.variant.key] for steps in rounds]
+    trial.controls = [steps[BASELINE.key] for steps in rounds]
+    trial.parent_samples = [steps[parent.variant.key] for steps in rounds] if parent else []

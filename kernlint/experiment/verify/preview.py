@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 import psutil
 
@@ -14,21 +14,20 @@ from kernlint.capturing.programs import capture_without_gpu
 from kernlint.cores import usable_cores
 from kernlint.engine.result import Report
 from kernlint.errors import KernlintError
+from kernlint.experiment.runs import RankRecord, Run
 from kernlint.experiment.samples import Sample
-from kernlint.experiment.starts import RankRecord, Start
-from kernlint.experiment.verify.candidates import BASELINE, Candidate
 from kernlint.experiment.verify.clock import Cancelled
 from kernlint.experiment.verify.launcher import Launcher
 from kernlint.experiment.verify.request import names_a_function
-from kernlint.experiment.verify.trying import Tried, outcome_of
+from kernlint.experiment.verify.trial import Trial, trial_of
+from kernlint.experiment.verify.variants import BASELINE, Variant
 from kernlint.model.device import Card
-from kernlint.remedy.fixes import to_document
 from kernlint.runtime.child import find_python
 from kernlint.runtime.sandbox.session import NoSandbox
 
 _NAME = "preview"
-_MOST_LANES = 8
-_BYTES_A_LANE = 2 << 30  # of the host's memory
+_MOST_WORKERS = 8
+_BYTES_A_WORKER = 2 << 30  # of the host's memory
 _REFUSAL = "not applied: "
 _LOWEST_PRIORITY = 19
 _OTHER_BATCHES = (
@@ -36,60 +35,60 @@ _OTHER_BATCHES = (
 )
 
 
-class Regenerator:
-    def __init__(self, launcher: Launcher, card: Card, lanes: int, in_background: bool = False) -> None:
+class Previewer:
+    def __init__(self, launcher: Launcher, card: Card, workers: int, in_background: bool = False) -> None:
         """In the background it compiles no kernel, which would take cores from the program that is timed."""
         self._launcher, self._card, self._in_background = launcher, card, in_background
         self._python: str | None = None  # set where registers decide, so that kernels are compiled
-        self._baseline: Tried | None = None
+        self._baseline: Trial | None = None
         self._baseline_first = threading.Lock()
-        self.lanes, self.is_closed = lanes, False
+        self.workers, self.is_closed = workers, False
 
     @property
-    def baseline(self) -> Tried:
+    def baseline(self) -> Trial:
         with self._baseline_first:
             if self._baseline is None:
-                start = self._regenerate(BASELINE)
-                self._baseline = self._outcome(BASELINE, start, None)
+                run = self._regenerate(BASELINE)
+                self._baseline = self._trial(BASELINE, run, None)
                 generated = self._baseline.generated
                 if generated and generated.offers_launch_configs and not self._in_background:
                     self._python = find_python(self._launcher.request.python)
-                    self._baseline = self._outcome(BASELINE, start, None)
+                    self._baseline = self._trial(BASELINE, run, None)
             return self._baseline
 
-    def evaluate(self, candidate: Candidate, rival: Tried | None = None) -> Tried:
-        start, baseline = self._regenerate(candidate), self.baseline
-        outcome = self._outcome(candidate, start, rival or baseline)
-        if outcome.samples and not (candidate.command or _batches(outcome) <= _batches(baseline)):
-            outcome.detail = _OTHER_BATCHES
+    def evaluate(self, variant: Variant, parent: Trial | None = None) -> Trial:
+        run, baseline = self._regenerate(variant), self.baseline
+        trial = self._trial(variant, run, parent or baseline)
+        if trial.samples and not (variant.command or _batches(trial) <= _batches(baseline)):
+            trial.detail = _OTHER_BATCHES
         else:
-            outcome.controls, outcome.rivals = baseline.samples, rival.samples if rival else []
-        return outcome
+            trial.controls, trial.parent_samples = baseline.samples, parent.samples if parent else []
+        return trial
 
-    def examine(self, outcome: Tried) -> Report | None:
-        return outcome.generated.report if outcome.generated else None
+    def examine(self, trial: Trial) -> Report | None:
+        return trial.report
 
-    def _outcome(self, candidate: Candidate, start: Start, compared_with: Tried | None) -> Tried:
-        generated = self._launcher.generated(self._launcher.home(candidate) / _NAME / "capture", self._python)
-        outcome = outcome_of(candidate, "estimated", start, generated, compared_with)
-        if not outcome.failure and generated.report:
-            outcome.samples = [_predicted(generated.report.program)]
-        return outcome
+    def _trial(self, variant: Variant, run: Run, compared_with: Trial | None) -> Trial:
+        generated = self._launcher.generated(self._launcher.home(variant) / _NAME / "capture", self._python)
+        trial = trial_of(variant, "estimated", run, generated, compared_with)
+        if not trial.failure and generated.report:
+            trial.samples = [_predicted(generated.report.program)]
+        return trial
 
-    def _regenerate(self, candidate: Candidate) -> Start:
+    def _regenerate(self, variant: Variant) -> Run:
         launcher, request = self._launcher, self._launcher.request
-        if start := launcher.kept(candidate, _NAME):
-            return start
+        if run := launcher.kept(variant, _NAME):
+            return run
         self._heed()
-        words, began = candidate.command or request.command, launcher.clock.seconds
+        words, began = variant.command or request.command, launcher.clock.seconds
         niceness = _LOWEST_PRIORITY if self._in_background else 0
-        settings = {"preview": to_document(candidate.fix), "niceness": niceness, "seed": request.seed}
-        is_first_of_its_command = not self._in_background and launcher.lacks_dependencies(candidate)
+        settings = {"preview": variant.change.to_document(), "niceness": niceness, "seed": request.seed}
+        is_first_of_its_command = not self._in_background and launcher.lacks_dependencies(variant)
         try:
             captured = capture_without_gpu(
                 words[0] if names_a_function(words) else words,
                 self._card,
-                launcher.home(candidate) / _NAME / "capture",
+                launcher.home(variant) / _NAME / "capture",
                 request.python,
                 step=None if names_a_function(words) else request.step,
                 plugins={"verify": settings},
@@ -104,13 +103,13 @@ class Regenerator:
         except KernlintError as error:
             _, refused, reason = str(error).partition(_REFUSAL)
             detail = reason.splitlines()[0] if refused else str(error)
-            start = Start(0, "", failure="not applied" if refused else "crashed", detail=detail)
-            return start if candidate is BASELINE else launcher.keep(candidate, _NAME, start)
+            run = Run(0, "", failure="not applied" if refused else "crashed", detail=detail)
+            return run if variant is BASELINE else launcher.keep(variant, _NAME, run)
         launcher.withheld_in_previews.append(captured.withheld)
         if is_first_of_its_command:
-            launcher.keep_dependencies(candidate, captured.dependencies)
+            launcher.keep_dependencies(variant, captured.dependencies)
         record = RankRecord("done", step=captured.step, gpu_name=self._card.product)
-        return launcher.keep(candidate, _NAME, Start(launcher.clock.seconds - began, "", (record,)))
+        return launcher.keep(variant, _NAME, Run(launcher.clock.seconds - began, "", (record,)))
 
     def _heed(self) -> None:
         self._launcher.clock.check()
@@ -118,56 +117,60 @@ class Regenerator:
             raise Cancelled
 
 
-class Forecast:
+class BackgroundPreviews:
     """Previews that are made on idle cores while the GPU measures. Nothing ever waits for one."""
 
-    def __init__(self, launcher: Launcher, card: Card | None, candidates: Sequence[Candidate]) -> None:
+    def __init__(self, launcher: Launcher, card: Card | None, variants: Sequence[Variant]) -> None:
         idle = sum(100 - busy for busy in psutil.cpu_percent(0.1, percpu=True)) / 100
-        lanes = lanes_for(min(idle, usable_cores()) / 2)
-        self._pool = ThreadPoolExecutor(lanes)
-        self._previews: dict[str, Future[Tried]] = {}
-        self._regenerator = card and Regenerator(launcher, card, lanes, in_background=True)
-        if (regenerator := self._regenerator) and lanes > 1 and candidates:
-            self._pool.submit(self._give_up_without_a_baseline, regenerator, launcher.tell)
+        workers = workers_for(min(idle, usable_cores()) / 2)
+        self._pool = ThreadPoolExecutor(workers)
+        self._previews: dict[str, Future[Trial]] = {}
+        self._previewer = card and Previewer(launcher, card, workers, in_background=True)
+        if (previewer := self._previewer) and workers > 1 and variants:
+            self._pool.submit(self._give_up_without_a_baseline, previewer, launcher.tell)
             self._previews = {
-                each.key: self._pool.submit(regenerator.evaluate, each)
-                for each in candidates
+                each.key: self._pool.submit(previewer.evaluate, each)
+                for each in variants
                 if each.can_be_previewed
             }
 
     @staticmethod
-    def _give_up_without_a_baseline(regenerator: Regenerator, tell: Callable[[str], None]) -> None:
-        if regenerator.baseline.failure:
-            regenerator.is_closed = True
-            tell(f"no previews will rank the variants: {regenerator.baseline.detail}".splitlines()[0])
+    def _give_up_without_a_baseline(previewer: Previewer, tell: Callable[[str], None]) -> None:
+        if previewer.baseline.failure:
+            previewer.is_closed = True
+            tell(f"no previews will rank the variants: {previewer.baseline.detail}".splitlines()[0])
 
-    def of(self, candidate: Candidate) -> Tried | None:
-        """None unless it is ready and says something. What fails with no GPU may well work on one."""
-        future = self._previews.get(candidate.key)
-        if future and future.done() and not future.cancelled():
-            with contextlib.suppress(Cancelled):
-                outcome = future.result()
-                return outcome if outcome.controls and outcome.failure in (None, "same code") else None
-        return None
+    def ready(self) -> dict[str, Trial]:
+        """By key, those that say something. What fails with no GPU may well work on one."""
+        ready = {}
+        for key, future in self._previews.items():
+            with contextlib.suppress(Cancelled, CancelledError):
+                if (
+                    future.done()
+                    and (trial := future.result()).controls
+                    and trial.failure in (None, "same code")
+                ):
+                    ready[key] = trial
+        return ready
 
-    def forget(self, candidate: Candidate) -> None:
+    def forget(self, variant: Variant) -> None:
         """It is being measured, so a preview that has not begun would come too late."""
-        if future := self._previews.get(candidate.key):
+        if future := self._previews.get(variant.key):
             future.cancel()
 
     def close(self) -> None:
-        if self._regenerator:
-            self._regenerator.is_closed = True
+        if self._previewer:
+            self._previewer.is_closed = True
         self._pool.shutdown(cancel_futures=True)
 
 
-def lanes_for(cores: float) -> int:
-    return max(1, int(min(cores, psutil.virtual_memory().available / _BYTES_A_LANE, _MOST_LANES)))
+def workers_for(cores: float) -> int:
+    return max(1, int(min(cores, psutil.virtual_memory().available / _BYTES_A_WORKER, _MOST_WORKERS)))
 
 
-def _batches(outcome: Tried) -> set[object]:
+def _batches(trial: Trial) -> set[object]:
     """The sizes that it was generated for. Freezing takes inputs away, and no setting adds one."""
-    graphs = [g for g in outcome.generated.graphs if g.phase != "backward"] if outcome.generated else []
+    graphs = [g for g in trial.generated.graphs if g.phase != "backward"] if trial.generated else []
     shapes = {tensor.shape for graph in graphs for tensor in graph.inputs.values() if tensor}
     return {*shapes, *(size for graph in graphs for size in graph.example_sizes.items())}
 

@@ -8,9 +8,9 @@ import msgspec
 
 from kernlint.errors import KernlintError
 from kernlint.inductor.settings import FREEZING, MEMORY_BUDGET, MIX_ORDER, SPLIT_SIZE
-from kernlint.model.change import Change
-from kernlint.model.verification import SCHEMA_VERSION, Variant, Verification
-from kernlint.remedy.fixes import from_document, to_document
+from kernlint.model.verification import SCHEMA_VERSION, VariantRow, Verification
+from kernlint.probe.changes.change import Change
+from kernlint.remedy.fixes import as_user_error
 
 _MAY_CHANGE_RESULTS = (FREEZING, MEMORY_BUDGET, SPLIT_SIZE, MIX_ORDER)
 
@@ -62,9 +62,10 @@ def why_unchecked(result: Verification) -> str | None:
     return None
 
 
-def change_of(variant: Variant | None) -> Change:
+def change_of(variant: VariantRow | None) -> Change:
     """Checked as a fix file is, since it will be written into a program."""
     if variant is None:
         return Change()
-    options = from_document(to_document(Change(variant.change.options)))
-    return from_document(variant.change.fix) | options if variant.change.fix else options
+    with as_user_error():
+        stored = variant.change
+        return (Change.from_document(stored.fix) if stored.fix else Change()) | Change(stored.options)

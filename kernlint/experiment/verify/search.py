@@ -1,268 +1,218 @@
-"""Which variant to try next: the most promising alone, then the winners together, then a second look."""
+"""What to do next, given the trials so far and the time left. It runs nothing and keeps no state.
+
+The most promising variants are tried alone, then the winners together, then what the best one proposes.
+"""
 
 from __future__ import annotations
 
 import math
 import statistics
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
-from kernlint.experiment.samples import typical
-from kernlint.experiment.verify import candidates, choice, verdicts
-from kernlint.experiment.verify.candidates import Candidate
-from kernlint.experiment.verify.clock import Clock
-from kernlint.experiment.verify.preview import Forecast
-from kernlint.experiment.verify.request import Request
-from kernlint.experiment.verify.rows import Entry, build_rows, describe_progress
-from kernlint.experiment.verify.trying import Evaluator, Tried
-from kernlint.model.verification import Variant
+from kernlint.experiment.verify import choice
+from kernlint.experiment.verify.scores import CodeChanges, Score
+from kernlint.experiment.verify.variants import BASELINE, Stage, Variant
+from kernlint.experiment.verify.verdicts import ratio_of
 
 _FEWEST_ALONE = 4  # proposals that are tried however long they take, unless --budget or --max-remedies says
 _MOST_PROPOSALS = 16
-_ROOM_FOR_LATER = 3  # variants' worth of time that the first round leaves for building on its winner
-_TUNING_TAKES = 7  # times the first guess of what a variant takes
-_PROMISE_WORTH_TUNING = 0.02
-_CLEAR_FORECAST = 0.03
+_MOST_FINALISTS = 3
+_ROOM_FOR_LATER = 3  # trials' worth of time that the first stage leaves for building on its winner
+_TUNING_TAKES = 7  # times the first guess of what a trial takes
+_GAIN_WORTH_TUNING = 0.02
+_CLEAR_PREVIEW = 0.03
 _PLACES_FOR_A_LOSS = 3  # no more, since a predicted loss has turned out to be the best gain
-_SHORTEST_SECONDS = 1.0  # for a variant; one that is found in the work folder takes none
+_SHORTEST_SECONDS = 1.0  # for a trial; one that is found in the work folder takes none
 
 
-@dataclass
-class Pace:
-    """Whether there is time for more variants."""
+class Task(NamedTuple):
+    # "drop": its preview changed no code. "retime": with no profiler. "check": run it once, alone.
+    # "confirm": run it alone until its gain shows, a few times at most.
+    action: Literal["try", "drop", "analyze", "propose", "retime", "check", "confirm"]
+    variant: Variant
 
-    clock: Clock
-    allowance: float  # seconds
-    is_binding: bool  # a --budget, which also counts waits for the GPU
-    reserve: float  # for confirming the choice
-    first_guess: float  # of what a variant takes
-    spare: float = 0  # more seconds, for a search that has found nothing
-    spent: list[float] = field(default_factory=list)
+
+class History(NamedTuple):
+    scores: Sequence[Score] = ()  # in the order in which their trials began
+    proposals: Mapping[str, Sequence[Variant]] = {}  # by the id of the variant that they would add to
+    previews: Mapping[str, Score] = {}  # by key
 
     @property
-    def used(self) -> float:
-        return self.clock.seconds - (0 if self.is_binding else self.clock.waited)
-
-    def affords(self, variants: float) -> bool:
-        each = max(statistics.median(self.spent or [self.first_guess]), _SHORTEST_SECONDS)
-        return self.has_left(variants * each)
-
-    def has_left(self, seconds: float) -> bool:
-        return self.used + seconds + self.reserve <= self.allowance
+    def waiting(self) -> list[Variant]:
+        """The baseline's proposals that have not been tried, alone or on top of another."""
+        tried = {v.key for score in self.scores for v in (score.variant, score.variant.addition) if v}
+        return [variant for variant in self.proposals.get(BASELINE.id, ()) if variant.key not in tried]
 
 
-class Search:
-    def __init__(
-        self, request: Request, evaluator: Evaluator, baseline: Tried, pace: Pace, tell: Callable[[str], None]
-    ) -> None:
-        self._request, self._evaluator, self._pace, self._tell = request, evaluator, pace, tell
-        self._goal = choice.Goal(request.goal, request.max_memory)
-        self._lock = threading.Lock()
-        self._proposals_tried = 0
-        self._taken: set[str] = set()
-        self.baseline = baseline
-        self.entries: list[Entry] = []
-        self.waiting: list[Candidate] = []  # proposed, and not tried
-        self.forecast: Forecast | None = None
+class Limits(NamedTuple):
+    goal: choice.Goal = choice.Goal()
+    asked: Sequence[Variant] = ()
+    most_proposals: int | None = None
+    workers: int = 1
+    is_preview: bool = False
 
-    def rows(self) -> list[Variant]:
-        return build_rows(self.baseline, self.entries)
 
-    def entry_of(self, row: Variant) -> Entry:
-        return next(entry for entry in self.entries if entry.candidate.id == row.id)
+class Budget(NamedTuple):
+    seconds: float  # that are left for trials
+    first_guess: float  # of what one takes
+    is_binding: bool = False  # the user set it
+    spare: float = 0  # more seconds, for a search that has found nothing
 
-    def propose(self) -> None:
-        self.waiting = self._proposals_for(self.baseline)
 
-    def run(self, asked: list[Candidate]) -> None:
-        queue = list({candidate.key: candidate for candidate in asked}.values())
-        # A trial on top of the leader tells more than one alone, but those cannot be made side by side.
-        is_wide = self._evaluator.lanes > 1 or self.baseline.method == "estimated"
-        room = _ROOM_FOR_LATER if is_wide else math.inf
-        self._side_by_side(lambda: queue.pop(0) if queue else self._next_alone(room))
-        self._free_the_host()
-        if self._leader() is None:
-            self._pace.allowance += self._pace.spare
-            self._side_by_side(lambda: None if self._leader() else self._next_alone(1))
-        self._build_on_the_leader(self._other_winners, are_proposals=False)
-        self._build_on_the_leader(self._second_look, are_proposals=True)
+def next_trial(history: History, limits: Limits, budget: Budget) -> Task | None:
+    """None when the search is over, or must wait for the trials that are unfinished."""
+    return next(_Search(history, limits, budget).tasks(), None)
 
-    def _side_by_side(self, take_next: Callable[[], Candidate | None]) -> None:
-        def work() -> None:
-            while True:
-                with self._lock:
-                    candidate = take_next()
-                    if candidate is None:
-                        return
-                    entry = self._enter(candidate)
-                self._try(entry, None)
 
-        with ThreadPoolExecutor(self._evaluator.lanes) as pool:
-            for future in [pool.submit(work) for _ in range(self._evaluator.lanes)]:
-                future.result()
+def next_check(scores: Sequence[Score], goal: choice.Goal, waits_on_host: bool) -> Task | None:
+    """The choice must still show its gain in a process of its own, and no loss by the clock.
 
-    def _next_alone(self, room: float) -> Candidate | None:
-        ranked = [] if self._leader_frees_the_host() else self._in_order(self.waiting)
-        if not (ranked and self._may_propose(room, self._proposals_tried < _FEWEST_ALONE)):
-            return None
-        self._proposals_tried += 1
-        return ranked[0]
+    What the user asked for gets one too, to check its results.
+    """
+    if task := next(_analyses(scores), None):
+        return task
+    finalists = [score for score in scores if score.retimed or score.ran_alone]
+    if not (finalists or waits_on_host) and (held_back := choice.held_back_by_the_clock(scores, goal)):
+        return Task("retime", held_back.variant)
+    unchecked = [score for score in scores if score.method == "paired" and not score.ran_alone]
+    for best in choice.winners(scores, goal)[:1]:
+        others = [score for score in finalists if score is not best]
+        if best in unchecked and len(others) < _MOST_FINALISTS:
+            if choice.is_clock_in_doubt(best):
+                return Task("retime", best.variant)
+            return Task("check" if any(score.ran_alone for score in others) else "confirm", best.variant)
+    asked = (s for s in unchecked if s.variant.kind == "setting" and s.status in ("measured", "same code"))
+    return next((Task("check", score.variant) for score in asked), None)
 
-    def _leader_frees_the_host(self) -> bool:
-        """Then the rest go on top of it: alone, their gains would hide behind the wait that it removes."""
-        replaying = [
-            entry
-            for entry in self.entries
-            if entry.candidate.replays_graphs and entry.outcome and entry.outcome.method == "paired"
-        ]
-        # Finding the leader waits for the analysis that would otherwise run beside the next trial.
-        return self._evaluator.lanes == 1 and any(entry is self._leader() for entry in replaying)
 
-    def _free_the_host(self) -> None:
-        """A gain in GPU time that costs the host more than it saves may pay under CUDA graphs."""
-        baseline, *rows = self.rows()
-        held_back = choice.held_back_by_the_clock(rows, self._goal, baseline)
-        if held_back is None or not self._may_propose(1, is_due=True):
+def _analyses(scores: Sequence[Score]) -> Iterator[Task]:
+    return (Task("analyze", score.variant) for score in scores if score.is_timed and score.code is None)
+
+
+class _Search:
+    def __init__(self, history: History, limits: Limits, budget: Budget) -> None:
+        self._history, self._limits, self._budget = history, limits, budget
+        self._scores, self._goal = history.scores, limits.goal
+        self._tried = [score.variant for score in history.scores]
+        self._keys = {variant.key for variant in self._tried}
+        self._proposed = sum(variant.stage not in (Stage.ASKED, Stage.COMBINED) for variant in self._tried)
+        ranked = choice.winners(self._scores, self._goal) or choice.towards_the_limit(
+            self._scores, self._goal
+        )
+        self._best = next(iter(ranked), None)
+
+    def tasks(self) -> Iterator[Task]:
+        """Only the first is ever taken."""
+        limits, best, previews = self._limits, self._best, self._history.previews
+        stages = {Stage.ASKED, *(variant.stage for variant in self._tried)}
+        is_busy = any(score.status == "unfinished" for score in self._scores)
+        yield from self._trials(limits.asked, Stage.ASKED)
+        for variant in self._history.waiting:
+            if variant.key in previews and previews[variant.key].status == "same code":
+                yield Task("drop", replace(variant, id=self._id_for(variant)))
+        if max(stages) <= Stage.ALONE:
+            # A trial on top of the best tells more than one alone, but those cannot be made side by side.
+            room = _ROOM_FOR_LATER if limits.workers > 1 or limits.is_preview else math.inf
+            yield from self._alone(Stage.ALONE, room)
+        if not is_busy:
+            yield from _analyses(self._scores)
+        if not is_busy and max(stages) <= Stage.ALONE:
+            yield from self._under_cuda_graphs()
+        if not best or Stage.EXTENDED in stages:
+            self._budget = self._budget._replace(seconds=self._budget.seconds + self._budget.spare)
+        if not best and (max(stages) == Stage.EXTENDED or not is_busy):
+            yield from self._alone(Stage.EXTENDED, 1)
+        if not best or is_busy:
             return
-        entry = self.entry_of(held_back)
-        replaying = next((each for each in self._second_look(entry) if each.replays_graphs), None)
-        if merged := replaying and replaying.on_top_of(entry.candidate):
-            self._proposals_tried += 1
-            self._try(self._enter(merged), entry.outcome)
+        # In each of the last two stages, only the user's own limits hold the first trial back.
+        is_due = Stage.COMBINED not in stages and not self._budget.is_binding
+        if max(stages) <= Stage.COMBINED and (is_due or self._affords(1)):
+            yield from self._on_top_of(best, self._other_winners(best), Stage.COMBINED)
+        if self._may_propose(1, is_due=Stage.SECOND_LOOK not in stages):
+            yield from self._proposing(best)
+            yield from self._on_top_of(best, self._proposals_of(best), Stage.SECOND_LOOK)
 
-    def _in_order(self, proposals: list[Candidate]) -> list[Candidate]:
-        """Those that are left to try, once those whose preview changed no code are dropped."""
-        for candidate in self.waiting:
-            if (preview := self._preview_of(candidate)) and preview.failure:
-                entry = self._enter(candidate)
-                entry.outcome = replace(preview, change=entry.candidate)
-        left = [each for each in proposals if each.key not in self._taken and self._has_time_for(each)]
-        return sorted(left, key=self._forecast_order)
+    def _alone(self, stage: Stage, room: float) -> Iterator[Task]:
+        # Once CUDA graphs lead, the rest go on top: alone, their gains would hide behind the host's wait.
+        best = self._best
+        frees_the_host = best and best.variant.replays_graphs and best.method == "paired"
+        if not (frees_the_host and self._limits.workers == 1) and self._may_propose(
+            room, self._proposed < _FEWEST_ALONE
+        ):
+            yield from self._trials(self._in_order(self._history.proposals.get(BASELINE.id, ())), stage)
+
+    def _under_cuda_graphs(self) -> Iterator[Task]:
+        """A gain in GPU time that costs the host more than it saves may pay there."""
+        held_back = choice.held_back_by_the_clock(self._scores, self._goal)
+        if held_back and self._may_propose(1, is_due=True):
+            yield from self._proposing(held_back)
+            replaying = (variant for variant in self._proposals_of(held_back) if variant.replays_graphs)
+            yield from self._on_top_of(held_back, replaying, Stage.UNDER_CUDA_GRAPHS)
+
+    def _other_winners(self, best: Score) -> list[Variant]:
+        """Those that the best has left something to do for. Those that cure something else come first."""
+        code = best.code or CodeChanges()
+        gone = {finding.fingerprint for finding in code.findings_gone}
+        others = (score.variant for score in choice.worth_adding(self._scores, self._goal))
+        useful = (
+            v
+            for v in others
+            if not (v.cures and v.cures <= gone) and v.change.kernels.keys() <= code.kernel_keys
+        )
+        return sorted(useful, key=lambda other: bool(other.cures) and other.cures <= best.variant.cures)
+
+    def _proposing(self, parent: Score) -> Iterator[Task]:
+        if parent.variant.id not in self._history.proposals:
+            yield Task("propose", parent.variant)
+
+    def _proposals_of(self, parent: Score) -> list[Variant]:
+        return self._in_order(self._history.proposals[parent.variant.id])
+
+    def _on_top_of(self, parent: Score, additions: Iterable[Variant], stage: Stage) -> Iterator[Task]:
+        added = {
+            variant.addition.key for variant in self._tried if variant.addition and variant.stage == stage
+        }
+        merged = (addition.on_top_of(parent.variant) for addition in additions if addition.key not in added)
+        return self._trials(filter(None, merged), stage)
+
+    def _trials(self, variants: Iterable[Variant], stage: Stage) -> Iterator[Task]:
+        new = (variant for variant in variants if variant.key not in self._keys)
+        return (Task("try", replace(variant, id=self._id_for(variant), stage=stage)) for variant in new)
+
+    def _id_for(self, variant: Variant) -> str:
+        ids = {each.id for each in self._tried}
+        return "combined" if variant.parent and "combined" not in ids else f"v{len(ids - {'combined'}) + 1}"
+
+    def _in_order(self, proposals: Sequence[Variant]) -> list[Variant]:
+        """By their previews, clear gains go first and a clear loss falls back. The rest keep their order."""
+        wants_memory = self._goal.aim_given(self._goal.baseline_peak) == "memory"
+
+        def place(variant: Variant) -> float:
+            found = self._history.previews.get(variant.key, Score(variant)).comparison
+            gain = 1 - ratio_of(found.peak if wants_memory else found.time)
+            delay = _PLACES_FOR_A_LOSS + 0.5 if gain < -_CLEAR_PREVIEW else 0  # behind the one in that place
+            return -gain if gain > _CLEAR_PREVIEW else proposals.index(variant) + delay
+
+        return sorted((v for v in proposals if v.key not in self._keys and self._has_time_for(v)), key=place)
+
+    def _has_time_for(self, variant: Variant) -> bool:
+        if self._limits.most_proposals is not None or not any(edit.autotunes for edit in variant.change):
+            return True
+        is_worth_it = variant.expected_gain >= _GAIN_WORTH_TUNING and not self._budget.is_binding
+        return is_worth_it or _TUNING_TAKES * self._budget.first_guess <= self._budget.seconds
 
     def _may_propose(self, room: float, is_due: bool) -> bool:
         """`is_due`: only the user's own limits hold it back."""
-        most, pace = self._request.max_remedies, self._pace
-        if most is not None and self._proposals_tried >= most:
+        most = self._limits.most_proposals
+        if most is not None and self._proposed >= most:
             return False
-        if pace.is_binding:
-            return not self._proposals_tried or pace.affords(1 if is_due else room)
-        return most is not None or is_due or (self._proposals_tried < _MOST_PROPOSALS and pace.affords(room))
+        if self._budget.is_binding:
+            return not self._proposed or self._affords(1 if is_due else room)
+        return most is not None or is_due or (self._proposed < _MOST_PROPOSALS and self._affords(room))
 
-    def _preview_of(self, candidate: Candidate) -> Tried | None:
-        return self.forecast.of(candidate) if self.forecast else None
-
-    def _has_time_for(self, candidate: Candidate) -> bool:
-        pace = self._pace
-        if not candidate.tunes or self._request.max_remedies is not None:
-            return True
-        is_worth_it = candidate.promise >= _PROMISE_WORTH_TUNING and not pace.is_binding
-        return is_worth_it or pace.has_left(_TUNING_TAKES * pace.first_guess)
-
-    def _forecast_order(self, candidate: Candidate) -> float:
-        """Clear gains go first, and a clear loss falls back. The rest keep the order of their proposal."""
-        preview, place = self._preview_of(candidate), candidate.place
-        if not preview or preview.failure:
-            return place
-        comparison = verdicts.compare(preview, self.baseline)
-        wants_memory = self._goal.aim_given(self.baseline.peak_bytes) == "memory"
-        ratio = choice.ratio_of(comparison.peak if wants_memory else comparison.time)
-        if ratio < 1 - _CLEAR_FORECAST:
-            return ratio - 1
-        if ratio > 1 + _CLEAR_FORECAST:
-            return place + _PLACES_FOR_A_LOSS + 0.5  # behind the one that has that place
-        return place
-
-    def _build_on_the_leader(
-        self, additions: Callable[[Entry], Iterator[Candidate]], are_proposals: bool
-    ) -> None:
-        """Each addition is tried on top of the best so far, and the first one whatever the allowance."""
-        added: set[str] = set()
-        while leader := self._leader():
-            is_due = not added
-            if are_proposals and not self._may_propose(1, is_due):
-                return
-            if not (self._pace.affords(1) or are_proposals or (is_due and not self._pace.is_binding)):
-                return
-            for addition in additions(leader):
-                merged = addition.on_top_of(leader.candidate)
-                if addition.key not in added and merged and merged.key not in self._taken:
-                    break
-            else:
-                return
-            added.add(addition.key)
-            self._proposals_tried += are_proposals
-            self.waiting = [candidate for candidate in self.waiting if candidate.key != addition.key]
-            self._try(self._enter(merged), leader.outcome)
-
-    def _other_winners(self, leader: Entry) -> Iterator[Candidate]:
-        """Those that the leader has left something to do for. Those that cure something else come first."""
-        baseline, *rows = self.rows()
-        by_id = {entry.candidate.id: entry.candidate for entry in self.entries}
-        others = [by_id[row.id] for row in choice.helpers(rows, self._goal, baseline)]
-        gone = {f.fingerprint for row in rows if row.id == leader.candidate.id for f in row.findings_gone}
-        generated = leader.outcome and leader.outcome.generated
-        kernels = generated.kernel_keys if generated else frozenset()
-        useful = (
-            other
-            for other in others
-            if not (other.cures and other.cures <= gone) and other.fix.launch_configs.keys() <= kernels
-        )
-        yield from sorted(
-            useful, key=lambda other: bool(other.cures) and other.cures <= leader.candidate.cures
-        )
-
-    def _second_look(self, leader: Entry) -> Iterator[Candidate]:
-        """At the kernels that are the slowest under the leader."""
-        assert leader.outcome
-        if leader.proposals is None:
-            leader.proposals = self._proposals_for(leader.outcome)
-        yield from self._in_order(leader.proposals)
-
-    def _proposals_for(self, outcome: Tried) -> list[Candidate]:
-        report = None if self._request.max_remedies == 0 else self._evaluator.examine(outcome)
-        if report is None:
-            return []
-        # A profiler slows the host for good. Without one, it kept up with the baseline's own steps.
-        measured = bool(verdicts.waits_on_host(outcome.samples, typical(self.baseline.samples).wall_time_us))
-        waits = None if outcome.method == "estimated" else measured
-        proposed = candidates.proposed(report, self._goal.aim_given(outcome.peak_bytes), waits)
-        usable = (each for each in proposed if each.can_be_previewed or outcome.method != "estimated")
-        return [replace(each, place=place) for place, each in enumerate(usable)]
-
-    def _leader(self) -> Entry | None:
-        baseline, *rows = self.rows()
-        ranked = choice.winners(rows, self._goal, baseline) or choice.towards_the_limit(
-            rows, self._goal, baseline
-        )
-        return self.entry_of(ranked[0]) if ranked else None
-
-    def _enter(self, candidate: Candidate) -> Entry:
-        ids = {entry.candidate.id for entry in self.entries}
-        is_first_combination = candidate.kind == "combination" and "combined" not in ids
-        name = "combined" if is_first_combination else f"v{len(ids - {'combined'}) + 1}"
-        entry = Entry(replace(candidate, id=name), preview=self._preview_of(candidate))
-        self._taken.add(candidate.key)
-        self.waiting = [other for other in self.waiting if other.key != candidate.key]
-        self.entries.append(entry)
-        return entry
-
-    def _try(self, entry: Entry, rival: Tried | None) -> None:
-        self._tell(f"{entry.candidate.id}: {entry.candidate.title}")
-        if self.forecast:
-            self.forecast.forget(entry.candidate)
-        began = self._pace.used
-        entry.outcome = self._evaluator.evaluate(entry.candidate, rival)
-        self._pace.spent.append(self._pace.used - began)
-        self._keep_time_to_confirm(entry.outcome)
-        entry.preview = self._preview_of(entry.candidate)
-        self._tell(
-            f"  {entry.candidate.id}: {describe_progress(entry.outcome, self.baseline, self._pace.spent[-1])}"
-        )
-
-    def _keep_time_to_confirm(self, outcome: Tried) -> None:
-        """Once there is a gain, a trial that takes longer than expected is cut off rather than its proof."""
-        comparison = verdicts.compare(outcome, self.baseline)
-        if "better" in (comparison.time_verdict, verdicts.verdict_of(comparison.peak)):
-            self._pace.clock.kept_back = self._pace.reserve
+    def _affords(self, trials: float) -> bool:
+        spent = [score.seconds for score in self._scores if score.seconds is not None]
+        each = max(statistics.median(spent or [self._budget.first_guess]), _SHORTEST_SECONDS)
+        return trials * each <= self._budget.seconds

@@ -15,21 +15,22 @@ from kernlint.analysis.cards import card_for, find_card
 from kernlint.cores import usable_cores
 from kernlint.errors import KernlintError
 from kernlint.experiment.intervals import CONFIDENCE
-from kernlint.experiment.outcome import Outcome
-from kernlint.experiment.starts import Start
-from kernlint.experiment.verify import candidates, choice, rows
-from kernlint.experiment.verify.candidates import BASELINE
+from kernlint.experiment.runs import Run
+from kernlint.experiment.verify import choice
 from kernlint.experiment.verify.clock import Cancelled, Clock
-from kernlint.experiment.verify.finals import Finals
+from kernlint.experiment.verify.driver import Driver
 from kernlint.experiment.verify.fresh import MOST_ROUNDS, FreshRuns
 from kernlint.experiment.verify.launcher import Launcher
+from kernlint.experiment.verify.notes import caveats
 from kernlint.experiment.verify.paired import PairedSteps
-from kernlint.experiment.verify.preview import Forecast, Regenerator, lanes_for
+from kernlint.experiment.verify.preview import BackgroundPreviews, Previewer, workers_for
 from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.result import to_json
-from kernlint.experiment.verify.search import Pace, Search
-from kernlint.experiment.verify.trying import Evaluator, Tried
-from kernlint.experiment.verify.workspace import RESULT, State, open_workspace
+from kernlint.experiment.verify.rows import build_rows
+from kernlint.experiment.verify.search import Budget
+from kernlint.experiment.verify.trial import Trial
+from kernlint.experiment.verify.variants import BASELINE
+from kernlint.experiment.verify.workspace import RESULT, open_workspace
 from kernlint.files import write_atomically
 from kernlint.model.verification import Verification
 from kernlint.probe.redaction import redact, redact_command
@@ -43,17 +44,16 @@ _RESERVE_FACTOR = 1.5  # a variant's fresh process may take that much longer tha
 def verify(request: Request, tell: Callable[[str], None]) -> Verification:
     """Measure or estimate, and leave the result in the request's folder. An interrupt keeps what is done."""
     clock = Clock(request.budget)
-    with open_workspace(request) as state, clock.heeding_signals():
-        result = Session(Launcher(request, clock, tell), state).run()
+    with open_workspace(request), clock.heeding_signals():
+        result = Session(Launcher(request, clock, tell)).run()
         write_atomically(request.folder / RESULT, to_json(result))
     return result
 
 
 class Session:
-    def __init__(self, launcher: Launcher, state: State) -> None:
-        self._launcher, self._request, self._state = launcher, launcher.request, state
-        self._goal = choice.Goal(self._request.goal, self._request.max_memory)
-        self._search: Search | None = None
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self._request = launcher, launcher.request
+        self._driver: Driver | None = None
         self._timed_steps: int | None = None
 
     def run(self) -> Verification:
@@ -69,15 +69,15 @@ class Session:
         request, tell = self._request, self._launcher.tell
         card = find_card(request.gpu or "", request.cards)
         tell(f"verify will generate each variant's code for the {card.name}. Nothing is run or timed.")
-        regenerator = Regenerator(self._launcher, card, request.jobs or lanes_for(usable_cores()))
-        baseline = regenerator.baseline
+        previewer = Previewer(self._launcher, card, request.jobs or workers_for(usable_cores()))
+        baseline = previewer.baseline
         if baseline.failure or not baseline.samples:
             problem = baseline.detail or (baseline.generated and baseline.generated.problem)
             raise KernlintError(problem or "the program compiled nothing that a step runs")
-        seconds = baseline.starts[0].seconds
-        pace = Pace(self._launcher.clock, request.budget or math.inf, bool(request.budget), 0, seconds)
-        search = self._begin(regenerator, baseline, pace)
-        search.run(candidates.asked_for(request, rows.torch_version(baseline)))
+        self._driver = Driver(self._launcher, previewer, baseline)
+        self._driver.search(
+            Budget(request.budget or math.inf, baseline.runs[0].seconds, bool(request.budget))
+        )
 
     def _measure(self) -> None:
         request, launcher = self._request, self._launcher
@@ -86,57 +86,56 @@ class Session:
             f"verify will start the program a few times, and try the variants while it runs. {fate}, "
             "and it is stopped before its end."
         )
-        fresh = FreshRuns(launcher, self._state)
-        first, self._timed_steps = fresh.baseline.starts[0], fresh.window.steps
+        fresh = FreshRuns(launcher)
+        first, self._timed_steps = fresh.baseline.runs[0], fresh.window.steps
         launcher.tell(
             f"a step is {first.ranks[0].step}; timing starts after step {first.ranks[0].skipped_steps}"
         )
         paired = PairedSteps(launcher, fresh)
-        search = self._begin(paired, fresh.baseline, self._pace_after(first))
+        budget, reserve = self._budget_after(first)
+        driver = self._driver = Driver(launcher, paired, fresh.baseline)
         graphs = fresh.baseline.generated.graphs if fresh.baseline.generated else ()
         gpu_name = first.ranks[0].gpu_name
         card = next(filter(None, (card_for(g.device, gpu_name, request.cards) for g in graphs)), None)
         # The first proposals would be measured before their previews were ready.
-        search.forecast = Forecast(launcher, card if gpu_name else None, search.waiting[2:])
+        driver.previews = BackgroundPreviews(
+            launcher, card if gpu_name else None, driver.history().waiting[2:]
+        )
         try:
-            with contextlib.closing(search.forecast), contextlib.closing(paired):
-                search.run(candidates.asked_for(request, first.ranks[0].torch_version))
+            with contextlib.closing(driver.previews), contextlib.closing(paired):
+                driver.search(budget, reserve)
         except Cancelled:
             launcher.close()  # the trial that was cut off
-            self._confirm(search, fresh, paired)
+            driver.confirm(fresh, paired)
             raise
-        self._confirm(search, fresh, paired)
+        driver.confirm(fresh, paired)
 
-    def _confirm(self, search: Search, fresh: FreshRuns, paired: PairedSteps) -> None:
-        clock = self._launcher.clock
-        clock.kept_back = 0
-        clock.check()
-        Finals(self._request, search, fresh, paired).run()
-
-    def _pace_after(self, first: Start) -> Pace:
-        clock, compiling = self._launcher.clock, _CACHED_SHARE * first.compile_seconds
-        if budget := self._request.budget:
-            return Pace(clock, budget, True, _RESERVE_FACTOR * (first.seconds - compiling), compiling)
+    def _budget_after(self, first: Run) -> tuple[Budget, float]:
+        """And the seconds of it to keep for confirming the choice."""
+        compiling = _CACHED_SHARE * first.compile_seconds
+        if seconds := self._request.budget:
+            return Budget(seconds, compiling, is_binding=True), _RESERVE_FACTOR * (first.seconds - compiling)
         searching = sorted([_SEARCH_FACTOR * first.seconds, *_SEARCH_SECONDS])[1]
-        allowance, spare = clock.seconds - clock.waited + searching, _SEARCH_SECONDS[1] - searching
-        return Pace(clock, allowance, False, 0, compiling, spare)
-
-    def _begin(self, evaluator: Evaluator, baseline: Tried, pace: Pace) -> Search:
-        self._search = Search(self._request, evaluator, baseline, pace, self._launcher.tell)
-        self._search.propose()
-        return self._search
+        until = self._launcher.clock.working_seconds + searching
+        return Budget(until, compiling, spare=_SEARCH_SECONDS[1] - searching), 0
 
     def _result(self, stopped: Literal["budget", "interrupt"] | None) -> Verification:
-        request, search, clock = self._request, self._search, self._launcher.clock
-        baseline, *variants = search.rows() if search else rows.build_rows(Outcome(BASELINE), [])
-        ranked = choice.winners(variants, self._goal, baseline)
-        for row in [row for row in ranked if row.method == "paired" and not row.confirmation]:
-            if stopped is None or (choice.is_clock_in_doubt(row) and request.goal == "time"):
-                ranked.remove(row)  # only a search that was cut short may end with an unconfirmed choice
+        request, driver, clock = self._request, self._driver, self._launcher.clock
+        tried = driver.trials.values() if driver else ()
+        for trials in tried:
+            trials.is_analysed = True
+        # Only a search that was cut short may end with an unconfirmed choice.
+        chosen = (
+            score.variant.id
+            for score in (choice.winners(driver.scores(), driver.goal) if driver else ())
+            if score.method != "paired"
+            or score.confirmation
+            or (stopped and not (choice.is_clock_in_doubt(score) and request.goal == "time"))
+        )
         result = Verification(
             command=redact_command(request.command),
-            variants=(baseline, *variants),
-            best=ranked[0].id if ranked else None,
+            variants=tuple(build_rows(driver.baseline if driver else Trial(BASELINE), tried)),
+            best=next(chosen, None),
             stopped=stopped,
             rounds=request.rounds or MOST_ROUNDS,
             confidence=CONFIDENCE,
@@ -149,9 +148,9 @@ class Session:
             safety_checked=True,
             withheld=tuple(map(redact, self._launcher.withheld().sentences())),
         )
-        if search is None:
+        if driver is None:
             return result
-        ranks = search.baseline.starts[0].ranks
+        ranks = driver.baseline.runs[0].ranks
         return replace(
             result,
             step=ranks[0].step,
@@ -159,13 +158,13 @@ class Session:
             timed_steps=self._timed_steps,
             ranks=len(ranks),
             gpu_name=ranks[0].gpu_name,
-            notes=(*self._untried(search), *rows.caveats(search.baseline, search.entries)),
+            notes=(*self._untried(driver), *caveats(driver.baseline, tried)),
         )
 
-    def _untried(self, search: Search) -> list[str]:
+    def _untried(self, driver: Driver) -> list[str]:
         request = self._request
-        if search.waiting:
-            titles = "; ".join(candidate.title for candidate in search.waiting)
+        if waiting := driver.history().waiting:
+            titles = "; ".join(variant.title for variant in waiting)
             limit = "a longer --budget" if request.max_remedies is None else "a higher --max-remedies"
             return [f"Left to try, by --resume with {limit}: {titles}."]
-        return [] if search.entries else ["Nothing was proposed. --set KEY=VALUE tries any setting."]
+        return [] if driver.trials else ["Nothing was proposed. --set KEY=VALUE tries any setting."]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kernlint.experiment.intervals import estimate, paired_ratio, ratio
 from kernlint.experiment.samples import Sample, typical
-from kernlint.experiment.verify.trying import Tried
+from kernlint.experiment.verify.trial import Trial
 from kernlint.model.verification import Interval, Measure, Verdict
 
 FEWEST_RUNS = 3
@@ -48,6 +48,10 @@ def verdict_of(quantity: Measure | None) -> Verdict:
     return (quantity and quantity.verdict) or "inconclusive"
 
 
+def ratio_of(quantity: Measure | None) -> float:
+    return quantity.ratio.value if quantity and quantity.ratio else 1.0
+
+
 def sizes_vary(*groups: Sequence[Sample]) -> bool:
     return any(len({sample.size for sample in group}) > 1 for group in groups)
 
@@ -60,11 +64,11 @@ def waits_on_host(samples: Sequence[Sample], longest_wall_us: float | None = Non
 
 
 class Comparison(NamedTuple):
-    gpu: Measure | None
-    kernel: Measure | None
-    wall: Measure | None
-    peak: Measure | None
-    waits_on_host: bool
+    gpu: Measure | None = None
+    kernel: Measure | None = None
+    wall: Measure | None = None
+    peak: Measure | None = None
+    waits_on_host: bool = False
 
     @property
     def by_wall(self) -> bool:
@@ -81,6 +85,10 @@ class Comparison(NamedTuple):
     @property
     def time_verdict(self) -> Verdict:
         return verdict_of(self.time)
+
+    @property
+    def has_a_gain(self) -> bool:
+        return "better" in map(verdict_of, (self.time, self.peak, self.kernel))
 
     @property
     def is_a_vague_gain(self) -> bool:
@@ -100,26 +108,24 @@ class Comparison(NamedTuple):
         return "inconclusive" not in verdicts and not (is_gain and may_be_slower)
 
 
-def compare(outcome: Tried, baseline: Tried) -> Comparison:
-    """The outcome's samples against its controls."""
+def compare(trial: Trial, baseline: Trial) -> Comparison:
+    """The trial's samples against its controls."""
     on_gpu, baseline_on_gpu = (
-        any(r.gpu_name for s in each.starts for r in s.ranks) for each in (outcome, baseline)
+        any(r.gpu_name for s in each.runs for r in s.ranks) for each in (trial, baseline)
     )
 
     usual = typical(baseline.samples)
 
     def quantity(name: str, margins: Margins) -> Measure | None:
-        ours, theirs = (
-            [s for s in group if getattr(s, name)] for group in (outcome.samples, outcome.controls)
-        )
+        ours, theirs = ([s for s in group if getattr(s, name)] for group in (trial.samples, trial.controls))
         values, controls = ([getattr(sample, name) for sample in group] for group in (ours, theirs))
         if name == "peak_bytes" and on_gpu != baseline_on_gpu:
             controls = []
-        if outcome.method == "paired" and values and len(values) == len(controls):
+        if trial.method == "paired" and values and len(values) == len(controls):
             return _paired_measure(values, controls, _size_gaps(ours, theirs), getattr(usual, name), margins)
-        if len(values) == len(controls) == 1 and (outcome.method == "estimated" or margins is GPU_MEMORY):
+        if len(values) == len(controls) == 1 and (trial.method == "estimated" or margins is GPU_MEMORY):
             return _exact_measure(
-                values[0], controls[0], ESTIMATE if outcome.method == "estimated" else margins
+                values[0], controls[0], ESTIMATE if trial.method == "estimated" else margins
             )
         return measure(values, controls, margins)
 
@@ -129,7 +135,7 @@ def compare(outcome: Tried, baseline: Tried) -> Comparison:
         quantity("wall_time_us", WALL_TIME),
         quantity("peak_bytes", GPU_MEMORY if on_gpu else RESIDENT_MEMORY),
         # A profiler slows the host for good, so the baseline's own process must agree.
-        bool(waits_on_host(outcome.controls) and waits_on_host([usual])),
+        bool(waits_on_host(trial.controls) and waits_on_host([usual])),
     )
 
 

@@ -24,21 +24,10 @@ DEPENDENCIES = "dependencies.json"  # in the folder of each command
 _VERSION = 2
 
 
-class State(msgspec.Struct):
+class _Stamp(msgspec.Struct):
     format: Literal["kernlint-verify-state"]
     version: int
     identity: dict[str, Any]
-    # The keys of the variants that have been timed together, against baseline runs of their own.
-    stages: list[list[str]]
-
-    def save(self, folder: Path) -> None:
-        write_atomically(folder / "state.json", msgspec.json.encode(self))
-
-    def stage_of(self, key: str, folder: Path) -> list[str]:
-        if not any(key in stage for stage in self.stages):
-            self.stages.append([key])
-            self.save(folder)
-        return next(stage for stage in self.stages if key in stage)
 
 
 def retire_result(folder: Path) -> None:
@@ -49,7 +38,7 @@ def retire_result(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def open_workspace(request: Request) -> Iterator[State]:
+def open_workspace(request: Request) -> Iterator[None]:
     folder = request.folder
     with contextlib.ExitStack() as stack:
         try:
@@ -70,15 +59,15 @@ def open_workspace(request: Request) -> Iterator[State]:
         identity = _identity(request)
         if not (request.resume and state):
             shutil.rmtree(folder / "variants", ignore_errors=True)
-            state = State("kernlint-verify-state", _VERSION, identity, [])
-            state.save(folder)
+            state = _Stamp("kernlint-verify-state", _VERSION, identity)
+            write_atomically(folder / "state.json", msgspec.json.encode(state))
             write_atomically(folder / ".gitignore", "*\n")
         if reason := next(_changes(state, identity, folder), None):
             raise KernlintError(f"cannot resume: {reason}. Leave out --resume to start afresh")
-        yield state
+        yield
 
 
-def _changes(state: State, identity: dict[str, Any], folder: Path) -> Iterator[str]:
+def _changes(state: _Stamp, identity: dict[str, Any], folder: Path) -> Iterator[str]:
     if state.version != _VERSION:
         yield f"{folder} is from another version of kernlint"
     yield from (f"{name} has changed" for name in identity if state.identity.get(name) != identity[name])
@@ -91,17 +80,16 @@ def _changes(state: State, identity: dict[str, Any], folder: Path) -> Iterator[s
             yield from filter(None, [recorded.first_change()])
 
 
-def _read_state(folder: Path) -> State | None:
+def _read_state(folder: Path) -> _Stamp | None:
     if not folder.exists() or not any(folder.iterdir()):
         return None
     try:
-        state = msgspec.json.decode((folder / "state.json").read_bytes(), type=State)
+        return msgspec.json.decode((folder / "state.json").read_bytes(), type=_Stamp)
     except (FileNotFoundError, ValueError) as error:
         raise KernlintError(
             f"{folder} holds other files than those of `kernlint verify`, or a damaged state.json: "
             "choose another --dir"
         ) from error
-    return state
 
 
 def _identity(request: Request) -> dict[str, Any]:

@@ -11,7 +11,7 @@ def install(settings: dict[str, Any]) -> None:
     if in_compile_worker():
         return
     if "preview" in settings:
-        from .isolation import seed
+        from .environment import seed
         from .variants import hold_for_preview
 
         seed(settings["seed"])

@@ -1,6 +1,6 @@
-"""Follows kernlint's orders between the program's steps, and replies to each.
+"""Follows kernlint's messages between the program's steps, and replies to each.
 
-An order may name a variant to compile, and variants to time. Orders and replies are numbered files in
+A message may name a variant to compile, and variants to time. Messages and replies are numbered files in
 the run's folder, so every rank does the same at the same step.
 """
 
@@ -23,7 +23,7 @@ from .. import bootstrap, hooks
 from ..capture.recorder import Recorder
 from ..redaction import redact_all
 from ..steps import watcher as steps
-from . import isolation, meters, precision
+from . import environment, meters, precision
 from .compiler import Compiler
 from .ranks import Ballot
 from .results import Results
@@ -39,10 +39,10 @@ _POLL_SECONDS = 0.01
 
 class Observer:
     def __init__(self, settings: dict[str, Any]) -> None:
-        self._settings, self._order = settings, settings["order"]
+        self._settings, self._message = settings, settings["message"]
         self._folder = Path(settings["folder"])
         self._turns = Turns(settings["gpu_lock"], self._folder / "waiting")
-        self._variants = Variants(self._order["key"], self._order["change"], self._refuse)
+        self._variants = Variants(self._message["key"], self._message["change"], self._refuse)
         self._results = Results(self._after_a_call)
         self._compiler = Compiler(self._turns, self._compile)
         self._timer = Timer(self._variants, self._compiler, self._results, self._turns)
@@ -53,16 +53,16 @@ class Observer:
         self._steps_taken = self._replies = 0
 
     def install(self) -> None:
-        isolation.use_caches(self._settings["caches"])
-        isolation.seed(self._settings["seed"])
+        environment.use_caches(self._settings["caches"])
+        environment.seed(self._settings["seed"])
         self._variants.install()
         if self._settings["hosts_variants"]:
             self._variants.allow_others()
         self._compiler.install()
         torch.cuda._lazy_call(self._join_the_queue)
         watcher = steps.watch(self._on_step, self._settings["step"])
-        if self._order["capture"]:
-            self._recorder = Recorder(self._order["capture"], watcher, observe=False)
+        if self._message["capture"]:
+            self._recorder = Recorder(self._message["capture"], watcher, observe=False)
         atexit.register(self._on_exit)
 
     def _join_the_queue(self) -> None:
@@ -75,14 +75,14 @@ class Observer:
             self._turns.begin()
 
     def _compile(self, as_usual: Callable[[], Any], graph: Any, inputs: list[Any]) -> Any:
-        widens = self._order.get("widen")
+        widens = self._message.get("widen")
         compiled = precision.compile_widened(as_usual, graph, inputs) if widens else as_usual()
         return self._results.watch(compiled, inputs)
 
     def _after_a_call(self) -> None:
         """A run that is only a reference for the results needs no more than so many calls."""
-        if "calls" in self._order and (
-            self._results.is_closed or len(self._results.calls) >= self._order["calls"]
+        if "calls" in self._message and (
+            self._results.is_closed or len(self._results.calls) >= self._message["calls"]
         ):
             self._finish("done")
 
@@ -109,29 +109,29 @@ class Observer:
         self._reply["skipped_steps"] = self._steps_taken
         self._tidy_up()
         while True:
-            if self._order.get("keys"):
+            if self._message.get("keys"):
                 assert self._step
                 ends_late = not self._step.unit.startswith(("manual", "optimizer", "backward"))
-                self._reply["readings"] = yield from self._timer.read(self._order, ends_late)
+                self._reply["readings"] = yield from self._timer.read(self._message, ends_late)
             self._send(self._reply.pop("outcome", "done"))
-            self._order = self._next_order()
-            if "change" in self._order:
+            self._message = self._next_message()
+            if "change" in self._message:
                 yield from self._take_in(ballot)
 
     def _take_in(self, ballot: Ballot) -> Steps[None]:
         """Compile one more variant."""
         if not self._timer.held:
             threading._register_atexit(self._end_here)  # type: ignore[attr-defined]  # before any of atexit's
-        key, device = self._order["key"], meters.gpu_in_use()
+        key, device = self._message["key"], meters.gpu_in_use()
         before = meters.allocated(device)
-        self._variants.add(key, self._order["change"])
+        self._variants.add(key, self._message["change"])
         self._variants.switch(key)
         if self._variants.key != key:
             return
         self._turns.update()
         watcher = steps.Watcher("manual")
-        if self._order["capture"]:
-            self._recorder = Recorder(self._order["capture"], watcher, observe=False)
+        if self._message["capture"]:
+            self._recorder = Recorder(self._message["capture"], watcher, observe=False)
         for _ in self._settle(ballot, _MOST_RESTLESS_STEPS_OF_A_GUEST):
             yield
             watcher.end_step()
@@ -152,8 +152,7 @@ class Observer:
                     outcome="never settled", detail=f"it still compiled after {patience} steps"
                 )
                 break
-        if self._variants.effect is not None:
-            self._reply["not_pinned"] = self._variants.effect.refused
+        self._reply |= self._variants.matches()
 
     def _tidy_up(self) -> None:
         self._turns.leave()
@@ -165,13 +164,13 @@ class Observer:
             self._recorder.close()
         self._recorder = None
 
-    def _next_order(self) -> dict[str, Any]:
-        path = self._folder / f"order.{self._replies + 1}.json"
+    def _next_message(self) -> dict[str, Any]:
+        path = self._folder / f"message.{self._replies + 1}.json"
         self._turns.leave()
         while not path.exists():
             time.sleep(_POLL_SECONDS)
-        order: dict[str, Any] = json.loads(path.read_bytes())
-        return order
+        message: dict[str, Any] = json.loads(path.read_bytes())
+        return message
 
     def _refuse(self, error: Exception) -> None:
         if not self._replies:

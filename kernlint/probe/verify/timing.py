@@ -35,18 +35,20 @@ class Timer:
     def _count_replay(self, *_: Any) -> None:
         self._replays += 1
 
-    def read(self, order: dict[str, Any], ends_late: bool) -> Steps[list[Reading]]:
+    def read(self, message: dict[str, Any], ends_late: bool) -> Steps[list[Reading]]:
         """`ends_late`: a step's end shows only inside the next one, whose variant is chosen by then."""
         device = meters.gpu_in_use()
         with self._turns.alone():
-            readings = yield from self._by_the_clock(self._sequence(order["keys"], order["steps"]), device)
-        if device is not None and order["traced_steps"]:
+            readings = yield from self._by_the_clock(
+                self._sequence(message["keys"], message["steps"]), device
+            )
+        if device is not None and message["traced_steps"]:
             if not self._has_traced:  # the profiler's first start takes seconds
                 self._turns.leave()
             trace, self._has_traced = self._try(meters.KernelTrace), True
             with self._turns.alone():
-                keys = self._sequence(order["keys"], order["traced_steps"])
-                readings += yield from self._traced(keys, device, trace, ends_late, order["export"])
+                keys = self._sequence(message["keys"], message["traced_steps"])
+                readings += yield from self._traced(keys, device, trace, ends_late, message["export"])
         return readings
 
     def _sequence(self, keys: list[str], rounds: int) -> list[str]:

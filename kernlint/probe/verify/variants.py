@@ -13,7 +13,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ..apply import in_force
+from ..changes.change import Change
+from ..changes.edit import Matches
+from ..changes.install import dynamo_counts, in_force, unmatched
 from ..hooks import hide_from_dynamo, when_imported, wrap
 
 _CONFIG_PATCHES = 3  # its position among the parameters of `compile_fx`
@@ -24,9 +26,10 @@ Frame = tuple[str, int, str]  # a function's file, first line and name
 class Variants:
     def __init__(self, key: str, change: dict[str, Any], on_refused: Callable[[Exception], object]) -> None:
         self.key = key
-        self.effect: Any = None  # what the current variant has changed since it was switched to
+        self._matches: Matches | None = None  # what the current variant has changed since it was switched to
         self.overridden: list[str] = []  # where one of its options was not in force
-        self._changes = {key: change}
+        self._changes = {key: Change.from_document(change)}
+        self._cache_hits = 0  # before that switch
         self._on_refused = on_refused
         self._in_force = contextlib.ExitStack()
         self._compilations: Counter[tuple[str, Frame]] = Counter()
@@ -43,7 +46,7 @@ class Variants:
         when_imported("torch._dynamo.convert_frame", self._lift_the_recompile_limit)
 
     def add(self, key: str, change: dict[str, Any]) -> None:
-        self._changes[key], self.overridden = change, []
+        self._changes[key], self.overridden = Change.from_document(change), []
         self._forget_dynamic_shapes()
 
     def _forget_dynamic_shapes(self) -> None:
@@ -62,19 +65,30 @@ class Variants:
     def switch(self, key: str) -> None:
         """If torch refuses the variant, the one before it stays in force."""
         self._in_force.close()
+        self._cache_hits = dynamo_counts()[1]
         try:
-            self.effect = self._in_force.enter_context(in_force(self._changes[key]))
+            self._matches = self._in_force.enter_context(in_force(self._changes[key]))
         except Exception as error:
             self._on_refused(error)
-            self.effect = self._in_force.enter_context(in_force(self._changes[self.key]))
+            self._matches = self._in_force.enter_context(in_force(self._changes[self.key]))
         else:
             self.key = key
+
+    def matches(self) -> dict[str, Any]:
+        """For a reply: the edits that did nothing since the last switch."""
+        if self._matches is None:
+            return {}
+        is_known = dynamo_counts()[1] == self._cache_hits
+        return {
+            "refused": self._matches.refused,
+            "unmatched": [edit.name for edit in unmatched() if is_known],
+        }
 
     def _begin_with_the_first_compile(self, module: Any) -> None:
         """By then the program has set its environment and its own config, which the variant must beat."""
 
         def begin(*_: Any) -> None:
-            if self.effect is None:
+            if self._matches is None:
                 self.switch(self.key)
 
         wrap(module.CompilationCallbackHandler, "run_start_callbacks", begin)
@@ -84,7 +98,7 @@ class Variants:
         original = module.compile_fx
 
         def overruled(patches: dict[str, Any] | None) -> dict[str, Any] | None:
-            options = self._changes[self.key]["options"]
+            options = self._changes[self.key].options
             return patches and {name: options.get(name, value) for name, value in patches.items()}
 
         @functools.wraps(original)
@@ -103,7 +117,7 @@ class Variants:
 
         if graph.graph_id is None:  # a part of one, for which Inductor chooses options of its own
             return
-        for name, wanted in self._changes[self.key]["options"].items():
+        for name, wanted in self._changes[self.key].options.items():
             found = getattr(config, name, wanted)  # some are not Inductor's
             note = f"a {'backward' if graph.is_backward else 'forward'} graph had {name}={found!r}"
             if found != wanted and note not in self.overridden:

@@ -11,10 +11,10 @@ from markupsafe import Markup
 
 from kernlint.engine.registry import all_rules
 from kernlint.engine.result import Report
-from kernlint.model.change import Change
 from kernlint.model.finding import Finding, Occurrence
 from kernlint.model.graph import Graph
-from kernlint.remedy.plan import alternatives
+from kernlint.probe.changes.change import Change
+from kernlint.remedy.proposals.findings import for_findings
 from kernlint.remedy.recommend import recommend
 from kernlint.remedy.safety import with_safeguards
 from kernlint.report.fix_text import render_fix
@@ -125,9 +125,15 @@ def fix_code(change: Change) -> str:
 
 def combined_fix(report: Report) -> CombinedFix | None:
     """The one change that serves the warnings and errors. None unless it serves several."""
-    plan = recommend([finding for finding in report.findings if finding.reaches("warning")], report.program)
-    served = sum(choice.chosen is not None for choice in plan.choices)
-    return CombinedFix(served, describe_total(plan.total), fix_code(plan.change)) if served > 1 else None
+    recommended = recommend(
+        [finding for finding in report.findings if finding.reaches("warning")], report.program
+    )
+    served = sum(choice.chosen is not None for choice in recommended.choices)
+    return (
+        CombinedFix(served, describe_total(recommended.total), fix_code(recommended.change))
+        if served > 1
+        else None
+    )
 
 
 def rule_pages(findings: Sequence[Finding]) -> list[RulePage]:
@@ -163,7 +169,7 @@ def offers(finding: Finding, graphs: Sequence[Graph]) -> list[Offer]:
     """The rule's own remedies in its order, then those that only `kernlint fix` knows."""
     settings = {
         offer.summary: Offer(offer.summary, offer.caveat, fix_code(offer.change))
-        for offer in alternatives([finding], graphs)
+        for offer in for_findings([finding], graphs)
     }
     own = [settings.pop(r.summary, Offer(r.summary, r.caveat, r.code, False)) for r in finding.remedies]
     return [*own, *settings.values()]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kernlint.errors import KernlintError
 from kernlint.experiment.verify import verdicts
 from kernlint.experiment.verify.result import change_of
-from kernlint.model.verification import Interval, Measure, Variant, Verdict, Verification
+from kernlint.model.verification import Interval, Measure, VariantRow, Verdict, Verification
 from kernlint.report.html.findings import fix_code
 from kernlint.report.html.links import address
 from kernlint.report.html.page import render_page
@@ -43,7 +43,7 @@ class RatioAxis(NamedTuple):
 
 
 class Row(NamedTuple):
-    variant: Variant
+    variant: VariantRow
     measure: Measure | None
     verdict: Verdict | None
     by_wall_time: bool  # the verdict is not this quantity's own
@@ -99,14 +99,14 @@ def _quantities(result: Verification) -> Iterator[Quantity]:
             yield Quantity(key, title, show, margins.effect, RatioAxis.holding(ratios, margins.effect), rows)
 
 
-def _row(variant: Variant, key: str, main_time: str) -> Row:
+def _row(variant: VariantRow, key: str, main_time: str) -> Row:
     measure: Measure | None = getattr(variant, key)
     own = measure.verdict if measure else None
     verdict = {main_time: variant.time_verdict, "peak_bytes": variant.memory_verdict}.get(key, own)
     return Row(variant, measure, verdict, key == "gpu_time_us" and judged_by_wall_time(variant))
 
 
-def _code(variant: Variant) -> str | None:
+def _code(variant: VariantRow) -> str | None:
     change = variant.change
     if change.command:
         return shlex.join(change.command)

@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from kernlint.model.verification import Measure, Variant, Verification
+from kernlint.model.verification import Measure, VariantRow, Verification
 from kernlint.text import format_bytes, format_time, plural, printable
 
 _COLOURS = {
@@ -40,7 +40,7 @@ def describe_method(result: Verification) -> str:
     return "; ".join(parts)
 
 
-def judged_by_wall_time(variant: Variant) -> bool:
+def judged_by_wall_time(variant: VariantRow) -> bool:
     """A result with no `by_wall_time` shows it by a verdict that is not GPU time's own."""
     gpu = variant.gpu_time_us
     return bool(
@@ -96,7 +96,7 @@ def conclusion(result: Verification) -> Iterator[str]:
         yield f"For narrower intervals, add --resume --rounds {max(5, 2 * result.rounds)}."
 
 
-def _gains_lost_on_the_host(variants: Sequence[Variant]) -> Iterator[str]:
+def _gains_lost_on_the_host(variants: Sequence[VariantRow]) -> Iterator[str]:
     for variant in variants:
         gpu, wall = variant.gpu_time_us, variant.wall_time_us
         if variant.kind == "against" or not (gpu and gpu.verdict == "better" and wall and wall.ratio):
@@ -146,7 +146,7 @@ def signed(ratio: float) -> str:
     return f"{ratio - 1:+.1%}" if ratio < 10 else f"x{ratio:.3g}"
 
 
-def _short_titles(variants: Sequence[Variant]) -> list[str]:
+def _short_titles(variants: Sequence[VariantRow]) -> list[str]:
     """One that builds on another names only what it adds. Two are never cut to the same."""
     parts = {variant.id: variant.title.split(", ") for variant in variants}
     whole = [

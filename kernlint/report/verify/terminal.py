@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
-from kernlint.model.verification import Interval, KernelRow, Measure, Variant, Verification
+from kernlint.model.verification import Interval, KernelRow, Measure, VariantRow, Verification
 from kernlint.report.verify.summary import conclusion, describe_method, next_command, signed, table
 from kernlint.text import format_bytes, format_time, plural, printable, short_name
 
@@ -48,7 +48,7 @@ def _heading(result: Verification) -> list[str]:
     ]
 
 
-def _deserves_details(variant: Variant, result: Verification) -> bool:
+def _deserves_details(variant: VariantRow, result: Verification) -> bool:
     """The table says all that there is to say of a proposal that lost."""
     is_proposal = variant.kind in ("remedy", "combination") and variant.method != "fresh"
     has_failed = variant.status not in ("measured", "estimated", "same code", "unfinished")
@@ -57,7 +57,7 @@ def _deserves_details(variant: Variant, result: Verification) -> bool:
     return has_failed or variant.status != "unfinished"
 
 
-def _details(variant: Variant, result: Verification) -> list[str]:
+def _details(variant: VariantRow, result: Verification) -> list[str]:
     lines = _wrapped(f"{variant.id}: {variant.title}", "")
     if variant.kind != "baseline":
         lines += _field("effect", describe_effect(variant, result))
@@ -96,7 +96,7 @@ def _details(variant: Variant, result: Verification) -> list[str]:
     return lines
 
 
-def describe_checks(variant: Variant) -> Iterator[tuple[str, str]]:
+def describe_checks(variant: VariantRow) -> Iterator[tuple[str, str]]:
     """What the preview expected, and what fresh processes found."""
     if predicted := variant.predicted:
         ratios = {"GPU time": predicted.gpu_time, "peak memory": predicted.peak}
@@ -112,7 +112,7 @@ def describe_checks(variant: Variant) -> Iterator[tuple[str, str]]:
         yield label, f"in {plural(again.runs, 'fresh process', 'fresh processes')}: {found}"
 
 
-def describe_effect(variant: Variant, result: Verification) -> str:
+def describe_effect(variant: VariantRow, result: Verification) -> str:
     parts = []
     if variant.took_effect is not None:
         parts.append("the setting took effect" if variant.took_effect else "the setting did not take effect")
@@ -125,7 +125,7 @@ def describe_effect(variant: Variant, result: Verification) -> str:
     return "; ".join(parts)
 
 
-def describe_results(variant: Variant) -> str:
+def describe_results(variant: VariantRow) -> str:
     assert variant.numerics
     numerics = variant.numerics
     if variant.kind == "baseline" and numerics.repeatable is not None:
@@ -138,7 +138,7 @@ def describe_results(variant: Variant) -> str:
     return f"{numerics.verdict}: {numerics.detail}{repeats[numerics.repeatable]}"
 
 
-def _kernels(variant: Variant, baseline: Variant) -> Iterator[str]:
+def _kernels(variant: VariantRow, baseline: VariantRow) -> Iterator[str]:
     """Those that spill or are flagged, here or in the baseline. Failing any, the costliest."""
     known = [kernel for kernel in variant.kernels if kernel.registers is not None]
     if not known:

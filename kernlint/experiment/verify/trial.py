@@ -1,0 +1,95 @@
+"""What came of trying one variant in one way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol
+
+from kernlint.engine.result import Report
+from kernlint.experiment.generated import Generated
+from kernlint.experiment.runs import Run
+from kernlint.experiment.samples import Sample
+from kernlint.experiment.verify.variants import Variant
+from kernlint.model.verification import Failure, Method, Numerics
+
+
+@dataclass(slots=True)
+class Trial:
+    variant: Variant
+    method: Method = "fresh"
+    failure: Failure | Literal["not applied", "same code"] | None = None  # why it has no samples
+    detail: str | None = None
+    log: str | None = None  # the output of the process that failed
+    generated: Generated | None = None
+    numerics: Numerics | None = None
+    samples: list[Sample] = field(default_factory=list)
+    controls: list[Sample] = field(default_factory=list)  # the baseline's, taken in turn with `samples`
+    parent_samples: list[Sample] = field(default_factory=list)  # likewise
+    runs: list[Run] = field(default_factory=list)  # the first one compiled
+
+    @property
+    def against_parent(self) -> Trial:
+        return replace(self, controls=self.parent_samples)
+
+    @property
+    def peak_bytes(self) -> float | None:
+        return max((sample.peak_bytes for sample in self.samples if sample.peak_bytes), default=None)
+
+    @property
+    def differs(self) -> bool:
+        """Whether it was seen to change the results."""
+        return self.numerics is not None and self.numerics.verdict == "different"
+
+    @property
+    def report(self) -> Report | None:
+        return self.generated.report if self.generated else None
+
+    @property
+    def torch_version(self) -> str | None:
+        stated = self.runs[0].ranks[0].torch_version
+        graphs = self.generated.graphs if self.generated and not stated else ()
+        return stated or next((graph.run.torch_version for graph in graphs if graph.run), None)
+
+
+class Evaluator(Protocol):
+    @property
+    def workers(self) -> int:
+        """How many variants it can try side by side."""
+
+    def evaluate(self, variant: Variant, parent: Trial | None = None) -> Trial:
+        """Hold `variant` against the baseline, and against its parent."""
+
+    def examine(self, trial: Trial) -> Report | None:
+        """The best analysis to be had of a variant, for proposing what to try next."""
+
+
+def trial_of(
+    variant: Variant, method: Method, run: Run, generated: Generated, compared_with: Trial | None
+) -> Trial:
+    """What is known once a variant has compiled, with no samples yet."""
+    if run.failure:
+        return Trial(variant, method, run.failure, run.detail, run.log)
+    trial = Trial(variant, method, detail=run.detail, generated=generated, runs=[run])
+    if variant.change and (reason := _why_not_applied(variant, run, generated)):
+        return replace(trial, failure="not applied", detail=reason)
+    if unmatched := [edit.name for edit in variant.added if all(edit.name in r.unmatched for r in run.ranks)]:
+        trial.detail = f"nothing that was compiled matched {', '.join(unmatched)}"
+        if len(unmatched) == len(list(variant.added)):
+            return replace(trial, failure="not applied")
+    earlier = compared_with and compared_with.generated
+    may_differ = variant.command or any(edit.acts_at_run_time for edit in variant.added)
+    if earlier and generated.code and earlier.code == generated.code and not may_differ:
+        return replace(trial, failure="same code", detail="it changes no generated code")
+    return trial
+
+
+def _why_not_applied(variant: Variant, run: Run, generated: Generated) -> str | None:
+    if not any(rank.graphs_lowered for rank in run.ranks) and not generated.code:
+        return "Inductor compiled no graph: the program may load code that was compiled earlier"
+    if overridden := [note for rank in run.ranks for note in rank.overridden]:
+        return f"the program or torch overrode it: {overridden[0]}"
+    for edit in variant.change:
+        reason = next((rank.refused[edit.name] for rank in run.ranks if edit.name in rank.refused), None)
+        if reason or (edit.names_a_kernel and generated.graphs and edit.target not in generated.kernel_keys):
+            return f"{edit.label or edit.name} was left as it was: {reason or 'it was not generated'}"
+    return None
