@@ -2,8 +2,8 @@
 
 ## What it does
 
-It works out the address of each unmasked load and store in a launch's last lane, and holds it against the
-size of the allocation.
+It works out the address that each load and store goes up to, and each view that a library gets, and holds it
+against the size of the allocation.
 
 ## Why it is bad
 
@@ -30,9 +30,10 @@ The same fault where every address stays inside the buffer, and indices from the
 
 from collections.abc import Iterator
 
-from kernlint.analysis.correctness.bounds import overruns
+from kernlint.analysis.correctness.bounds import LongView, Overrun, long_views, overruns
 from kernlint.analysis.launches import kernel_cause, origin_line
 from kernlint.inductor import faults, settings
+from kernlint.model.finding import Occurrence
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint_rules._relief import setting
 from kernlint_rules._wrong_code import line_of, wrong_result
@@ -43,17 +44,30 @@ _DISABLE = Remedy("source", "keep this line out of the graph, with torch.compile
 
 @rule("out-of-bounds", needs_material_cost=False)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
+    for overrun in overruns(analysis):
+        run, access = overrun.run, overrun.access
+        at, origin = line_of(analysis, run, access.line), origin_line(analysis, run.kernel)
+        yield _report(analysis, overrun, f"a {access.kind}", kernel_cause(run.kernel), at, *origin)
+    for view in long_views(analysis):
+        at, target = analysis.at(location=view.call.location), view.call.target
+        yield _report(analysis, view, f"an operand of {target}", f"{target} {view.buffer.shape}", at)
+
+
+def _report(
+    analysis: GraphAnalysis,
+    found: Overrun | LongView,
+    subject: str,
+    cause: str,
+    at: Occurrence,
+    *details: str,
+) -> Finding:
     pads = settings.in_force(_PADDING, analysis.graph)
-    for run, access, buffer, reached, held in overruns(analysis):
-        yield wrong_result(
-            analysis,
-            f"a {access.kind} reaches element {reached:,} of a buffer that has {held:,}",
-            fault=faults.PADDED_STRIDES if pads else None,
-            cause=kernel_cause(run.kernel),
-            at=line_of(analysis, run, access.line),
-            details=[
-                f"the buffer is {analysis.name_of(buffer) or buffer.name}",
-                *origin_line(analysis, run.kernel),
-            ],
-            cures=[setting(analysis, _PADDING, False, "leaves strides unpadded") if pads else _DISABLE],
-        )
+    return wrong_result(
+        analysis,
+        f"{subject} reaches element {found.reached:,} of a buffer that has {found.held:,}",
+        fault=faults.PADDED_STRIDES if pads else None,
+        cause=cause,
+        at=at,
+        details=[f"the buffer is {analysis.name_of(found.buffer) or found.buffer.name}", *details],
+        cures=[setting(analysis, _PADDING, False, "leaves strides unpadded") if pads else _DISABLE],
+    )

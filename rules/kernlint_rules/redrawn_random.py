@@ -21,6 +21,7 @@ Under a budget, torch 2.11 to 2.16 may recompute dropout with new seeds (pytorch
 ## Remedies
 
 - Leave `activation_memory_budget` at 1, and save memory with `torch.utils.checkpoint`, which keeps the seeds.
+  Up to torch 2.13 it does not keep them under a budget.
 
 ## Not reported
 

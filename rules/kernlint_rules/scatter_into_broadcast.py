@@ -20,6 +20,10 @@ Torch 2.11 to 2.13 updates all four rows (pytorch#183986).
 ## Remedies
 
 - Use `repeat` in place of `expand`, or torch 2.14 or later.
+
+## Not reported
+
+An index along a dimension that is not the broadcast one. Its code is that of a right sum over the rows.
 """
 
 from collections.abc import Iterator

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kernlint.analysis.correctness.lanes import Point
 from kernlint.analysis.traffic import Values, distinct_points
 from kernlint.model.expr import Expr, Term, evaluate, symbols
+from kernlint.model.graph import Tensor
 from kernlint.model.kernel import Access, IndexVariable
 
 
@@ -67,6 +68,14 @@ def grid_of(access: Access, values: Values) -> Grid | None:
     grid = Grid(start, tuple(sorted(digits, key=lambda digit: (-abs(digit.stride), digit.extent))))
     nested = all(abs(a.stride) >= abs(b.stride) * b.extent for a, b in itertools.pairwise(grid.digits))
     return grid if nested and grid.count == distinct_points(access.variables, values) else None
+
+
+def last_offset(tensor: Tensor) -> int | None:
+    """Of a view's furthest element, in its buffer."""
+    if not tensor.elements or tensor.strides is None or None in tensor.strides or tensor.offset is None:
+        return None
+    steps = zip(tensor.shape or (), tensor.strides, strict=False)
+    return tensor.offset + sum(((size or 1) - 1) * (stride or 0) for size, stride in steps)
 
 
 def offset_at(access: Access, point: Point, values: Values) -> int | None:

@@ -95,7 +95,8 @@ def _ragged(analysis: GraphAnalysis, run: Run, axis: str) -> tuple[int, int, boo
     if not length:
         return None
     block = max(blocks)
-    may_grow = metadata(run.kernel).coordinate_descent and not chosen and length % (2 * block)
+    is_tuned = metadata(run.kernel).coordinate_descent and not chosen
+    may_grow = is_tuned and block < length and length % (2 * block)
     if length % block or may_grow or (block > 1 and f"{axis}numel" in run.launch.symbolic):
         return length, block, all(length % each for each in blocks)
     return None

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.addresses import grid_of
+from kernlint.analysis.correctness.addresses import grid_of, last_offset
 from kernlint.analysis.correctness.lanes import is_plain
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import Values, distinct_points, launch_values
@@ -156,14 +156,11 @@ def _of_access(access: Access, tensor: Tensor, values: Values) -> Span | None:
 
 
 def _of_view(tensor: Tensor) -> Span | None:
-    size, width = tensor.bytes, item_bytes(tensor.dtype)
-    if not (size and width and tensor.strides is not None) or tensor.offset is None or None in tensor.strides:
+    size, width, last = tensor.bytes, item_bytes(tensor.dtype), last_offset(tensor)
+    if not (size and width) or tensor.offset is None or last is None:
         return None
-    last = sum(
-        ((n or 1) - 1) * (step or 0) for n, step in zip(tensor.shape or (), tensor.strides, strict=False)
-    )
-    # The windows of an unfolded view share their elements.
-    return Span(tensor.offset * width, (tensor.offset + last + 1) * width, min(size, (last + 1) * width))
+    start, stop = tensor.offset * width, (last + 1) * width
+    return Span(start, stop, min(size, stop - start))  # the windows of an unfolded view share their elements
 
 
 def _dropped_result(analysis: GraphAnalysis) -> Call | None:
