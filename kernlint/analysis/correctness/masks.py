@@ -31,11 +31,6 @@ class Surplus(NamedTuple):
     is_sure: bool  # if not, these sizes are right under some config
 
 
-def past_the_end(run: Run, op: int) -> Number:
-    """The value of `op` in a lane past the last row: 0 only if it is so for each set of made-up weights."""
-    return _departure([values[op] for values in _spare_lanes(run, "x")], 0)
-
-
 def spare_row_adds(run: Run, reduction: Op) -> Number:
     """How far a row past the end is from leaving this column sum or product as it is."""
     found = [values[reduction.inputs[0]] for values in _spare_lanes(run, "x")]

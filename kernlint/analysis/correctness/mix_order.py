@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernlint.analysis.correctness.addresses import offset_at
 from kernlint.analysis.correctness.lanes import Run
-from kernlint.analysis.correctness.masks import past_the_end
+from kernlint.analysis.correctness.masks import spare_row_adds
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import launch_values
 from kernlint.inductor import mix_order, settings
@@ -50,7 +50,7 @@ def _stays_right(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfig) 
     launch = launch or Launch(kernel.name, {}, {}, {}, kernel.location)
     run = Run(kernel, launch, launch_values(kernel, launch))
     return mix_order.stays_within_its_rows(kernel, config) and all(
-        past_the_end(run, op.inputs[0]) == 0 for op in sums
+        spare_row_adds(run, op) == 0 for op in sums
     )
 
 
