@@ -83,8 +83,10 @@ def test_resuming_refuses_a_program_whose_import_has_changed(tmp_path):
         "import sizes, torch\nstep = torch.compile(torch.mm)\n"
         "while True:\n    step(*torch.ones(2, sizes.WIDTH, sizes.WIDTH).unbind())\n"
     )
-    verify(tmp_path, "--", "python", "serve.py")
-    assert verify(tmp_path, "--resume", "--", "python", "serve.py").runs == 0
+    words = ["--set", "store=erf", "--", "python", "serve.py"]
+    idle = verify(tmp_path, *words).variants[1]
+    assert (idle.status, idle.detail) == ("not applied", "nothing that was compiled matched store=erf")
+    assert verify(tmp_path, "--resume", *words).starts == 0
     (tmp_path / "sizes.py").write_text("WIDTH = 9")
     done = run_kernlint(
         "verify",
