@@ -24,7 +24,7 @@ _CONTENT = ("processes/*.jsonl", "graphs/*.py", "graphs/*.part")
 _UNFINISHED = "the capture was cut off before its program ended"
 
 
-class Draft:
+class CaptureDraft:
     """A capture in the making. It lies in `folder`, or beside the earlier capture if there is one."""
 
     def __init__(self, folder: Path) -> None:
@@ -55,7 +55,7 @@ class Draft:
 
 
 @contextlib.contextmanager
-def drafting(folder: str | Path) -> Iterator[Draft]:
+def drafting(folder: str | Path) -> Iterator[CaptureDraft]:
     """One capture at a time may write to a folder. A draft that ends in an error replaces nothing."""
     path = Path(folder)
     with _writing(path), contextlib.ExitStack() as stack:
@@ -66,7 +66,7 @@ def drafting(folder: str | Path) -> Iterator[Draft]:
         if is_capture_folder(path):
             shutil.rmtree(path / DRAFT, ignore_errors=True)  # that of a kernlint that was killed
             stack.callback(shutil.rmtree, path / DRAFT, ignore_errors=True)
-        draft = Draft(path)
+        draft = CaptureDraft(path)
         held = stack.pop_all()
     with held:
         try:

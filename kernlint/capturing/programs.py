@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -14,79 +15,51 @@ from pathlib import Path
 from typing import IO, Any
 
 from kernlint.analysis.cards import find_card
-from kernlint.capturing.folder import Draft, drafting
-from kernlint.capturing.result import Captured, summarize
-from kernlint.capturing.stand_in import fake_environment, fake_settings, inductor_cache, require_linux
+from kernlint.capturing.folder import CaptureDraft, drafting
+from kernlint.capturing.result import Captured, finish, require_success
+from kernlint.capturing.stand_in import fake_environment, fake_settings, inductor_cache
 from kernlint.errors import KernlintError
 from kernlint.files import write_atomically
 from kernlint.model.device import Card
-from kernlint.probe.redaction import in_command, redact, shown_command
+from kernlint.probe.redaction import in_command, redact
 from kernlint.probe.steps.watcher import parse_unit
 from kernlint.runtime import child
 from kernlint.runtime.sandbox.policy import DEFAULT_POLICY, Policy
 from kernlint.runtime.sandbox.session import Sandbox, sandboxed
-from kernlint.runtime.sandbox.withheld import Withheld
 
 _TARGET = re.compile(r"(.+\.py):(\w+)")
 _RANKS_ASSUMED = 2
 _LINES_OF_OUTPUT = 15
-NOT_PROBED = (
-    "no Python imported torch with the probe inside. The probe travels in PYTHONPATH, so it misses a Python "
-    "started with -I or -E, in a container or over ssh, or by a script that replaces PYTHONPATH instead of "
-    "adding to it"
-)
 
 
 def is_target(word: str) -> bool:
     return _TARGET.fullmatch(word) is not None
 
 
-def capture_plugins(folder: str | Path, steps: int | None = None, step: str | None = None) -> dict[str, Any]:
-    """What to give `child.run_command` so that it captures into a prepared folder."""
-    if step is not None:
-        try:
-            parse_unit(step)
-        except ValueError as error:
-            raise KernlintError(f"--step {error}") from error
-    return {"capture": {"folder": os.path.abspath(folder), "steps": steps, "step": step}}
-
-
-def capture_command(
-    command: Sequence[str],
+def capture_for_real(
+    target: str | Sequence[str],
     folder: str | Path,
+    python: str | None,
     *,
-    steps: int | None = None,
-    step: str | None = None,
-    python: str | None = None,
-    policy: Policy = DEFAULT_POLICY,
+    steps: int | None,
+    step: str | None,
+    policy: Policy,
 ) -> Captured:
-    """Run `command` in the foreground, as if it had been typed. Its failure is no error here.
+    """A command runs in the foreground, as if it had been typed, and its failure is no error here.
 
-    With `steps` it is cut short, and so runs in the sandbox.
+    `FILE.py:FUNCTION` runs in the sandbox, and so does a command that `steps` cuts short.
     """
+    is_command = not isinstance(target, str)
     env = child.python_first_on_path(python)
-    _require(command, env, None)
-    capture_plugins(folder, steps, step)
-    with drafting(folder) as draft, sandboxed(policy, [draft.path]) if steps else nullcontext() as sandbox:
-        plugins = {**capture_plugins(draft.path, steps, step), "capture.failures": None}
-        outcome = child.run_command(command, plugins, sandbox=sandbox, env=env, foreground=True)
-        return _finish(draft, outcome, sandbox)
-
-
-def capture_target(
-    target: str,
-    folder: str | Path,
-    python: str | None = None,
-    *,
-    steps: int | None = None,
-    policy: Policy = DEFAULT_POLICY,
-) -> Captured:
-    """Run `FILE.py:FUNCTION` on real tensors."""
-    _require(target, {}, None)
-    python = child.find_python(python)
-    with drafting(folder) as draft, sandboxed(policy, [draft.path]) as sandbox:
-        command = _target_command(target, python, draft, steps, None, sandbox)
-        return _succeeded(target, _finish(draft, child.run_command(command, sandbox=sandbox), sandbox), True)
+    _check(target, step, env, None)
+    with (
+        drafting(folder) as draft,
+        nullcontext() if is_command and not steps else sandboxed(policy, [draft.path]) as sandbox,
+    ):
+        command, plugins = _command_and_plugins(target, python, draft, sandbox, steps=steps, step=step)
+        outcome = child.run_command(command, plugins, sandbox=sandbox, env=env, foreground=is_command)
+        captured = finish(draft, outcome, sandbox)
+        return captured if is_command else require_success(target, captured, names_folder=True)
 
 
 def capture_without_gpu(
@@ -113,23 +86,22 @@ def capture_without_gpu(
     compilation has settled.
     """
     card = find_card(card) if isinstance(card, str) else card
-    require_linux()
+    if sys.platform != "linux":
+        raise KernlintError(
+            "capturing for an absent GPU needs Linux: torch has CUDA wheels with Triton only there"
+        )
     env = {**child.python_first_on_path(python), **(env or {})}
-    _require(target, env, cwd)
-    capture_plugins(folder, steps, step)
+    _check(target, step, env, cwd)
     words = [target] if isinstance(target, str) else list(target)
 
-    def run(draft: Draft, ranks: int | None, log: IO[bytes]) -> Captured:
+    def run(draft: CaptureDraft, ranks: int | None, log: IO[bytes]) -> Captured:
         with sandboxed(policy, [draft.path, inductor_cache()], with_dependencies) as sandbox:
-            installed, command = {"fake": fake_settings(card, ranks)}, words
-            if isinstance(target, str):
-                command = _target_command(target, child.find_python(python), draft, steps, ranks, sandbox)
-            else:
-                installed["capture.without_gpu"] = capture_plugins(draft.path, steps, step)["capture"]
-                installed["capture.failures"] = {}
+            command, recording = _command_and_plugins(
+                target, python, draft, sandbox, steps=steps, step=step, world_size=ranks
+            )
             outcome = child.run_command(
                 command,
-                {**installed, **(plugins or {})},
+                {"fake": fake_settings(card, ranks), **recording, **(plugins or {})},
                 sandbox=sandbox,
                 env=fake_environment(card, env, sandbox.scratch),
                 cwd=cwd,
@@ -140,10 +112,9 @@ def capture_without_gpu(
             )
             if ranks or "wants_ranks" not in outcome.notes or outcome.stopped:
                 log.seek(0)
-                last_words = log.read().decode(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]
-                output = redact("\n".join(last_words), sandbox.secrets() | in_command(words)).splitlines()
-                name = target if isinstance(target, str) else shown_command(target)
-                captured = _succeeded(name, _finish(draft, outcome, sandbox), show_output, output)
+                last_lines = log.read().decode(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]
+                output = redact("\n".join(last_lines), sandbox.secrets() | in_command(words)).splitlines()
+                captured = require_success(target, finish(draft, outcome, sandbox), show_output, output)
                 return replace(captured, dependencies=sandbox.dependencies(words))
         draft.clear()
         return run(draft, _RANKS_ASSUMED, log)
@@ -152,7 +123,9 @@ def capture_without_gpu(
         return run(draft, world_size, log)
 
 
-def _require(target: str | Sequence[str], env: child.Environment, cwd: str | Path | None) -> None:
+def _check(
+    target: str | Sequence[str], step: str | None, env: child.Environment, cwd: str | Path | None
+) -> None:
     if isinstance(target, str):
         if not (parts := _TARGET.fullmatch(target)):
             raise KernlintError(f"{target} is not a target: give FILE.py:FUNCTION, such as model.py:build")
@@ -164,62 +137,24 @@ def _require(target: str | Sequence[str], env: child.Environment, cwd: str | Pat
         hint = f"; did you mean `python {program}`?" if program.endswith(".py") else ""
         reason = "it is not executable" if os.path.exists(as_file) else "there is no such command"
         raise KernlintError(f"cannot run {program}: {reason}{hint}")
+    if step is not None:
+        try:
+            parse_unit(step)
+        except ValueError as error:
+            raise KernlintError(f"--step {error}") from error
 
 
-def _target_command(
-    target: str, python: str, draft: Draft, steps: int | None, world_size: int | None, sandbox: Sandbox
-) -> list[str]:
-    settings = {
-        "target": target,
-        "folder": os.path.abspath(draft.path),
-        "steps": steps,
-        "world_size": world_size,
-    }
-    write_atomically(request := sandbox.scratch / "request", json.dumps(settings))
-    return child.probe_command(python, "capture.target", request, Path(os.devnull))
-
-
-def _finish(draft: Draft, outcome: child.Outcome, sandbox: Sandbox | None) -> Captured:
-    if causes := outcome.notes.get("unwritten"):
-        kept = "; the earlier capture is kept" if draft.keeps_earlier else ""
-        raise KernlintError(
-            f"cannot write the capture to {draft.folder}: {causes[0] or 'the disk is full'}{kept}"
-        )
-    withheld = sandbox.withheld() if sandbox else Withheld()
-    draft.assume(withheld.sentences())
-    captured = replace(summarize(draft.path, outcome), withheld=withheld)
-    if captured.failure:
-        draft.finish(f"the captured program failed: {_first_line(captured.failure)}", failed=True)
-        advice = sandbox.advice(captured.failure) if sandbox else None
-        captured = replace(captured, failure="\n".join(filter(None, (captured.failure, advice))))
-    else:
-        draft.finish(captured.gap and _first_line(captured.gap))
-    return replace(captured, folder=draft.folder, kept_earlier=draft.keeps_earlier)
-
-
-def _first_line(text: str) -> str:
-    return text.splitlines()[0].rstrip(":")
-
-
-def _succeeded(name: str, captured: Captured, names_folder: bool, output: Sequence[str] = ()) -> Captured:
-    """`captured`, or else the error that says what went wrong."""
-    assert captured.outcome is not None
-    notes = captured.outcome.notes
-    if captured.failure:
-        lines = [f"cannot capture {name}: {captured.failure}"]
-        if "failure" not in notes and "refusal" not in notes and not any(notes.get("crash", ())):
-            lines += output
-        elif " raised " in captured.failure and is_target(name):
-            lines.append("KERNLINT_DEBUG=1 shows the traceback.")
-    elif captured.graphs or captured.incidents:
-        return captured
-    elif is_target(name):
-        lines = [f"{name} compiled nothing: its step must call what `torch.compile` returns"]
-    else:
-        reason = "the program ran nothing under `torch.compile`" if captured.outcome.probed else NOT_PROBED
-        lines = [f"nothing was captured from {name}: {captured.gap or reason}"]
-    if names_folder and captured.kept_earlier:
-        lines.append(f"The earlier capture in {captured.folder} is kept.")
-    elif names_folder and captured.graphs:
-        lines.append(f"What was compiled before that is in {captured.folder}.")
-    raise KernlintError("\n".join(lines))
+def _command_and_plugins(
+    target: str | Sequence[str],
+    python: str | None,
+    draft: CaptureDraft,
+    sandbox: Sandbox | None,
+    **settings: Any,
+) -> tuple[Sequence[str], dict[str, Any]]:
+    """A plug-in records every Python that a command starts. The probe calls and records a function itself."""
+    settings["folder"] = os.path.abspath(draft.path)
+    if not isinstance(target, str):
+        return target, {"capture.command": settings}
+    assert sandbox is not None
+    write_atomically(request := sandbox.scratch / "request", json.dumps({"target": target, **settings}))
+    return child.probe_command(child.find_python(python), "capture.target", request, Path(os.devnull)), {}

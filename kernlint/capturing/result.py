@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernlint.capturing.folder import CaptureDraft
+from kernlint.errors import KernlintError
 from kernlint.inputs.capture_files import CaptureFiles
 from kernlint.inputs.journal.facts import process_facts
 from kernlint.inputs.journal.reading import read_journals
+from kernlint.probe.redaction import shown_command
 from kernlint.runtime.child import Outcome
 from kernlint.runtime.dependencies import Dependencies
+from kernlint.runtime.sandbox.session import Sandbox
 from kernlint.runtime.sandbox.withheld import Withheld
+
+NOT_PROBED = (
+    "no Python imported torch with the probe inside. The probe travels in PYTHONPATH, so it misses a Python "
+    "started with -I or -E, in a container or over ssh, or by a script that replaces PYTHONPATH instead of "
+    "adding to it"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,39 +37,80 @@ class Captured:
     faults: tuple[str, ...]  # of the probe; the capture may lack something
     dependencies: Dependencies | None = None
     outcome: Outcome | None = None
-    incidents: tuple[str, ...] = ()  # graph breaks, and frames that run eagerly
+    compiler_events: tuple[str, ...] = ()  # graph breaks, and frames that run eagerly
     kept_earlier: bool = False  # it had nothing, so `folder` still holds an earlier capture
     failure: str | None = None  # why the program failed
     gap: str | None = None  # why it may lack something, though the program did not fail
     withheld: Withheld = Withheld()
 
 
-def summarize(folder: Path, outcome: Outcome) -> Captured:
-    journals = read_journals(CaptureFiles(folder), [])
+def finish(draft: CaptureDraft, outcome: Outcome, sandbox: Sandbox | None) -> Captured:
+    if causes := outcome.notes.get("unwritten"):
+        kept = "; the earlier capture is kept" if draft.keeps_earlier else ""
+        raise KernlintError(
+            f"cannot write the capture to {draft.folder}: {causes[0] or 'the disk is full'}{kept}"
+        )
+    withheld = sandbox.withheld() if sandbox else Withheld()
+    draft.assume(withheld.sentences())
+    failure, gap = _failure(outcome), _gap(outcome)
+    loss = f"the captured program failed: {failure}" if failure else gap
+    draft.finish(loss and loss.splitlines()[0].rstrip(":"), failed=bool(failure))
+    if failure and sandbox and (advice := sandbox.advice(failure)):
+        failure += f"\n{advice}"
+    journals = read_journals(CaptureFiles(draft.path), [])
     assumed = [
         text for journal in journals for graph in journal.graphs.values() for text in graph.assumptions
     ]
     assumed += [text for journal in journals for text in journal.assumptions]
     steps = next((journal.steps for journal in journals if journal.steps), None)
     return Captured(
-        folder=folder,
-        graphs=len(list(folder.glob("graphs/*.py"))),
+        folder=draft.folder,
+        graphs=len(list(draft.path.glob("graphs/*.py"))),
         ranks=tuple(sorted({rank for journal in journals for rank in journal.ranks})),
         steps=steps.count if steps else None,
         step=steps.description if steps else None,
         assumptions=tuple(dict.fromkeys(assumed)),
         faults=tuple(dict.fromkeys(fault for journal in journals for fault in journal.faults)),
         outcome=outcome,
-        incidents=tuple(str(each) for journal in journals for each in process_facts(journal).incidents),
-        failure=_failure(outcome),
-        gap=_gap(outcome),
+        compiler_events=tuple(str(each) for journal in journals for each in process_facts(journal).incidents),
+        kept_earlier=draft.keeps_earlier,
+        failure=failure,
+        gap=gap,
+        withheld=withheld,
     )
+
+
+def require_success(
+    target: str | Sequence[str], captured: Captured, names_folder: bool, output: Sequence[str] = ()
+) -> Captured:
+    """`captured`, or else the error that says what went wrong."""
+    assert captured.outcome is not None
+    notes, is_function = captured.outcome.notes, isinstance(target, str)
+    name = target if is_function else shown_command(target)
+    if captured.failure:
+        lines = [f"cannot capture {name}: {captured.failure}"]
+        if "failure" not in notes and "refusal" not in notes and not any(notes.get("crash", ())):
+            lines += output
+        elif " raised " in captured.failure and is_function:
+            lines.append("KERNLINT_DEBUG=1 shows the traceback.")
+    elif captured.graphs or captured.compiler_events:
+        return captured
+    elif is_function:
+        lines = [f"{name} compiled nothing: its step must call what `torch.compile` returns"]
+    else:
+        reason = "the program ran nothing under `torch.compile`" if captured.outcome.probed else NOT_PROBED
+        lines = [f"nothing was captured from {name}: {captured.gap or reason}"]
+    if names_folder and captured.kept_earlier:
+        lines.append(f"The earlier capture in {captured.folder} is kept.")
+    elif names_folder and captured.graphs:
+        lines.append(f"What was compiled before that is in {captured.folder}.")
+    raise KernlintError("\n".join(lines))
 
 
 def _gap(outcome: Outcome) -> str | None:
     if outcome.interrupted:
         return "the capture was interrupted"
-    if "restless" in outcome.notes:
+    if "still_compiling" in outcome.notes:
         return "the program was stopped while it still compiled in every step; more `steps` let it go on"
     return next(iter(outcome.notes.get("gap", ())), None)
 

@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from kernlint.cache import cache_root
-from kernlint.errors import KernlintError
 from kernlint.files import write_atomically
 from kernlint.inductor.features import FAKE_CAPTURE
 from kernlint.model.device import Card
 from kernlint.runtime import preload
-
-
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise KernlintError(
-            "capturing for an absent GPU needs Linux: torch has CUDA wheels with Triton only there"
-        )
 
 
 def inductor_cache() -> Path:
@@ -42,19 +33,10 @@ def fake_settings(card: Card, world_size: int | None) -> dict[str, Any]:
 
 
 def fake_environment(card: Card, env: Mapping[str, str | None], scratch: Path) -> dict[str, str | None]:
-    path = env.get("PATH") or os.environ.get("PATH", os.defpath)
-    return {
-        **env,
-        "TORCHINDUCTOR_CACHE_DIR": str(inductor_cache()),
-        "TRITON_CACHE_DIR": None,
-        "PATH": path + os.pathsep + str(_folder_with_nvidia_smi(scratch, card)),
-    }
-
-
-def _folder_with_nvidia_smi(scratch: Path, card: Card) -> Path:
-    """Scripts run it for their logs, and fail if there is none."""
+    # Scripts run nvidia-smi for their logs, and fail if there is none.
     script = scratch / "bin" / "nvidia-smi"
     script.parent.mkdir()
     write_atomically(script, f"#!/bin/sh\necho {shlex.quote(f'GPU 0: {card.product}')}\n")
     script.chmod(0o700)
-    return script.parent
+    path = (env.get("PATH") or os.environ.get("PATH", os.defpath)) + os.pathsep + str(script.parent)
+    return {**env, "TORCHINDUCTOR_CACHE_DIR": str(inductor_cache()), "TRITON_CACHE_DIR": None, "PATH": path}

@@ -77,26 +77,15 @@ def command(
     if step and is_target:
         raise click.UsageError("--step goes with a command; a target returns its step")
 
+    target = words[0] if is_target else words
+    shared: dict[str, Any] = {"steps": steps, "step": step, "policy": policy}
     if gpu:
         card = find_card(gpu, reviewing.project_config(None).cards)
-        target = words[0] if is_target else words
         captured = programs.capture_without_gpu(
-            target,
-            card,
-            folder,
-            python,
-            steps=steps,
-            step=step,
-            world_size=world_size,
-            policy=policy,
-            show_output=True,
+            target, card, folder, python, world_size=world_size, show_output=True, **shared
         )
-    elif is_target:
-        captured = programs.capture_target(words[0], folder, python, steps=steps, policy=policy)
     else:
-        captured = programs.capture_command(
-            words, folder, steps=steps, step=step, python=python, policy=policy
-        )
+        captured = programs.capture_for_real(target, folder, python, **shared)
     for line in _summary(captured, steps, is_target):
         tell(f"kernlint: {line}")
     status = captured.outcome.status if captured.outcome else 0
@@ -106,14 +95,14 @@ def command(
 
 
 def _summary(captured: Captured, steps_wanted: int | None, is_target: bool) -> Iterator[str]:
-    from kernlint.capturing.programs import NOT_PROBED
+    from kernlint.capturing.result import NOT_PROBED
 
     outcome, folder = captured.outcome, shlex.quote(str(captured.folder))
     assert outcome is not None
     assumed = dict.fromkeys((*captured.assumptions, *captured.withheld.sentences()))
     yield from (f"assumed: {assumption}" for assumption in assumed)
     yield from (f"the capture may lack something: {fault}" for fault in captured.faults)
-    if not captured.graphs and not captured.incidents:
+    if not captured.graphs and not captured.compiler_events:
         reason = "the program compiled no graph with Inductor" if outcome.probed else NOT_PROBED
         yield f"nothing was captured: {captured.failure or reason}"
         if captured.kept_earlier:
@@ -131,6 +120,6 @@ def _summary(captured: Captured, steps_wanted: int | None, is_target: bool) -> I
         seen = f"before step {steps_wanted} did" if captured.step else "with no step seen; --step names one"
         yield f"the program ended {seen}"
     if not captured.graphs:
-        yield captured.incidents[0]
+        yield captured.compiler_events[0]
     ranks = f" from {plural(len(captured.ranks), 'rank')}" if len(captured.ranks) > 1 else ""
     yield f"captured {plural(captured.graphs, 'graph')}{ranks}. Next: kernlint analyze {folder}"

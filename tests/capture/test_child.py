@@ -66,7 +66,8 @@ def test_a_script_may_set_pythonpath(start):
 
 def test_a_faulty_plug_in_does_not_break_the_program():
     Path("torch.py").touch()
-    outcome, text = output_of([sys.executable, "-c", "import torch; print('ran')"], plugins={"capture": {}})
+    command = [sys.executable, "-c", "import torch; print('ran')"]
+    outcome, text = output_of(command, plugins={"capture.command": {}})
     assert outcome.status == 0
     assert "probe fault in plug-in capture" in text and "ran" in text
 

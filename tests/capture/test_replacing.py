@@ -16,7 +16,7 @@ PROGRAM = """
 import json, os, pathlib, shutil, sys, time
 from kernlint_probe.hooks import guarded
 plugins = json.loads(pathlib.Path(os.environ["KERNLINT_PROBE"], "plugins.json").read_text())
-shutil.copy("module.py", os.path.join(plugins["capture"]["folder"], "graphs", sys.argv[1] + ".py"))
+shutil.copy("module.py", os.path.join(plugins["capture.command"]["folder"], "graphs", sys.argv[1] + ".py"))
 exec(sys.argv[2])
 """
 WAIT = "open('ready', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)"

@@ -1,9 +1,1 @@
-"""The plug-in behind `kernlint capture`."""
-
-from typing import Any
-
-
-def install(settings: dict[str, Any]) -> None:
-    from . import recorder
-
-    recorder.install(settings)
+"""Records what a program compiles, for `kernlint capture`."""

@@ -1,4 +1,4 @@
-"""The plug-in that tells kernlint why a program failed, starting with the user's own line."""
+"""Tells kernlint why a program failed, starting with the user's own line."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import traceback
 from typing import Any
 
 from .. import events
-from ..hooks import guarded, leave_note, note_path
+from ..hooks import guarded, leave_note, note_path, wrap
 from ..redaction import redact
 from ..target import TargetError
 from .stacks import Line, Stack, most_telling, parse_stack, running_stack
@@ -29,32 +29,27 @@ _WANTS_RANKS = re.compile(
 )
 
 
-def install(_settings: object) -> None:
+def install() -> None:
     """A script's status may hide the failure, as in `python train.py | tee log`."""
-    show = sys.excepthook
     compiled: list[None] = []  # a process that has not may be a helper, whose failure is expected
     events.subscribe("compiled", lambda _graph: compiled.append(None))
 
-    def note_and_show(kind: Any, error: BaseException, trace: Any) -> None:
+    def note_uncaught(_kind: Any, error: BaseException, _trace: Any) -> None:
         if isinstance(error, Exception) and (compiled or events.faking()):
-            guarded(note)(error)
-        show(kind, error, trace)
+            note(error)
 
-    sys.excepthook = note_and_show
+    wrap(sys, "excepthook", before=note_uncaught)
     if events.faking():
         note_crashes()
         note_dying_threads()
 
 
 def note_dying_threads() -> None:
-    show = threading.excepthook
-
-    def note_and_show(death: Any) -> None:
+    def note_death(death: Any) -> None:
         if isinstance(death.exc_value, Exception):
             _note_gap("a thread of the program died", death.exc_value, _stack(death.exc_value))
-        show(death)
 
-    threading.excepthook = note_and_show
+    wrap(threading, "excepthook", before=note_death)
 
 
 def note_if_caught(error: Exception) -> None:

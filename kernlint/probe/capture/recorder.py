@@ -1,4 +1,4 @@
-"""The plug-in that keeps every compiled graph, and what is known about it, in a capture folder.
+"""Keeps every compiled graph, and what is known about it, in a capture folder.
 
 Each process appends to a journal of its own, a JSON object a line, as soon as it knows something.
 `inputs.capture_folder` reads them.
@@ -6,12 +6,10 @@ Each process appends to a journal of its own, a JSON object a line, as soon as i
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
 from .. import bootstrap, events, hooks
@@ -21,35 +19,18 @@ from ..observe.observer import Observer
 from ..observe.usage import Usage
 from ..redaction import redact_all, redact_comments
 from ..steps import watcher as steps
-from . import lines, origins
+from . import assumptions, lines, origins
 
 _EVERY_STEP_UNTIL = 4  # then at each power of two, so that a long run writes little
 _WITHOUT_TEXT = ("events", "ops")  # and long
 
 
-def install(settings: dict[str, Any]) -> None:
-    if bootstrap.in_compile_worker():
-        return
-    recorder = Recorder(settings["folder"], observe=settings.get("observe", True))
-    limit = settings.get("steps")
-
-    def on_step(step: steps.Step) -> None:
-        recorder.on_step(step)
-        if limit and step.index >= limit:
-            bootstrap.stop_program()
-
-    steps.watch(on_step, settings.get("step"))
-    bootstrap.before_stop.append(recorder.flush)
-    atexit.register(hooks.guarded(recorder.flush))
-
-
 class Recorder:
     def __init__(self, folder: str, watcher: steps.Watcher | None = None, observe: bool = True) -> None:
         """Without `observe` it keeps no step's operators and memory, and so slows no step down."""
-        self.describe: Callable[[], dict[str, Any]] = dict  # more to record about the graph just compiled
         self.changes = 0  # compiles, and CUDA graphs for new sizes: a program has settled when it stays
+        self.watcher = watcher
         self._folder = folder
-        self._watcher = watcher
         self._unit: str | None = None
         self._start_journal()
         origins.install()
@@ -58,6 +39,7 @@ class Recorder:
         self._subscriptions = [
             events.subscribe("compiled", self._compiled),
             events.subscribe("graph_return", self._returned),
+            events.subscribe("assumed", lambda texts: self.note("assumptions", assumptions=texts)),
         ]
         self._calls = Calls(self.note, self._changed)
         self._usage = Usage(self._note_here)
@@ -101,9 +83,8 @@ class Recorder:
             return
         for key in list(self._ran):
             self._note_chosen(key)
-        watcher = self._watcher or steps.current_watcher()
-        if self.changes and watcher and (step := watcher.last_step()):
-            calls = watcher.calls_per_step()
+        if self.changes and self.watcher and (step := self.watcher.last_step()):
+            calls = self.watcher.calls_per_step()
             self.note("steps", count=step.index, unit=step.unit, description=step.description, calls=calls)
         self._calls.flush()
         if self._observer and self.changes:
@@ -142,7 +123,9 @@ class Recorder:
             return
         self._due = 0
         _write_once(os.path.join(self._folder, "graphs", f"{key}.py"), redact_comments(graph.source_code))
-        record = {"rank": bootstrap.rank(), "compile_id": origins.compile_id(), **self.describe()}
+        record: dict[str, Any] = {"rank": bootstrap.rank(), "compile_id": origins.compile_id()}
+        if events.faking():
+            record.update(without_gpu=True, assumptions=assumptions.of_this_compile())
         for part in (_versions, _user_lines, *(() if called_only else (_compile_facts,))):
             record.update(hooks.guarded(part)(graph) or {})
         if settings := record.pop("settings", None):
@@ -196,7 +179,7 @@ def _compile_facts(graph: Any) -> dict[str, Any]:
         "module": origins.compile_of(graph).module,
         "static_shapes": origins.compile_of(graph).static_shapes,
         "matmul_precision": _matmul_precision(),
-        "settings": inductor_settings(),
+        "settings": _inductor_settings(),
     }
 
 
@@ -212,7 +195,7 @@ def _matmul_precision() -> str:
         return "high" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "highest"
 
 
-def inductor_settings() -> dict[str, Any]:
+def _inductor_settings() -> dict[str, Any]:
     """Those that are plain values. Passes and other objects have no meaning outside the process."""
     config = sys.modules["torch._inductor.config"]
     # An alias is read from the module that it points at, and warns where it is deprecated.

@@ -9,12 +9,11 @@ from typing import Any
 
 from .. import events
 from ..hooks import leave_note
-from ..steps import watcher as steps
-from ..steps.settling import Settling
+from ..steps.stopping import StopCondition
+from ..steps.watcher import Watcher
 from ..target import TargetError, load_step
 from . import failures
 from .recorder import Recorder
-from .without_gpu import record_assumptions
 
 
 def main(request: dict[str, Any]) -> None:
@@ -35,27 +34,22 @@ def _capture(request: dict[str, Any]) -> None:
         raise TargetError(
             f"{sys.executable} has no torch: give --python the interpreter that has it"
         ) from None
-    watcher = steps.Watcher("manual")
+    watcher = Watcher("manual")
     recorder = Recorder(request["folder"], watcher)
-    watcher.listeners.append(recorder.on_step)
-    settling = Settling(lambda: recorder.changes)
+    condition = StopCondition(request["steps"])
     if events.faking():
         failures.note_dying_threads()
-        record_assumptions(recorder)
         if request["world_size"]:  # a function need not join the group itself
             torch.distributed.init_process_group(world_size=request["world_size"])
     try:
         run_step = load_step(request["target"])
         watcher.calls.clear()  # what the function ran while it built the step is no part of one
         recorder.begin_steps()
-        while True:
+        reason = None
+        while not reason:
             run_step()
-            watcher.end_step()
-            step = watcher.last_step()
-            assert step is not None
-            if step.index >= request["steps"] if request["steps"] else settling.is_over(step):
-                if settling.gave_up:
-                    leave_note("restless")
-                return
+            recorder.on_step(step := watcher.end_step())
+            reason = condition.reason(step, recorder.changes)
+        leave_note(reason)
     finally:
         recorder.close()

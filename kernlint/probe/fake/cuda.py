@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from ..capture.assumptions import assume
 from . import values
-from .assumptions import assume
 
 
 def install() -> None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 
+from ..capture.assumptions import assume
 from . import stand_ins, values
-from .assumptions import assume
 
 _UNKNOWN_SIZE = 64
 

@@ -12,9 +12,9 @@ from torch._inductor.codecache import PyCodeCache
 from torch._inductor.fx_passes import pad_mm
 
 from .. import events
+from ..capture.assumptions import assume
 from ..hooks import hide_from_dynamo
 from . import graphs, values
-from .assumptions import assume
 
 _OFFLINE = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "compile_threads": 1}
 _LEAST_REUSE_TO_PAD = 64  # multiplications for each element; below it, a matmul waits for memory anyway

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 
+from ..capture import assumptions
 from ..hooks import hide_from_dynamo
-from . import assumptions, stand_ins, values
+from . import stand_ins, values
 
 aten = torch.ops.aten
 _is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded

@@ -15,8 +15,9 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
+from ..capture import assumptions
 from ..hooks import when_imported
-from . import assumptions, reading
+from . import reading
 
 
 def install() -> None:

@@ -16,8 +16,9 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import events
+from ..capture import assumptions
 from ..capture.stacks import Line, calling_line, owner
-from . import assumptions, values
+from . import values
 
 _FLOAT, _PROBABILITY, _INTEGER = 1.5, 0.5, 3
 # A count that is read gets a number that no size of the program has, so that its use as one shows.

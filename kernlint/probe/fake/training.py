@@ -13,8 +13,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ..capture.assumptions import assume
 from . import collectives
-from .assumptions import assume
 from .launchers import become_rank_0
 
 

@@ -43,7 +43,7 @@ def first_visit(frame: FrameType, purpose: str) -> bool:
     return True
 
 
-class Loop:
+class LoopDetector:
     """Notices that the program has come back to a call that it has made before."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from .. import bootstrap, events
 from ..hooks import guarded
-from .signs import Function, Loop, Weights, first_parameter, first_visit
+from .signs import Function, LoopDetector, Weights, first_parameter, first_visit
 
 # From the weakest sign to the best: its unit, and how it reads after "a step is".
 _SIGNS = {
@@ -90,7 +90,7 @@ class Watcher:
         self._asked_text = unit
         self._sign: str | None = None
         self._tallies: dict[str, _Tally] = {}
-        self._loops = {"call": Loop(), "replay": Loop()}
+        self._loops = {"call": LoopDetector(), "replay": LoopDetector()}
         self._weights = Weights()
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._stepped: set[int] = set()
@@ -114,8 +114,10 @@ class Watcher:
         for unsubscribe in self._subscriptions:
             unsubscribe()
 
-    def end_step(self) -> None:
+    def end_step(self) -> Step:
+        """Of the unit "manual", which must be the watcher's."""
         self._see("manual")
+        return self._step("manual")
 
     def last_step(self) -> Step | None:
         """The latest step, by the best sign seen even if a better one was still expected."""
@@ -269,18 +271,10 @@ _watcher: Watcher | None = None
 
 
 def watch(on_step: Callable[[Step], object], unit: str | None = None) -> Watcher:
-    """Call `on_step` at the end of each step. All plug-ins share one watcher, and the last unit named."""
+    """Call `on_step` at the end of each step. A process has one plug-in that does so."""
     global _watcher
-    if _watcher is None or (unit and unit != _watcher._asked_text):
-        earlier, _watcher = _watcher, Watcher(unit)
-        if earlier:
-            earlier.close()
-            _watcher.listeners = earlier.listeners
+    _watcher = Watcher(unit)
     _watcher.listeners.append(guarded(on_step))
-    return _watcher
-
-
-def current_watcher() -> Watcher | None:
     return _watcher
 
 

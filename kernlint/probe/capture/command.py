@@ -1,4 +1,7 @@
-"""The plug-in that records a program on fake tensors, and stops it once it has compiled all that it will."""
+"""The plug-in that records a command, and stops it after its steps.
+
+On fake tensors it also stops one that has compiled all that it will.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,11 @@ import itertools
 from typing import Any
 
 from .. import bootstrap, events
-from ..fake import assumptions
 from ..hooks import guarded, leave_note, when_imported, wrap
 from ..steps import watcher as steps
-from ..steps.settling import Settling
-from ..steps.signs import Loop
-from . import origins
+from ..steps.signs import LoopDetector
+from ..steps.stopping import StopCondition
+from . import assumptions, failures, origins
 from .recorder import Recorder
 
 # A loop in which no compiled graph runs has no steps, and would go on for ever.
@@ -21,30 +23,27 @@ _MOST_EAGER_ROUNDS = 32
 
 
 def install(settings: dict[str, Any]) -> None:
-    if not events.faking():
-        return  # torchrun itself
+    if bootstrap.in_compile_worker():
+        return
+    failures.install()
     recorder = Recorder(settings["folder"])
-    record_assumptions(recorder)
-    settling = Settling(lambda: recorder.changes)
+    condition = StopCondition(settings["steps"])
 
     def on_step(step: steps.Step) -> None:
         guarded(recorder.on_step)(step)
-        if step.index >= settings["steps"] if settings["steps"] else settling.is_over(step):
-            if not settings["steps"]:
-                leave_note("restless" if settling.gave_up else "settled")
+        if (settings["steps"] or events.faking()) and (reason := condition.reason(step, recorder.changes)):
+            guarded(leave_note)(reason)
             bootstrap.stop_program()
 
-    watcher = steps.watch(on_step, settings["step"])
-    for event, most in _MOST_WITHOUT_A_GRAPH.items():
-        _stop_if_idle(watcher, event, most)
-    when_imported("torch._dynamo.eval_frame", _EagerLoop)
-    bootstrap.before_stop += (_assume_about_the_uncalled, recorder.flush)
+    # After the recorder, which must hear of a graph's call before that call ends a step.
+    recorder.watcher = watcher = steps.watch(on_step, settings["step"])
+    if events.faking():
+        for event, most in _MOST_WITHOUT_A_GRAPH.items():
+            _stop_if_idle(watcher, event, most)
+        when_imported("torch._dynamo.eval_frame", _EagerLoop)
+        bootstrap.before_stop.append(_assume_about_the_uncalled)
+    bootstrap.before_stop.append(recorder.flush)
     atexit.register(guarded(recorder.flush))
-
-
-def record_assumptions(recorder: Recorder) -> None:
-    recorder.describe = lambda: {"without_gpu": True, "assumptions": assumptions.of_this_compile()}
-    assumptions.watch(guarded(lambda texts: recorder.note("assumptions", assumptions=texts)))
 
 
 def _assume_about_the_uncalled() -> None:
@@ -69,7 +68,7 @@ class _EagerLoop:
     """Stops a loop that calls what `torch.compile` returned and runs no graph, as at the recompile limit."""
 
     def __init__(self, eval_frame: Any) -> None:
-        self._loop = Loop()
+        self._loop = LoopDetector()
         self._rounds = 0
         self._trains = False  # then its steps show, and it may call a function many times in one
         wrap(eval_frame, "_callback_from_stance", before=self._entered)

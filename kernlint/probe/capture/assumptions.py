@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
 
-from ..capture import origins
-from ..capture.stacks import Line, calling_line, most_telling, running_stack
+from .. import events
+from . import origins
+from .stacks import Line, calling_line, most_telling, running_stack
 
 _assumed: dict[str | None, dict[str, None]] = defaultdict(dict)  # by compile; None for the whole program
-_listeners: list[Callable[[list[str]], object]] = []
 
 
 def assume(text: str) -> None:
     current = origins.compile_id()
     if text not in _assumed[current]:
         _assumed[current][text] = None
-        for listener in _listeners if current is None else ():
-            listener(list(_assumed[None]))
+        if current is None:
+            events.emit("assumed", list(_assumed[None]))
 
 
 def of_this_compile() -> list[str]:
     return list(_assumed[current]) if (current := origins.compile_id()) else []
-
-
-def watch(listener: Callable[[list[str]], object]) -> None:
-    """Call `listener` with those of the whole program, whenever there is a new one."""
-    _listeners.append(listener)
 
 
 def place(line: Line) -> str:
