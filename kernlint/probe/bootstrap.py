@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -54,10 +56,15 @@ def in_compile_worker() -> bool:
     return any("compile_worker" in word for word in sys.orig_argv[1:2])
 
 
+def _distributed() -> Any:
+    """`torch.distributed`, if this process has joined a group."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
 def rank() -> int | None:
     """This process's rank, or None outside a distributed run."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    if distributed := _distributed():
         return int(distributed.get_rank())
     stated = os.environ.get("RANK", "")
     return int(stated) if stated.isdecimal() else None
@@ -68,10 +75,8 @@ def ranks_on_this_machine() -> int:
         return 1
     if (stated := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():
         return int(stated)
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return 1 if distributed.get_backend() == "fake" else int(distributed.get_world_size())
-    return 1
+    distributed = _distributed()
+    return int(distributed.get_world_size()) if distributed and distributed.get_backend() != "fake" else 1
 
 
 @guarded
@@ -92,9 +97,6 @@ def stop_program() -> NoReturn:
     The process stays alive until the other ranks have come this far, since they may still be reading
     what it sent. `runtime.child` then kills them all at once.
     """
-    import contextlib
-    import time
-
     for callback in before_stop:
         guarded(callback)()
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):

@@ -22,19 +22,19 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from .hooks import guarded, hide_from_dynamo, when_imported, wrap
+from .hooks import guarded, hide_from_dynamo, running_frames, when_imported, wrap
 
 
-class _Nesting(threading.local):
+class _ThreadState(threading.local):
     graphs = 0
 
 
-class _State:
+class _ProcessState:
     backward = 0  # not for each thread: a backward pass runs on the autograd engine's
     faking = False
 
 
-_nesting, _state = _Nesting(), _State()
+_thread, _process = _ThreadState(), _ProcessState()
 _listeners: dict[str, list[Callable[..., object]]] = defaultdict(list)
 
 
@@ -51,21 +51,21 @@ def subscribe(event: str, callback: Callable[..., object]) -> Callable[[], None]
 
 
 def in_backward() -> bool:
-    return _state.backward > 0
+    return _process.backward > 0
 
 
 def in_graph() -> bool:
-    return _nesting.graphs > 0
+    return _thread.graphs > 0
 
 
 def faking() -> bool:
     """Whether the program runs on fake tensors."""
-    return _state.faking
+    return _process.faking
 
 
 def start_faking() -> None:
     _install()
-    _state.faking = True
+    _process.faking = True
 
 
 def emit(event: str, *args: Any) -> None:
@@ -90,12 +90,12 @@ def _install() -> None:
 
 def _watch_graphs(module: Any) -> None:
     def call(graph: Any, inputs: Any = ()) -> None:
-        _nesting.graphs += 1
+        _thread.graphs += 1
         if not tracing():
             emit("graph_call", graph, inputs)
 
     def returned(outputs: Any, graph: Any, *_: Any) -> None:
-        _nesting.graphs -= 1
+        _thread.graphs -= 1
         if not tracing():
             emit("graph_return", graph, outputs)
 
@@ -105,13 +105,13 @@ def _watch_graphs(module: Any) -> None:
 
 def _watch_backward(autograd: Any) -> None:
     def start(*_: Any) -> None:
-        if not _state.backward and not tracing():
+        if not _process.backward and not tracing():
             emit("backward_start")
-        _state.backward += 1
+        _process.backward += 1
 
     def end(*_: Any) -> None:
-        _state.backward -= 1
-        if not _state.backward and not tracing():
+        _process.backward -= 1
+        if not _process.backward and not tracing():
             emit("backward_end")
 
     wrap(autograd, "_engine_run_backward", start, end)
@@ -143,17 +143,13 @@ def _watch_optimizers(module: Any) -> None:
 
 def _steps_on_stack() -> int:
     """How often torch's wrapper around `Optimizer.step` is on the stack."""
-    count = 0
-    frame: Any = sys._getframe()
-    while frame is not None:
-        count += frame.f_code.co_name == "wrapper" and "profile_name" in frame.f_code.co_varnames
-        frame = frame.f_back
-    return count
+    codes = (frame.f_code for frame in running_frames())
+    return sum(code.co_name == "wrapper" and "profile_name" in code.co_varnames for code in codes)
 
 
 def _watch_cuda_graphs(module: Any) -> None:
     def announce(event: str, cuda_graph: Any) -> None:
-        if not _nesting.graphs:
+        if not _thread.graphs:
             emit(event, cuda_graph)
 
     wrap(module.CUDAGraph, "capture_begin", before=lambda graph, *_: announce("capture_start", graph))

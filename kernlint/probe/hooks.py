@@ -7,8 +7,8 @@ import errno
 import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
-from types import ModuleType
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType, ModuleType
 from typing import Any
 
 # Names a folder that holds `plugins.json`, and in which processes leave notes for `runtime.child`.
@@ -90,15 +90,33 @@ def wrap(
     setattr(owner, name, watched)
 
 
+def patch(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Make every call of `owner.name` a call of `replacement(original, *args, **kwargs)`, unguarded."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    hide_from_dynamo(patched, callees_too=False)
+    setattr(owner, name, patched)
+
+
 def hide_from_dynamo(function: Any, callees_too: bool) -> None:
     """Inside a compiled region Dynamo compiles every frame that it meets, which would include ours."""
-    frames = getattr(
-        getattr(getattr(sys.modules.get("torch"), "_C", None), "_dynamo", None), "eval_frame", None
-    )
-    if frames is not None and hasattr(frames, "_FrameExecStrategy"):
-        action = frames._FrameAction
-        strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees_too else action.DEFAULT)
-        frames.set_code_exec_strategy(function.__code__, strategy)
+    with contextlib.suppress(KeyError, AttributeError):  # torch is not imported yet, or has no such switch
+        dynamo = sys.modules["torch"]._C._dynamo.eval_frame
+        action = dynamo._FrameAction
+        strategy = dynamo._FrameExecStrategy(action.SKIP, action.SKIP if callees_too else action.DEFAULT)
+        dynamo.set_code_exec_strategy(function.__code__, strategy)
+
+
+def running_frames() -> Iterator[FrameType]:
+    """The calling thread's, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def when_imported(name: str, callback: Callable[[Any], object]) -> None:
@@ -119,7 +137,7 @@ def before_import(name: str, callback: Callable[[], object]) -> None:
         _before[name] = callback
 
 
-class _Finder:
+class _ImportFinder:
     def __init__(self) -> None:
         self._searching: set[str] = set()  # other tools' finders also ask all the rest
 
@@ -133,7 +151,7 @@ class _Finder:
             for finder in sys.meta_path:
                 spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
                 if spec is not None:
-                    loader: Any = spec.loader and _Loader(spec.loader)
+                    loader: Any = spec.loader and _NotifyingLoader(spec.loader)
                     spec.loader = loader
                     return spec
             return None
@@ -141,7 +159,7 @@ class _Finder:
             self._searching.discard(name)
 
 
-class _Loader:
+class _NotifyingLoader:
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 
@@ -156,4 +174,4 @@ class _Loader:
             guarded(callback)(sys.modules.get(name, module))
 
 
-_FINDER = _Finder()
+_FINDER = _ImportFinder()

@@ -87,22 +87,21 @@ def redact_comments(code: str) -> str:
 
 def redact_command(words: Iterable[str]) -> tuple[str, ...]:
     words = list(words)
-    given, known = {value for _, value in _given(words)}, in_command(words)
+    given, known = set(_given(words)), in_command(words)
     return tuple(MASK if word in given else redact(word, known) for word in words)
 
 
 def in_command(words: Iterable[str]) -> frozenset[str]:
     """The secrets that a command is given."""
     words = list(words)
-    values = [value for _, value in _given(words)]
+    values = list(_given(words))
     values += (word[start:end] for word in words for start, end in _spans(word))
     return frozenset(value for value in values if len(value) >= _SHORTEST_ELSEWHERE)
 
 
 def of_this_process() -> frozenset[str]:
-    return _secrets_in(
-        tuple(vars(os.environ)["_data"].items()), tuple(sys.argv)
-    )  # ten times as fast as `items`
+    environment = vars(os.environ)["_data"]  # ten times as fast as `os.environ.items`
+    return _secrets_in(tuple(environment.items()), tuple(sys.argv))
 
 
 @functools.lru_cache(1)
@@ -118,11 +117,11 @@ def _may_hold_one(text: str, known: frozenset[str]) -> bool:
     return any(secret in text for secret in known) or any(pattern.search(text) for pattern in patterns)
 
 
-def _given(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Options whose value is the next word."""
+def _given(words: list[str]) -> Iterator[str]:
+    """The secrets that are the word after an option."""
     for name, value in zip(words, words[1:], strict=False):
         if re.fullmatch(r"--?[\w.-]+", name) and not value.startswith("-") and _is_secret(name, value):
-            yield name, value
+            yield value
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import bootstrap, redaction
-from .hooks import guarded, when_imported
+from .hooks import guarded, patch, when_imported
 
 _UPLOADS = (
     "create_commit",
@@ -56,13 +56,11 @@ def _skip_uploads(module: Any, note: Callable[[str, str], None]) -> None:
 
 def _disable_wandb(module: Any) -> None:
     """WANDB_MODE says so too, but the program may ask for another mode."""
-    if (init := getattr(module, "init", None)) is None:
-        return  # its log folder imports under the same name
 
-    @functools.wraps(init)
-    def init_disabled(*args: Any, **kwargs: Any) -> Any:
+    def init_disabled(init: Any, *args: Any, **kwargs: Any) -> Any:
         os.environ["WANDB_MODE"] = "disabled"
         return init(*args, **{**kwargs, "mode": "disabled"})
 
-    module.init = init_disabled
-    module.login = lambda *_args, **_kwargs: True
+    if hasattr(module, "init"):  # its log folder imports under the same name
+        patch(module, "init", init_disabled)
+        module.login = lambda *_args, **_kwargs: True

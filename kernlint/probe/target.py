@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import importlib
-import importlib.machinery
 import importlib.util
 import inspect
 import os
@@ -49,8 +48,6 @@ def _require_no_arguments(function: Callable[..., Any], what: str) -> None:
 
 def _import_file(path: str) -> ModuleType:
     """As `python FILE` or `python -m` would see it, but not as `__main__`, whose code is for a real run."""
-    if not os.path.isfile(path):
-        raise TargetError(f"there is no file {path}")
     root, name = os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]
     parts = [name]
     while os.path.isfile(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():
@@ -64,9 +61,8 @@ def _import_file(path: str) -> ModuleType:
     if name in sys.modules or not name.isidentifier():  # such as a target called `random.py`
         name = "kernlint_target"
     sys.path.insert(0, os.path.dirname(path))
-    loader = importlib.machinery.SourceFileLoader(name, path)
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec is not None
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    spec.loader.exec_module(module)
     return module

@@ -9,7 +9,7 @@ import pytest
 import kernlint
 from kernlint.capturing.folder import prepare_folder
 from kernlint.probe.capture.lines import origins
-from kernlint.probe.capture.stacks import Node, Traced, owner
+from kernlint.probe.capture.stacks import FxNode, TracedGraph, owner
 from tests.generated import copy, empty, module_text, tensor
 
 LIBRARY = ("/env/site-packages/lib/layers.py", 9, "return x.sum(-1)")
@@ -31,7 +31,7 @@ class GraphModule(torch.nn.Module):
 
 def node(name, op, *frames):
     trace = "".join(f'  File "{path}", line {line}, in f\n    {code}\n' for path, line, code in frames)
-    return Node("", name, (op,), trace)
+    return FxNode("", name, (op,), trace)
 
 
 def analyzed(traced, kept=(), backward=False):
@@ -45,7 +45,7 @@ def analyzed(traced, kept=(), backward=False):
     )
     prepare_folder("run")
     Path("run/graphs/a.py").write_text(text)
-    record = {"record": "graph", "graph": "a", **origins(graph, Traced(traced))}
+    record = {"record": "graph", "graph": "a", **origins(graph, TracedGraph(traced))}
     Path("run/processes/1-1.jsonl").write_text(json.dumps(record) + "\n")
     return kernlint.analyze("run").analyses[0]
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 
 from .. import events
 from . import origins
-from .stacks import Line, calling_line, most_telling, running_stack
+from .stacks import Line, calling_line, file_and_line, most_telling, running_stack
 
 _assumed: dict[str | None, dict[str, None]] = defaultdict(dict)  # by compile; None for the whole program
 
@@ -25,8 +24,7 @@ def of_this_compile() -> list[str]:
 
 
 def place(line: Line) -> str:
-    path = line.path.removeprefix(os.path.join(os.getcwd(), ""))
-    return f"{path.rpartition('-packages/')[2]}:{line.line}"
+    return file_and_line(line).rpartition("-packages/")[2]
 
 
 def here() -> str:

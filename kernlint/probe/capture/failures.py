@@ -14,7 +14,7 @@ from .. import events
 from ..hooks import guarded, leave_note, note_path, wrap
 from ..redaction import redact
 from ..target import TargetError
-from .stacks import Line, Stack, most_telling, parse_stack, running_stack
+from .stacks import Line, Stack, file_and_line, most_telling, parse_stack, running_stack, stack_of
 
 _DECIDES_SHAPE = re.compile(
     r"DecidesShape|DataDependentOutput|DynamicOutputShape"
@@ -54,7 +54,7 @@ def note_dying_threads() -> None:
 
 def note_if_caught(error: Exception) -> None:
     """For an operator's error. If only the lack of a GPU caused it, what follows is not the real run."""
-    text = f"{type(error).__name__}: {error}"
+    text = _text([error])
     if _DECIDES_SHAPE.search(text) or _IS_EXTENSION.search(text) or isinstance(error, NotImplementedError):
         _note_gap("the program went on after an error that a GPU would not give", error, running_stack())
 
@@ -62,7 +62,7 @@ def note_if_caught(error: Exception) -> None:
 @guarded
 def _note_gap(what: str, error: BaseException, stack: Stack) -> None:
     if not os.path.exists(note_path("gap")):
-        leave_note("gap", redact(f"{what}: {_explain([error], f'{type(error).__name__}: {error}', stack)}"))
+        leave_note("gap", redact(f"{what}: {_explain([error], stack)}"))
 
 
 def note_crashes() -> None:
@@ -71,25 +71,27 @@ def note_crashes() -> None:
 
 def note(error: BaseException) -> None:
     chain = [error]
-    while (
-        cause := chain[-1].__cause__ or getattr(chain[-1], "inner_exception", None)
-    ) and cause not in chain:
-        chain.append(cause)
-    text = "\n".join(f"{type(link).__name__}: {link}" for link in chain)
-    if events.faking() and _WANTS_RANKS.search(text):
+    while (cause := error.__cause__ or getattr(error, "inner_exception", None)) and cause not in chain:
+        chain.append(error := cause)
+    if events.faking() and _WANTS_RANKS.search(_text(chain)):
         leave_note("wants_ranks")
-    explained = str(error) if isinstance(error, TargetError) else _explain(chain, text, _stack(error))
+    explained = str(chain[0]) if isinstance(chain[0], TargetError) else _explain(chain, _stack(chain[0]))
     leave_note("failure", redact(explained))
 
 
-def _explain(chain: list[BaseException], text: str, stack: Stack) -> str:
-    first_line = f"{type(chain[-1]).__name__}: {chain[-1]}".splitlines()[0].rstrip(": ")
+def _text(chain: list[BaseException]) -> str:
+    return "\n".join(f"{type(link).__name__}: {link}" for link in chain)
+
+
+def _explain(chain: list[BaseException], stack: Stack) -> str:
+    """`chain` is an error, then each of its causes."""
+    text, first_line = _text(chain), _text(chain[-1:]).splitlines()[0].rstrip(": ")
     line = most_telling(stack)
-    where = _shown(line) if line else "the program"
+    where = file_and_line(line) if line else "the program"
     code = f"\n    {line.code}" if line and line.code else ""
     if events.faking() and _DECIDES_SHAPE.search(text):
         read = getattr(chain[-1], "read_at", None)
-        origin = f"\nThe value was read at {_shown(read)}." if read and read != line else ""
+        origin = f"\nThe value was read at {file_and_line(read)}." if read and read != line else ""
         advice = "Only a GPU can compute them. Use a fixed size there, or capture the program on a GPU."
         return f"{where} needs the values of a tensor to decide a shape:{code}{origin}\n{advice}"
     if events.faking() and _IS_EXTENSION.search(text):
@@ -99,13 +101,9 @@ def _explain(chain: list[BaseException], text: str, stack: Stack) -> str:
 
 
 def _stack(error: BaseException) -> Stack:
-    frames = [*traceback.extract_tb(error.__traceback__), *(getattr(error, "real_stack", None) or ())]
-    stack = tuple(Line(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames)
+    traced = getattr(error, "real_stack", None) or ()
+    stack = stack_of([*traceback.extract_tb(error.__traceback__), *traced])
     if isinstance(error, SyntaxError) and error.filename:
         return (*stack, Line(error.filename, error.lineno or 0, (error.text or "").strip()))
     # For a fault inside a graph, FX's interpreter adds the stack that the node was traced from.
     return stack + parse_stack(str(error).partition("Original traceback:")[2])
-
-
-def _shown(line: Line) -> str:
-    return f"{line.path.removeprefix(os.path.join(os.getcwd(), ''))}:{line.line}"

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from operator import getitem
 from typing import Any
 
-from .stacks import Line, Node, Stack, Traced, most_telling, owner, parse_stack
+from .stacks import FxNode, Line, Stack, TracedGraph, most_telling, owner, parse_stack
 
 _SUMMARY = re.compile(r"\s*#.*\bFile: (.+?):(\d+) in .*?, code: (.*)")
 _FX_NODE = re.compile(r"\s+(\w+)(?:: .*?)? = ([\w.]+)[(\[]")
@@ -31,7 +31,7 @@ def keep_nodes(graph: Any, graph_module: Any, lowering: Any) -> None:
     ]
 
 
-def nodes_of(graph_module: Any, lowered: bool = False) -> Iterator[Node]:
+def nodes_of(graph_module: Any, lowered: bool = False) -> Iterator[FxNode]:
     """Inductor's comments call a `lowered` node after the one that it was made from."""
     for scope, part in graph_module.named_modules():
         for node in getattr(getattr(part, "graph", None), "nodes", ()):
@@ -45,16 +45,16 @@ def _is_traced(node: Any) -> bool:
     return bool(node.stack_trace and (node.op.startswith("call_") or node.meta.get("original_aten")))
 
 
-def _node(scope: str, name: str, node: Any) -> Node:
+def _node(scope: str, name: str, node: Any) -> FxNode:
     whole = node.meta.get("original_aten") or node.target
     operators = (whole,) if node.op == "placeholder" or node.target is getitem else (node.target, whole)
     names = dict.fromkeys(getattr(op, "__name__", str(op)).partition(".")[0] for op in operators)
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     way = next((way for way, _ in reversed(modules.values())), None)
-    return Node(scope, name, tuple(names), node.stack_trace, way and str(way))
+    return FxNode(scope, name, tuple(names), node.stack_trace, way and str(way))
 
 
-def origins(graph: Any, traced: Traced) -> dict[str, Any]:
+def origins(graph: Any, traced: TracedGraph) -> dict[str, Any]:
     """The lines of each node and buffer, and those that Inductor noted for lines of the wrapper."""
     table: dict[Line, int] = {}
 
@@ -66,16 +66,16 @@ def origins(graph: Any, traced: Traced) -> dict[str, Any]:
             telling = [traced.caller]
         return [table.setdefault(line, len(table)) for line in dict.fromkeys(telling)]
 
-    kept = [Node(*node) for node in getattr(graph, "traced_nodes", ())] or _printed_nodes(graph)
+    kept = [FxNode(*node) for node in getattr(graph, "traced_nodes", ())] or _printed_nodes(graph)
     nodes = [node for node in kept if lines(node.trace)]
     described = {node.name for node in nodes}
     nodes += (node for node in traced.nodes if node.name not in described)
     # Inductor counts the wrapper's lines before it puts this block in front.
     tuning, end, _ = graph.source_code.partition('\n"""\n')
     offset = tuning.count("\n") + 2 if end and tuning.startswith('r"""\nCompile-time auto-tuning') else 0
-    buffers = [Node(*node) for node in getattr(graph, "traced_buffers", ())]
+    buffers = [FxNode(*node) for node in getattr(graph, "traced_buffers", ())]
 
-    def stored(node: Node) -> tuple[Any, ...]:
+    def stored(node: FxNode) -> tuple[Any, ...]:
         return node.scope, node.name, node.ops, lines(node.trace), traced.modules.get(node.module or "")
 
     return {
@@ -86,7 +86,7 @@ def origins(graph: Any, traced: Traced) -> dict[str, Any]:
     }
 
 
-def _printed_nodes(graph: Any) -> list[Node]:
+def _printed_nodes(graph: Any) -> list[FxNode]:
     """Only a backward graph's comments name its own nodes. A forward graph's name Dynamo's."""
     nodes, trace = [], None
     printed = graph.inductor_post_grad_graph_str if graph.fx_kwargs.get("is_backward") else ""
@@ -98,5 +98,5 @@ def _printed_nodes(graph: Any) -> list[Node]:
         elif "No stacktrace found" in text:
             trace = None
         elif trace and (node := _FX_NODE.match(text)):
-            nodes.append(Node("", node[1], tuple(node[2].split(".")[3:4]), trace))
+            nodes.append(FxNode("", node[1], tuple(node[2].split(".")[3:4]), trace))
     return nodes

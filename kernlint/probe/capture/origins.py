@@ -12,26 +12,26 @@ from typing import Any
 
 from ..hooks import when_imported, wrap
 from ..observe.census import census
+from ..observe.places import here
 from .lines import keep_nodes, nodes_of
-from .stacks import Line, Traced, calling_line, owner
+from .stacks import Line, TracedGraph, calling_line, owner
 
 # Dynamo's way to a value, such as `L['self']._modules['norm'].scale`, has these in it.
 _LOOKUP = re.compile(r"^[LG]\['(\w+)'\]|(\.)_(?:modules|parameters|buffers)\['([^']+)'\]")
 
 
 @dataclass
-class Compile:
-    traced: Traced = field(default_factory=lambda: Traced(()))
+class CompileOrigin:
+    traced: TracedGraph = field(default_factory=lambda: TracedGraph(()))
     site: Line | None = None
     module: str | None = None  # that was being called
     variables: list[str | None] = field(default_factory=list)  # behind the inputs of Dynamo's graph
     static_shapes: bool = False  # asked for, as by `dynamic=False`
 
 
-_compiles: dict[str | None, Compile] = {}
-_given: dict[
-    Line, set[CodeType | None]
-] = {}  # by each of the user's `torch.compile` calls, what it was given
+_compiles: dict[str | None, CompileOrigin] = {}
+# By each of the user's `torch.compile` calls, what it was given.
+_given: dict[Line, set[CodeType | None]] = {}
 _used: set[Line | CodeType] = set()  # those calls, and the code, that a graph has come from
 _nameless: set[str] = set()  # modules that a census did not find, such as those made while tracing
 
@@ -52,8 +52,8 @@ def compile_id(graph: Any = None) -> str | None:
     return None if current is None else str(current)
 
 
-def compile_of(graph: Any = None) -> Compile:
-    return _compiles.get(compile_id(graph) or "") or Compile()
+def compile_of(graph: Any = None) -> CompileOrigin:
+    return _compiles.get(compile_id(graph) or "") or CompileOrigin()
 
 
 def compile_site(graph: Any) -> Line | None:
@@ -104,14 +104,12 @@ def _watch_compile_calls(torch: Any) -> None:
 
 
 def _watch_dynamo_graphs(module: Any) -> None:
-    from ..observe.places import here
-
     def note(output: Any, graph_module: Any, *_: Any) -> None:
         _used.update(output.tracing_context.traced_code)
         modules, place = _module_names(graph_module), here()
         arguments = (node.meta.get("grapharg") for node in graph_module.graph.find_nodes(op="placeholder"))
-        _compiles[compile_id()] = Compile(
-            Traced(nodes_of(graph_module), modules, place.line),
+        _compiles[compile_id()] = CompileOrigin(
+            TracedGraph(nodes_of(graph_module), modules, place.line),
             module=place.module,
             variables=[_variable(argument and argument.source) for argument in arguments],
             static_shapes=not module.config.automatic_dynamic_shapes,

@@ -15,6 +15,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
+from ..hooks import running_frames
+
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*\n(?:(?! *File ") *(.*))?')
 
 
@@ -27,7 +29,7 @@ class Line(NamedTuple):
 Stack = tuple[Line, ...]  # outermost first
 
 
-class Node(NamedTuple):
+class FxNode(NamedTuple):
     """An operation of an FX graph."""
 
     scope: str  # its subgraph
@@ -45,17 +47,13 @@ def parse_stack(trace: str | None) -> Stack:
 @functools.cache
 def owner(path: str) -> str:
     """Whose file this is: the "user"'s, a "library"'s, or "machinery" (torch, Python and the probe)."""
-    path = os.path.abspath(path) if not path.startswith("<") else path
-    torch = sys.modules.get("torch")
-    ours = [
-        os.path.dirname(os.path.dirname(__file__)),
-        *([os.path.dirname(torch.__file__ or "")] if torch else []),
-    ]
     if path.startswith("<"):
         # Unless the program came by `python -c`, a string is generated code, as a dataclass's methods are.
         typed = ("<stdin", "<ipython", "<python-input", *(["<string"] if sys.argv[:1] == ["-c"] else []))
         return "user" if path.startswith(typed) else "machinery"
-    if path.startswith(tuple(folder + os.sep for folder in ours)):
+    path, torch = os.path.abspath(path), sys.modules.get("torch")
+    ours = [os.path.dirname(__file__), *([torch.__file__ or ""] if torch else [])]
+    if path.startswith(tuple(os.path.dirname(inside) + os.sep for inside in ours)):
         return "machinery"
     if re.search(r"/(site|dist)-packages/|\.(egg|whl)/", path):
         return "library"
@@ -81,20 +79,24 @@ def line_at(path: str, number: int) -> Line:
     return _absolute(Line(path, number, linecache.getline(path, number).strip()))
 
 
+def stack_of(frames: Iterable[traceback.FrameSummary]) -> Stack:
+    return tuple(Line(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames)
+
+
 def running_stack() -> Stack:
-    return tuple(
-        Line(frame.filename, frame.lineno or 0, frame.line or "") for frame in traceback.extract_stack()
-    )
+    return stack_of(traceback.extract_stack())
+
+
+def file_and_line(line: Line) -> str:
+    return f"{line.path.removeprefix(os.path.join(os.getcwd(), ''))}:{line.line}"
 
 
 def calling_line() -> Line | None:
     """The innermost line on the stack that is not torch's, Python's or the probe's."""
-    frame = sys._getframe()
-    while owner(frame.f_code.co_filename) == "machinery":
-        if frame.f_back is None:
-            return None
-        frame = frame.f_back
-    return line_at(frame.f_code.co_filename, frame.f_lineno)
+    for frame in running_frames():
+        if owner(frame.f_code.co_filename) != "machinery":
+            return line_at(frame.f_code.co_filename, frame.f_lineno)
+    return None
 
 
 def most_telling(stack: Stack) -> Line | None:
@@ -110,11 +112,11 @@ def _absolute(line: Line) -> Line:
     return line if line.path.startswith("<") else line._replace(path=os.path.abspath(line.path))
 
 
-class Traced:
+class TracedGraph:
     """The stacks of one Dynamo graph."""
 
     def __init__(
-        self, nodes: Iterable[Node], modules: Mapping[str, str] | None = None, caller: Line | None = None
+        self, nodes: Iterable[FxNode], modules: Mapping[str, str] | None = None, caller: Line | None = None
     ) -> None:
         self.caller = caller  # the line that called the compiled function
         self.nodes = list(nodes)

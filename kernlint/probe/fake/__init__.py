@@ -28,17 +28,14 @@ def install(settings: dict[str, Any]) -> None:
 
     with _or_give_up():
         launchers.install(settings["world_size"])
-        if not _is_torchrun():  # which is spared the seconds that the rest takes to import
-            _stand_in(settings)
+        if _is_torchrun():  # which is spared the seconds that the rest takes to import
+            return
+        from . import cuda, device, host_kernels, inductor, modules, saving, tensors, training
 
-
-def _stand_in(settings: dict[str, Any]) -> None:
-    from . import cuda, device, host_kernels, inductor, modules, saving, tensors, training
-
-    events.start_faking()
-    device.give_triton_a_driver(settings["card"])
-    for part in (cuda, inductor, training, modules, saving, host_kernels, tensors):
-        part.install()
+        events.start_faking()
+        device.give_triton_a_driver(settings["card"])
+        for part in (cuda, inductor, training, modules, saving, host_kernels, tensors):
+            part.install()
 
 
 def _is_torchrun() -> bool:

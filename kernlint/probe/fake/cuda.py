@@ -8,23 +8,19 @@ from typing import Any
 import torch
 
 from ..capture.assumptions import assume
+from ..hooks import patch
 from . import values
 
 
 def install() -> None:
-    torch.cuda._compile_kernel = lambda *_args, **_kwargs: _Kernel()
+    torch.cuda._compile_kernel = lambda *_args, **_kwargs: _SkippedKernel()
     _record_graphs_without_a_driver()
-    _profile_only_the_host()
+    patch(torch.autograd.profiler.profile, "__init__", _profile_only_the_host)
 
 
-def _profile_only_the_host() -> None:
+def _profile_only_the_host(start: Any, *args: Any, **kwargs: Any) -> None:
     """CUPTI crashes on the stand-in for the driver."""
-    start = torch.autograd.profiler.profile.__init__
-
-    def start_on_host(profile: Any, *args: Any, **kwargs: Any) -> None:
-        start(profile, *args, **{**kwargs, "use_device": None, "use_cpu": True})
-
-    torch.autograd.profiler.profile.__init__ = start_on_host
+    start(*args, **{**kwargs, "use_device": None, "use_cpu": True})
 
 
 def _record_graphs_without_a_driver() -> None:
@@ -41,7 +37,7 @@ def _record_graphs_without_a_driver() -> None:
     torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: bool(recording)
 
 
-class _Kernel(types.SimpleNamespace):
+class _SkippedKernel(types.SimpleNamespace):
     """What `torch.cuda._compile_kernel` gives."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:

@@ -133,17 +133,13 @@ def _cuda_major(oldest_torch: list[int]) -> int:
 def _header_folders(major: int) -> list[Path]:
     """The layout of `cudaDeviceProp` changes with CUDA's major version, so the headers must be torch's."""
     tritons = [folder / "backends/nvidia/include" for folder in _package_folders("triton")]
-    wheels = [
-        root / name / "include"
-        for root in _package_folders("nvidia")
-        for name in (f"cu{major}", "cuda_runtime")
-    ]
+    layouts = (f"cu{major}/include", "cuda_runtime/include")
+    wheels = [root / layout for root in _package_folders("nvidia") for layout in layouts]
     toolkits = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")]
     for folder in [*wheels, *Path(sys.prefix).glob("targets/*/include"), *toolkits, *tritons]:
         api = folder / "cuda_runtime_api.h"
-        found = api.is_file() and re.search(
-            r"#define CUDART_VERSION\s+(\d+)", api.read_text(errors="replace")
-        )
+        text = api.read_text(errors="replace") if api.is_file() else ""
+        found = re.search(r"#define CUDART_VERSION\s+(\d+)", text)
         if found and int(found[1]) // 1000 == major:
             return [folder, *tritons]  # the wheels lack `crt/`, which Triton has
     raise TargetError(f"found no CUDA {major} headers: install torch's nvidia-cuda-runtime, or set CUDA_HOME")

@@ -15,7 +15,7 @@ from . import stand_ins, values
 _UNKNOWN_SIZE = 64
 
 
-class _Output(NamedTuple):
+class _OutputLayout(NamedTuple):
     """How to make a result again, without holding on to it."""
 
     base: int | None  # the input or earlier result whose storage it shares
@@ -100,7 +100,7 @@ def _describe(results: Any, arguments: list[Any]) -> list[Any]:
         if isinstance(value, torch.Tensor) and values.has_storage(value):
             storage = value.untyped_storage()
             base = owners.setdefault((storage, value.dtype), index)
-            value = _Output(
+            value = _OutputLayout(
                 base if base != index else None,
                 storage.nbytes() // value.element_size(),
                 (value.shape, value.stride(), value.storage_offset()),
@@ -115,7 +115,7 @@ def _describe(results: Any, arguments: list[Any]) -> list[Any]:
 def _remake(outputs: list[Any], arguments: list[Any]) -> list[Any]:
     made = list(arguments)
     for output in outputs:
-        if not isinstance(output, _Output):
+        if not isinstance(output, _OutputLayout):
             made.append(output)
         elif output.base is None:
             whole = torch.empty(output.elements, dtype=output.dtype, device=output.device)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copyreg
-import functools
 import os
 import warnings
 from typing import Any
@@ -14,7 +13,7 @@ from torch.optim.optimizer import _foreach_supported_types as _types_of_optimize
 from torch.utils._foreach_utils import _foreach_supported_types as _types_of_clipping
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from ..hooks import when_imported, wrap
+from ..hooks import patch, when_imported, wrap
 from . import values
 
 _LARGEST_FILE_LOADED = 1 << 26
@@ -28,8 +27,8 @@ def install() -> None:
     torch.__future__.set_swap_module_params_on_conversion(True)
     torch.utils.swap_tensors = _swap
     torch.nn.Parameter.__setattr__ = FakeTensor.__setattr__ = _set_attribute
-    _skip_rejection_sampling()
-    _load_small_files_for_real()
+    patch(torch.nn.init, "_no_grad_trunc_normal_", _sample_if_real)
+    patch(torch, "load", _load_small_files_for_real)
     _run_recurrent_layers_without_cudnn()
     when_imported("transformers.utils.import_utils", _hide_from_transformers)
     # A worker would stack the batch into shared memory.
@@ -49,43 +48,31 @@ def _swap(first: Any, second: Any) -> None:
 
 def _set_attribute(tensor: Any, name: str, value: Any) -> None:
     """`parameter.data = x` cannot by itself change a tensor's device to a fake one."""
-    if name == "data" and isinstance(value, FakeTensor) and _differs(tensor, value):
+    if (
+        name == "data"
+        and isinstance(value, FakeTensor)
+        and isinstance(tensor, torch.nn.Parameter)
+        and (type(tensor), tensor.device) != (FakeTensor, value.device)
+    ):
         _swap(tensor, torch.nn.Parameter(value, tensor.requires_grad))
     else:
         object.__setattr__(tensor, name, value)
 
 
-def _differs(tensor: Any, fake: Any) -> bool:
-    return isinstance(tensor, torch.nn.Parameter) and (type(tensor), tensor.device) != (
-        FakeTensor,
-        fake.device,
-    )
+def _sample_if_real(sample: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """Rejection sampling reads the values that it has drawn."""
+    if is_fake(tensor):  # or a shard of one
+        return tensor
+    with unset_fake_temporarily():
+        return sample(tensor, *args, **kwargs)
 
 
-def _skip_rejection_sampling() -> None:
-    sample = torch.nn.init._no_grad_trunc_normal_
-
-    def sample_if_real(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_fake(tensor):  # or a shard of one
-            return tensor
-        with unset_fake_temporarily():
-            return sample(tensor, *args, **kwargs)
-
-    torch.nn.init._no_grad_trunc_normal_ = sample_if_real
-
-
-def _load_small_files_for_real() -> None:
-    load = torch.load
-
-    @functools.wraps(load)
-    def load_by_size(f: Any, *args: Any, **kwargs: Any) -> Any:
-        path = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", "")
-        if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_FILE_LOADED:
-            return load(f, *args, **kwargs)  # a fake mode reads only the shapes
-        with unset_fake_temporarily():
-            return load(f, *args, **kwargs)
-
-    torch.load = load_by_size
+def _load_small_files_for_real(load: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+    path = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", "")
+    if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_FILE_LOADED:
+        return load(f, *args, **kwargs)  # a fake mode reads only the shapes
+    with unset_fake_temporarily():
+        return load(f, *args, **kwargs)
 
 
 def _hide_from_transformers(module: Any) -> None:

@@ -16,29 +16,23 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from ..capture import assumptions
-from ..hooks import when_imported
+from ..hooks import patch, when_imported
 from . import reading
 
 
 def install() -> None:
-    _pickle_shapes()
-    when_imported("safetensors.torch", _save_only_headers)
+    patch(FakeTensor, "__reduce_ex__", _reduce_to_shape)
+    torch.serialization.add_safe_globals([from_shape])
+    when_imported("safetensors.torch", lambda module: patch(module, "save_file", _save_only_the_header))
     when_imported("torch.distributed.checkpoint", _skip_distributed_checkpoints)
 
 
-def _pickle_shapes() -> None:
+def _reduce_to_shape(reduce: Any, tensor: Any, protocol: int) -> Any:
     """A data loader's workers send their batches this way too."""
-    reduce = FakeTensor.__reduce_ex__
-
-    def reduce_to_shape(tensor: Any, protocol: int) -> Any:
-        if not reading.is_the_programs(tensor):
-            return reduce(tensor, protocol)
-        is_parameter = isinstance(tensor, torch.nn.Parameter)
-        form = tuple(tensor.shape), tensor.stride(), tensor.dtype, str(tensor.device)
-        return from_shape, (*form, tensor.requires_grad, is_parameter)
-
-    FakeTensor.__reduce_ex__ = reduce_to_shape
-    torch.serialization.add_safe_globals([from_shape])
+    if not reading.is_the_programs(tensor):
+        return reduce(tensor, protocol)
+    form = tuple(tensor.shape), tensor.stride(), tensor.dtype, str(tensor.device)
+    return from_shape, (*form, tensor.requires_grad, isinstance(tensor, torch.nn.Parameter))
 
 
 def from_shape(shape: Any, stride: Any, dtype: Any, device: str, trained: bool, is_parameter: bool) -> Any:
@@ -48,27 +42,20 @@ def from_shape(shape: Any, stride: Any, dtype: Any, device: str, trained: bool, 
     return torch.nn.Parameter(tensor, trained) if is_parameter else tensor.requires_grad_(trained)
 
 
-def _save_only_headers(module: Any) -> None:
+def _save_only_the_header(save: Any, tensors: Any, filename: Any, metadata: Any = None, **more: Any) -> None:
     """safetensors reads a tensor's memory from Rust. The rest of the file is a hole, which takes no room."""
-    save = module.save_file
-    names = {dtype: name for name, dtype in module._TYPES.items()}
-
-    @functools.wraps(save)
-    def save_file(tensors: dict[str, Any], filename: Any, metadata: Any = None, **_options: Any) -> None:
-        header, end = {"__metadata__": metadata or {}}, 0
-        for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].element_size()):
-            start, end = end, end + tensor.numel() * tensor.element_size()
-            header[name] = {"dtype": names[tensor.dtype], "shape": tensor.shape, "data_offsets": (start, end)}
-        text = json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)
-        with open(filename, "wb") as file:
-            file.truncate(file.write(struct.pack("<Q", len(text)) + text) + end)
-
-    def save_fakes_as_holes(tensors: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        is_fake = any(type(tensor) is not torch.Tensor for tensor in tensors.values())
-        (save_file if is_fake else save)(tensors, *args, **kwargs)
-
-    module.save_file = save_fakes_as_holes
+    if all(type(tensor) is torch.Tensor for tensor in tensors.values()):
+        save(tensors, filename, metadata, **more)
+        return
+    names = {dtype: name for name, dtype in sys.modules["safetensors.torch"]._TYPES.items()}
+    header, end = {"__metadata__": metadata or {}}, 0
+    for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].element_size()):
+        start, end = end, end + tensor.numel() * tensor.element_size()
+        header[name] = {"dtype": names[tensor.dtype], "shape": tensor.shape, "data_offsets": (start, end)}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with open(filename, "wb") as file:
+        file.truncate(file.write(struct.pack("<Q", len(text)) + text) + end)
 
 
 def _skip_distributed_checkpoints(module: Any) -> None:

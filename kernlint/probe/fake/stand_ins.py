@@ -22,7 +22,7 @@ from . import values
 
 _FLOAT, _PROBABILITY, _INTEGER = 1.5, 0.5, 3
 # A count that is read gets a number that no size of the program has, so that its use as one shows.
-_TELLING = (251, 241, 239, 233, 229, 227, 223, 211)
+_PRIMES = (251, 241, 239, 233, 229, 227, 223, 211)
 _NEARBY_LINES = 5
 _SIZES = {"size", "end", "length", "k", "n", "steps", "repeats", "split_size", "split_sizes", "output_size"}
 _GIVE_INDICES = ("argmax", "argmin", "argsort", "multinomial", "sort", "topk", "max", "min")
@@ -61,7 +61,7 @@ def read(tensor: Any) -> Any:
         return _INTEGER
     if not value:
         if value is None:
-            value = next((n for n in _TELLING if _sizes_seen.isdisjoint((n - 1, n, n + 1))), _TELLING[0])
+            value = next((n for n in _PRIMES if _sizes_seen.isdisjoint((n - 1, n, n + 1))), _PRIMES[0])
         _counts[line] = value, _counts[line][1] if line in _counts else assumptions.users_line()
     return int(value)
 

@@ -14,10 +14,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import events
 from ..capture import failures
+from ..hooks import patch
 from . import collectives, reading, stand_ins, values
 
 
-class _Allowance:
+class _SizeLimit:
     """How large a CPU tensor may be and stay real. Those of middling size may be a large model's weights."""
 
     def __init__(self, always: int, at_most: int, in_all: int) -> None:
@@ -32,8 +33,8 @@ class _Allowance:
         return True
 
 
-_FLOATS = _Allowance(always=1 << 16, at_most=1 << 22, in_all=1 << 28)
-_INTEGERS = _Allowance(always=1 << 22, at_most=1 << 28, in_all=1 << 31)  # mostly data, whose values matter
+_FLOATS = _SizeLimit(always=1 << 16, at_most=1 << 22, in_all=1 << 28)
+_INTEGERS = _SizeLimit(always=1 << 22, at_most=1 << 28, in_all=1 << 31)  # mostly data, whose values matter
 _META = torch.device("meta")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 aten = torch.ops.aten
@@ -51,9 +52,8 @@ def install() -> None:
     mode.__enter__()
     torch.autograd.set_multithreading_enabled(False)
     atexit.register(torch._C._unset_dispatch_mode, mode._mode_key)
-    start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
-    def start_faking(thread: threading.Thread) -> None:
+    def start_faking(start: Any, thread: threading.Thread) -> None:
         torch._C._set_dispatch_mode(mode)
         torch.autograd.set_multithreading_enabled(False)
         try:
@@ -61,7 +61,7 @@ def install() -> None:
         finally:
             torch._C._unset_dispatch_mode(mode._mode_key)
 
-    threading.Thread._bootstrap_inner = start_faking  # type: ignore[attr-defined]
+    patch(threading.Thread, "_bootstrap_inner", start_faking)
 
 
 def _keep_kernel_flag_for_each_thread() -> None:
@@ -161,8 +161,8 @@ class _Router:
             results = values.tensors_in(op(*shapes, **options))
         except Exception:
             return True  # its size depends on values, or it is wrong and should say so for real
-        allowance = _FLOATS if any(result.is_floating_point() for result in results) else _INTEGERS
-        return allowance.grants(sum(result.nbytes for result in results))
+        limit = _FLOATS if any(result.is_floating_point() for result in results) else _INTEGERS
+        return limit.grants(sum(result.nbytes for result in results))
 
 
 def _as_plain(tensor: Any) -> Any:

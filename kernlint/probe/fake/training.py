@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 from ..capture.assumptions import assume
+from ..hooks import patch
 from . import collectives
 from .launchers import become_rank_0
 
@@ -23,7 +24,7 @@ class NeedsLauncher(Exception):
 
 
 def install() -> None:
-    _never_overflow()
+    torch.amp.GradScaler._maybe_opt_step = _step_without_overflow
     if dist.is_available():
         _fake_process_groups()
         _stand_in_for_ddp_reducer()
@@ -36,12 +37,9 @@ def _normalize_alone(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *
     return torch.nn.functional.batch_norm(x, mean, variance, weight, bias, training=True)
 
 
-def _never_overflow() -> None:
-    def step(_scaler: Any, optimizer: Any, _state: Any, *args: Any, **kwargs: Any) -> Any:
-        assume("GradScaler found no overflow")
-        return optimizer.step(*args, **kwargs)
-
-    torch.amp.GradScaler._maybe_opt_step = step
+def _step_without_overflow(_scaler: Any, optimizer: Any, _state: Any, *args: Any, **kwargs: Any) -> Any:
+    assume("GradScaler found no overflow")
+    return optimizer.step(*args, **kwargs)
 
 
 def _fake_process_groups() -> None:
@@ -68,17 +66,14 @@ def _fake_process_groups() -> None:
         given = inspect.signature(real_new_group).bind(*args, **kwargs).arguments
         return real_new_group(given.get("ranks"), backend="fake", group_desc=given.get("group_desc"))
 
-    for module in (dist, distributed_c10d, device_mesh):
-        module.init_process_group, module.new_group = init_process_group, new_group
-
-    make_mesh = device_mesh.DeviceMesh._setup_world_group_and_device
-
-    def set_up_mesh(mesh: Any) -> Any:
+    def set_up_mesh(set_up: Any, mesh: Any) -> Any:
         if not dist.is_initialized():
             start(mesh.size())
-        return make_mesh(mesh)
+        return set_up(mesh)
 
-    device_mesh.DeviceMesh._setup_world_group_and_device = set_up_mesh
+    patch(device_mesh.DeviceMesh, "_setup_world_group_and_device", set_up_mesh)
+    for module in (dist, distributed_c10d, device_mesh):
+        module.init_process_group, module.new_group = init_process_group, new_group
     for function in collectives.OF_OBJECTS:
         vars(dist)[function.__name__] = vars(distributed_c10d)[function.__name__] = function
     dist.get_backend = lambda group=None: dist.Backend.NCCL  # scripts choose their device by it

@@ -5,20 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
+from ..hooks import running_frames
+
 _LEAVES_WATCHED = 8
 _INPUTS_SEARCHED = 64
-
-
-def stack() -> Iterator[FrameType]:
-    """The calling thread's frames, innermost first."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 class _Visited:
@@ -51,7 +45,7 @@ class LoopDetector:
 
     def repeats(self, what: Hashable) -> bool:
         """`what` tells apart calls from one place, such as those of a model's blocks."""
-        frames = list(stack())
+        frames = list(running_frames())
         modules = [i for i, frame in enumerate(frames) if frame.f_code.co_name == "_wrapped_call_impl"]
         if modules:  # all that one call of the outermost module runs is one call
             if not first_visit(frames[modules[-1]], f"loop {id(self)}"):
@@ -73,7 +67,7 @@ def first_parameter(inputs: Sequence[Any]) -> int | None:
     return next((id(value) for value in inputs[:_INPUTS_SEARCHED] if isinstance(value, parameter)), None)
 
 
-class Weights:
+class WatchedWeights:
     """A few of the tensors that the program trains, watched for what an update does to them."""
 
     def __init__(self) -> None:
@@ -114,7 +108,7 @@ class Weights:
         }
 
 
-class Function:
+class StepFunction:
     """A function that the user named, as `train_step`, `Trainer.step`, `train.py:step` or `lib.loop:step`."""
 
     def __init__(self, text: str) -> None:
@@ -136,5 +130,5 @@ class Function:
 
     def frame(self) -> FrameType | None:
         """Its outermost frame on the stack."""
-        frames = [frame for frame in stack() if self.matches(frame.f_code)]
+        frames = [frame for frame in running_frames() if self.matches(frame.f_code)]
         return frames[-1] if frames else None

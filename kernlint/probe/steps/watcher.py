@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from .. import bootstrap, events
 from ..hooks import guarded
-from .signs import Function, LoopDetector, Weights, first_parameter, first_visit
+from .signs import LoopDetector, StepFunction, WatchedWeights, first_parameter, first_visit
 
 # From the weakest sign to the best: its unit, and how it reads after "a step is".
 _SIGNS = {
@@ -30,6 +30,7 @@ _SIGNS = {
     "function": ("function", "one call of {}"),
     "manual": ("manual", "one call of the target's step"),
 }
+_STRENGTH = {sign: position for position, sign in enumerate(_SIGNS)}
 UNITS = ("optimizer", "update", "backward", "replay", "call")
 # How often a weaker sign is passed over while a better one is expected.
 _PASSES_ACCUMULATED = 8
@@ -42,22 +43,22 @@ class Step(NamedTuple):
     description: str
 
 
-class Unit(NamedTuple):
+class StepUnit(NamedTuple):
     name: str  # one of UNITS, "function" or "manual"
     every: int = 1
     function: str = ""
 
 
-def parse_unit(text: str) -> Unit:
+def parse_unit(text: str) -> StepUnit:
     """Read the value of `--step`."""
     name, every = text, 1
     if counted := re.fullmatch(r"(.+):([0-9]{1,9})", text):
         name, every = counted[1], int(counted[2])
     if every and name in (*UNITS, "manual"):
-        return Unit(name, every)
+        return StepUnit(name, every)
     file, _, function = name.rpartition(":")
     if every and not name.endswith(".py") and all(part.isidentifier() for part in function.split(".")):
-        return Unit("function", every, name if file else function)
+        return StepUnit("function", every, name if file else function)
     raise ValueError(
         f"{text!r} names no step: give {', '.join(UNITS)} or [FILE.py:]FUNCTION, with :N for every Nth"
     )
@@ -91,13 +92,13 @@ class Watcher:
         self._sign: str | None = None
         self._tallies: dict[str, _Tally] = {}
         self._loops = {"call": LoopDetector(), "replay": LoopDetector()}
-        self._weights = Weights()
+        self._weights = WatchedWeights()
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._stepped: set[int] = set()
         self._expected: set[int] | None = None  # the optimizers of one step; at first, all
         self._recordings: weakref.WeakKeyDictionary[Any, _Recording] = weakref.WeakKeyDictionary()
         self._recording: _Recording | None = None
-        self._function = Function(self._asked.function) if self._asked and self._asked.function else None
+        self._function = StepFunction(self._asked.function) if self._asked and self._asked.function else None
         self._function_seen = False
         self._subscriptions = [
             events.subscribe("graph_call", self._graph_call),
@@ -136,7 +137,7 @@ class Watcher:
         return {key: calls[key] * every / steps for key in self.calls}
 
     def _best_sign(self) -> str | None:
-        return max(self._tallies, key=list(_SIGNS).index, default=None)
+        return max(self._tallies, key=_STRENGTH.__getitem__, default=None)
 
     def _step(self, sign: str) -> Step:
         unit, description = _SIGNS[sign]
@@ -149,8 +150,7 @@ class Watcher:
     def _see(self, sign: str, patience: int = 0, times: int = 1) -> None:
         if self._asked and self._asked.name != _SIGNS[sign][0]:
             return
-        order = list(_SIGNS)
-        if self._sign and order.index(sign) < order.index(self._sign):
+        if self._sign and _STRENGTH[sign] < _STRENGTH[self._sign]:
             return
         tally = self._tallies.setdefault(sign, _Tally())
         tally.count += times
@@ -173,8 +173,7 @@ class Watcher:
         """Whether to look for this sign: looking costs time in every step."""
         if self._asked:
             return self._asked.name == unit
-        better = list(_SIGNS)[list(_SIGNS).index(unit) + 1 :]
-        return not any(sign in self._tallies for sign in better)
+        return all(_STRENGTH[sign] <= _STRENGTH[unit] for sign in self._tallies)
 
     def _graph_call(self, graph: Any, inputs: Sequence[Any]) -> None:
         if self._recording is not None:
@@ -202,19 +201,13 @@ class Watcher:
                 self._see("function")
             self._function_seen = True
         elif not self._function_seen and self._loops["call"].repeats(what) and sys.getprofile() is None:
-            sys.setprofile(self._on_python_event())  # slower, but it sees a function that runs no graph
+            sys.setprofile(guarded(self._profile))  # slower, but it sees a function that runs no graph
 
-    def _on_python_event(self) -> Callable[[FrameType, str, Any], None]:
-        function = self._function
-
-        @guarded
-        def profile(frame: FrameType, event: str, _arg: Any) -> None:
-            if self._function_seen:
-                sys.setprofile(None)
-            elif event == "return" and function and function.matches(frame.f_code):
-                self._see("function")
-
-        return profile
+    def _profile(self, frame: FrameType, event: str, _arg: Any) -> None:
+        if self._function_seen:
+            sys.setprofile(None)
+        elif event == "return" and self._function and self._function.matches(frame.f_code):
+            self._see("function")
 
     def _backward_start(self) -> None:
         if self._recording is not None:
