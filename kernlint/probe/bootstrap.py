@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from . import lookups
 from .hooks import CONTROL_VARIABLE, before_import, guarded, leave_note, report_fault, when_imported
 
-before_stop: list[Callable[[], object]] = []  # plug-ins' last words, since atexit does not run
+before_stop: list[Callable[[], object]] = []  # what plug-ins do at the end, since atexit does not run
 
 
 def start() -> None:

@@ -97,7 +97,7 @@ def run_command(
         write_atomically(control / "plugins.json", json.dumps(plugins or {}))
         write_atomically(control / "owner", str(os.getpid()))
         began = time.monotonic()
-        with _termination_as_exit(), _cleared_away(ProcessTree(str(control)), sandbox) as tree:
+        with _killed_at_the_end(control, sandbox) as tree:
             try:
                 process = subprocess.Popen(
                     words,
@@ -117,11 +117,12 @@ def run_command(
                 if not foreground:
                     raise
                 ending = _wait_after_interrupt(process)
-            tree.spared = foreground and ending == "exited" and not sandbox
+            tree.may_run_on = foreground and ending == "exited" and not sandbox
         process.wait()
         if sandbox:
             sandbox.raise_if_it_never_ran(command)
         status = process.returncode if process.returncode >= 0 else 128 - process.returncode
+        kinds = {path.name.partition(".")[0] for path in control.glob("*.note")}
         return Outcome(
             status={"stopped": 0, "killed after interrupt": 128 + signal.SIGINT}.get(ending, status),
             seconds=time.monotonic() - began,
@@ -129,7 +130,7 @@ def run_command(
             timed_out=ending == "timed out",
             probed=len(_notes(control, "probed")),
             interrupted="interrupt" in ending,
-            notes={kind: [*_notes(control, kind).values()] for kind in _kinds_of_notes(control)},
+            notes={kind: [*_notes(control, kind).values()] for kind in kinds},
         )
 
 
@@ -188,13 +189,20 @@ def _environment(command: Sequence[str], changes: Environment, control: Path) ->
 
 
 @contextlib.contextmanager
-def _cleared_away(tree: ProcessTree, sandbox: Sandbox | None) -> Iterator[ProcessTree]:
+def _killed_at_the_end(control: Path, sandbox: Sandbox | None) -> Iterator[ProcessTree]:
     """Entered before the command starts: a signal may come before `Popen` has returned."""
-    with tree.guarded((sandbox.scratch, sandbox.shared_memory) if sandbox else ()):
+
+    def leave(number: int, _frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    # By default these signals end Python on the spot, which would leave the command running.
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    tree, folders = ProcessTree(str(control)), (sandbox.scratch, sandbox.shared_memory) if sandbox else ()
+    with handling_signals(fatal, leave), tree.watched(folders):
         try:
             yield tree
         finally:
-            if not tree.spared:
+            if not tree.may_run_on:
                 with handling_signals([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], lambda *_: None):
                     tree.kill()
 
@@ -244,20 +252,6 @@ def _notes(control: Path, kind: str) -> dict[int, str]:
     """By process, oldest first. `probe.hooks.leave_note` writes them."""
     paths = sorted(control.glob(f"{kind}.*.note"), key=os.path.getmtime)
     return {int(path.name.split(".")[1]): path.read_text("utf-8", "replace") for path in paths}
-
-
-def _kinds_of_notes(control: Path) -> set[str]:
-    return {path.name.partition(".")[0] for path in control.glob("*.note")}
-
-
-def _termination_as_exit() -> contextlib.AbstractContextManager[None]:
-    """By default these signals end Python on the spot, which would leave the command running."""
-
-    def leave(number: int, _frame: object) -> None:
-        raise SystemExit(128 + number)
-
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
-    return handling_signals(fatal, leave)
 
 
 @contextlib.contextmanager

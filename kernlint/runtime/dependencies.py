@@ -99,12 +99,8 @@ def dependencies_of(reads: Iterable[str], command: Iterable[str], own: Iterable[
     found.add_files([*users, *sorted(paths.difference(users))])
     for path in (path for path in users if not path.startswith("/etc/")):
         status = found.files[path][0]
-        if (
-            f"r{path}" in counts
-            and len(status) > 1
-            and status[0] <= _LARGEST_TEXT
-            and b"\0" not in _bytes(path)
-        ):
+        is_small_file = len(status) > 1 and status[0] <= _LARGEST_TEXT
+        if f"r{path}" in counts and is_small_file and b"\0" not in _bytes(path):
             found.texts.append(path)
     return found
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from kernlint.cache import cache_root, digest
 from kernlint.errors import KernlintError
 
+_OPTIONS = ("-shared", "-O1", "-fPIC", "-U_FORTIFY_SOURCE")
+
 
 def compiler() -> list[str]:
     named = shlex.split(os.environ.get("CC", ""))
@@ -26,22 +28,18 @@ def build(source: Path, *headers: Path) -> Path:
     """The library lives in the cache, since a process may outlive the command and start others."""
     key = digest(platform.machine(), *platform.libc_ver(), *map(Path.read_bytes, (source, *headers)))
     library = cache_root().absolute() / "preload" / f"{key}.so"
-    if not library.exists():
+    if library.exists():
+        return library
+    draft = library.with_suffix(f".{os.urandom(6).hex()}.part")
+    command = [*compiler(), *_OPTIONS, str(source), "-o", str(draft), "-ldl"]
+    try:
         library.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        draft = library.with_suffix(f".{os.urandom(6).hex()}.part")
-        command = [
-            *compiler(),
-            "-shared",
-            "-O1",
-            "-fPIC",
-            "-U_FORTIFY_SOURCE",
-            str(source),
-            "-o",
-            str(draft),
-            "-ldl",
-        ]
-        subprocess.run(command, capture_output=True, text=True, check=True)
+        built = subprocess.run(command, capture_output=True, text=True)
+        if built.returncode:
+            raise KernlintError(f"cannot build the library {source.name}:\n{built.stderr}")
         draft.replace(library)
+    except OSError as error:
+        raise KernlintError(f"cannot write to {cache_root()}: {error.strerror}") from error
     return library
 
 

@@ -18,7 +18,7 @@ from kernlint.probe.hooks import CONTROL_VARIABLE
 
 _SECONDS_TO_DIE = 30.0  # a process that holds much GPU memory takes a while
 # It reads the command's id, then a line for "all is over". Without that line, kernlint has died.
-_GUARDIAN = 'read root; read over || exec "$@" "$root"'
+_WATCHDOG = 'read root; read over || exec "$@" "$root"'
 
 
 class ProcessTree:
@@ -28,19 +28,19 @@ class ProcessTree:
     """
 
     def __init__(self, control: str) -> None:
-        self.spared = False  # it may run on when the command is over
+        self.may_run_on = False  # when the command is over
         self._control = control
         self._members: set[psutil.Process] = set()
-        self._guardian: subprocess.Popen[bytes] | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
 
     @contextlib.contextmanager
-    def guarded(self, folders: Iterable[Path] = ()) -> Iterator[None]:
+    def watched(self, folders: Iterable[Path]) -> Iterator[None]:
         """If this process dies in the block, even by SIGKILL, a waiting shell has the tree killed.
 
         It then removes `folders` and the control folder.
         """
         with subprocess.Popen(
-            ["/bin/sh", "-c", _GUARDIAN, "sh", sys.executable, "-m", __name__, self._control, *folders],
+            ["/bin/sh", "-c", _WATCHDOG, "sh", sys.executable, "-m", __name__, self._control, *folders],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             cwd="/",
             stdin=subprocess.PIPE,
@@ -48,21 +48,21 @@ class ProcessTree:
             stderr=subprocess.DEVNULL,
             bufsize=0,
             start_new_session=True,
-        ) as self._guardian:
+        ) as self._watchdog:
             try:
                 yield
             finally:
-                self._tell_guardian("\n\n")
+                self._tell_watchdog("\n\n")
 
     def add(self, pid: int) -> None:
-        self._tell_guardian(f"{pid}\n")
+        self._tell_watchdog(f"{pid}\n")
         with contextlib.suppress(psutil.Error):
             self._members.add(psutil.Process(pid))
 
-    def _tell_guardian(self, text: str) -> None:
-        if self._guardian and self._guardian.stdin:
+    def _tell_watchdog(self, text: str) -> None:
+        if self._watchdog and self._watchdog.stdin:
             with contextlib.suppress(BrokenPipeError):
-                self._guardian.stdin.write(text.encode())
+                self._watchdog.stdin.write(text.encode())
 
     def refresh(self, find_orphans: bool = False) -> set[int]:
         """The ids of the members that are alive."""

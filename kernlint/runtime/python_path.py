@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,7 +23,7 @@ def guard_python_path(command: Sequence[str], env: Mapping[str, str], startup: P
         return {}
     try:
         library = preload.build(Path(__file__).with_suffix(".c"))
-    except (OSError, subprocess.SubprocessError, KernlintError):
+    except KernlintError:
         return {}
     libraries = ":".join(filter(None, [env.get("LD_PRELOAD"), str(library)]))
     return {"LD_PRELOAD": libraries, "KERNLINT_STARTUP": str(startup)} if preload.loads(library) else {}

@@ -33,7 +33,7 @@ _compiles: dict[str | None, CompileOrigin] = {}
 # By each of the user's `torch.compile` calls, what it was given.
 _given: dict[Line, set[CodeType | None]] = {}
 _used: set[Line | CodeType] = set()  # those calls, and the code, that a graph has come from
-_nameless: set[str] = set()  # modules that a census did not find, such as those made while tracing
+_nameless: set[str] = set()  # modules that a scan did not find, such as those made while tracing
 
 
 @functools.cache

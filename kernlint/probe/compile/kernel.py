@@ -22,7 +22,7 @@ def warm_up(cc: int) -> None:
     from triton.backends.compiler import GPUTarget
 
     exec(IMPORTS, {})
-    use_inductors_ptxas()
+    _use_inductors_ptxas()
     # Hashing Triton's own files takes longer than compiling a small kernel. The function has moved.
     for module in (triton.runtime.cache, triton.compiler.compiler):
         with contextlib.suppress(AttributeError):
@@ -34,7 +34,7 @@ def warm_up(cc: int) -> None:
         backend.parse_options({}).hash()
 
 
-def use_inductors_ptxas() -> None:
+def _use_inductors_ptxas() -> None:
     """Some torch wheels ship a ptxas that Inductor prefers to Triton's, and it spills differently."""
     with contextlib.suppress(ImportError):
         from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
@@ -53,7 +53,7 @@ def compile_kernel(job: Mapping[str, Any], cc: int, folder: str | Path) -> Any:
 
 
 def read_resources(compiled: Any, folder: str | Path) -> dict[str, Any]:
-    """The figures that the CUDA driver would report on loading the binary, and its instructions."""
+    """The resources that the CUDA driver would report on loading the binary, and its instructions."""
     binary = Path(folder) / "kernel.cubin"
     binary.write_bytes(compiled.asm["cubin"])
     command = [_cuobjdump(), "-res-usage", str(binary)]

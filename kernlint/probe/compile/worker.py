@@ -1,7 +1,7 @@
 """The compile worker.
 
 It imports torch and Triton once and forks for each job, so that a crash or a hang costs that job alone.
-As each job ends it appends a JSON line to `results`: the job's `index`, and its figures or an `error`.
+As each job ends it appends a JSON line to `results`: the job's `index`, and its resources or an `error`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -35,36 +35,30 @@ class _Fork(NamedTuple):
 def main(request: Mapping[str, Any]) -> None:
     warm_up(request["cc"])
     gc.freeze()  # or each fork copies the pages of every object that the collector visits
-    scratch = Path(request["scratch"])
-    with contextlib.closing(_results(request, scratch)) as results:
-        for result in results:
-            with open(request["results"], "a", encoding="ascii") as file:
-                file.write(json.dumps(result) + "\n")
+    for result in _results(request):
+        with open(request["results"], "a", encoding="ascii") as file:
+            file.write(json.dumps(result) + "\n")
 
 
-def _results(request: Mapping[str, Any], scratch: Path) -> Generator[dict[str, Any], None, None]:
+def _results(request: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """If this process fails, `runtime.child` ends the forks that are left."""
     waiting = list(enumerate(request["jobs"]))[::-1]
     running: dict[int, _Fork] = {}  # by the pipe that its answer comes on
-    try:
-        while waiting or running:
-            while waiting and len(running) < request["workers"]:
-                index, job = waiting.pop()
-                folder = scratch / str(index)
-                pipe, answer = os.pipe()
-                if not (pid := os.fork()):
-                    _work(job, request["cc"], folder, answer)
-                os.close(answer)
-                running[pipe] = _Fork(index, pid, time.monotonic() + request["time_limit"], folder)
-            patience = min(fork.deadline for fork in running.values()) - time.monotonic()
-            ready = select.select(list(running), [], [], max(patience, 0))[0]
-            for pipe in [p for p in running if p in ready or running[p].deadline <= time.monotonic()]:
-                text = os.read(pipe, select.PIPE_BUF) if pipe in ready else None
-                fork = running.pop(pipe)
-                status = _reap(pipe, fork)
-                yield {"index": fork.job, **_outcome(text, status, request["time_limit"])}
-    finally:
-        for pipe, fork in running.items():
-            _reap(pipe, fork)
+    while waiting or running:
+        while waiting and len(running) < request["workers"]:
+            index, job = waiting.pop()
+            folder = Path(request["scratch"], str(index))
+            pipe, answer = os.pipe()
+            if not (pid := os.fork()):
+                _work(job, request["cc"], folder, answer)
+            os.close(answer)
+            running[pipe] = _Fork(index, pid, time.monotonic() + request["time_limit"], folder)
+        seconds_left = min(fork.deadline for fork in running.values()) - time.monotonic()
+        ready = select.select(list(running), [], [], max(seconds_left, 0))[0]
+        for pipe in [p for p in running if p in ready or running[p].deadline <= time.monotonic()]:
+            text = os.read(pipe, select.PIPE_BUF) if pipe in ready else None
+            fork = running.pop(pipe)
+            yield {"index": fork.job, **_outcome(text, _reap(pipe, fork), request["time_limit"])}
 
 
 def _work(job: Mapping[str, Any], cc: int, folder: Path, answer: int) -> NoReturn:
@@ -75,7 +69,7 @@ def _work(job: Mapping[str, Any], cc: int, folder: Path, answer: int) -> NoRetur
         try:
             result: Mapping[str, Any] = read_resources(compile_kernel(job, cc, folder), folder)
         except Exception as error:
-            result = {"error": _reason(error), "passing": isinstance(error, _FAULTS_OF_THE_MACHINE)}
+            result = {"error": _reason(error), "transient": isinstance(error, _FAULTS_OF_THE_MACHINE)}
         os.write(answer, json.dumps(result).encode())
     finally:
         os._exit(0)
@@ -93,14 +87,12 @@ def _reap(pipe: int, fork: _Fork) -> int:
 
 def _outcome(text: bytes | None, status: int, time_limit: float) -> Mapping[str, Any]:
     if text is None:
-        return {
-            "error": f"compiling took more than {time_limit:g} s (--no-cache tries again)",
-            "timed_out": True,
-        }
+        error = f"compiling took more than {time_limit:g} s (--no-cache tries again)"
+        return {"error": error, "timed_out": True}
     if text:
         return dict(json.loads(text))
     cause = signal.strsignal(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else "no result"
-    return {"error": f"the compiler crashed ({cause})", "passing": True}
+    return {"error": f"the compiler crashed ({cause})", "transient": True}
 
 
 def _reason(error: BaseException) -> str:

@@ -51,19 +51,18 @@ def compile_configs(
     stamp = code_stamp(Path(__file__).parents[2] / name for name in _CODE)
     target = digest(stamp, str(cc), str(toolchain), compiler_settings())
     answers: dict[Key, Answer] = {}
-    pending: list[Job] = []
+    pending: dict[Key, Job] = {}
     for key, (kernel, config) in {(job[0].digest, job[1]): job for job in jobs}.items():
         if reason := why_not_compilable(kernel):
             answers[key] = {"error": reason}
         elif answer := _remembered(cache.get(digest(target, repr(key))), time_limit):
             answers[key] = answer
         else:
-            pending.append((kernel, config))
+            pending[key] = kernel, config
 
-    def record(job: Job, answer: Answer) -> None:
-        key = job[0].digest, job[1]
+    def record(key: Key, answer: Answer) -> None:
         answers[key] = answer
-        if not answer.get("passing"):
+        if not answer.get("transient"):
             cache.put(digest(target, repr(key)), json.dumps({**answer, "time_limit": time_limit}).encode())
 
     if pending:
@@ -89,7 +88,7 @@ def _remembered(entry: bytes | None, time_limit: float) -> Answer | None:
 
 
 def _run_worker(
-    jobs: Sequence[Job], settings: Answer, python: str | None, record: Callable[[Job, Answer], None]
+    jobs: Mapping[Key, Job], settings: Answer, python: str | None, record: Callable[[Key, Answer], None]
 ) -> None:
     """Call `record` as each job ends, so that an interrupted run keeps what it has done."""
     import tempfile
@@ -111,11 +110,11 @@ def _run_worker(
             report_done(len(jobs) - len(unfinished))
 
         request = {**settings, "scratch": scratch, "results": results.name}
-        request["jobs"] = [describe_job(*job) for job in jobs]
+        request["jobs"] = [describe_job(*job) for job in jobs.values()]
         try:
             run_probe("compile.worker", request, python=python, on_poll=collect)
         except KernlintError:
             if len(unfinished) == len(jobs):
                 raise
-        for job in unfinished.values():
-            record(job, {"error": "the compile worker ended before it got to this kernel", "passing": True})
+        for key in unfinished.values():
+            record(key, {"error": "the compile worker ended before it got to this kernel", "transient": True})

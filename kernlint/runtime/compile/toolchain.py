@@ -46,13 +46,18 @@ def find_toolchain(python: str | None, use_cache: bool = True) -> Toolchain:
     found = json.loads(cache.get(key) or "null")
     # Installing or removing a package changes the time of the folder that holds it.
     if found is None or not found["triton"] or found["stamps"] != [_stamp(path) for path in found["path"]]:
-        from kernlint.runtime.child import run_probe
+        from kernlint.runtime.child import find_python, run_probe
 
         found = run_probe("compile.versions", python=python)
+        if not found["triton"]:
+            interpreter = find_python(python)
+            raise KernlintError(
+                f"compiling needs Triton, and {interpreter} has none. Give --python the environment that "
+                "made the dump, or install it (Linux only; no GPU needed): "
+                f"{shlex.quote(interpreter)} -m pip install torch triton"
+            )
         found["stamps"] = [_stamp(path) for path in found["path"]]
         cache.put(key, json.dumps(found).encode())
-    if not found["triton"]:
-        raise KernlintError(_how_to_install(python))
     return Toolchain(found["torch"], found["triton"])
 
 
@@ -72,14 +77,3 @@ def _stamp(path: str) -> int | None:
         return os.stat(path).st_mtime_ns
     except OSError:
         return None
-
-
-def _how_to_install(python: str | None) -> str:
-    from kernlint.runtime.child import find_python
-
-    interpreter = find_python(python)
-    return (
-        f"compiling needs Triton, and {interpreter} has none. Give --python the environment that made the "
-        "dump, or install it (Linux only; no GPU needed): "
-        f"{shlex.quote(interpreter)} -m pip install torch triton"
-    )

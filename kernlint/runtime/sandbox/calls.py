@@ -90,7 +90,7 @@ reboot            169  142 forbid
 """
 
 
-class Call(NamedTuple):
+class SystemCall(NamedTuple):
     name: str
     number: int
     action: str
@@ -102,11 +102,11 @@ def number_of(name: str) -> int:
 
 
 @functools.cache
-def calls_on(machine: str) -> dict[int, Call]:
+def calls_on(machine: str) -> dict[int, SystemCall]:
     column = list(ARCHITECTURES).index(machine)
     calls = {}
     for name, *row in map(str.split, _TABLE.strip().splitlines()):
         if row[column] != "-":
             arguments = (word.replace(":stat", (":144", ":128")[column]) for word in row[3:])
-            calls[int(row[column])] = Call(name, int(row[column]), row[2], tuple(arguments))
+            calls[int(row[column])] = SystemCall(name, int(row[column]), row[2], tuple(arguments))
     return calls

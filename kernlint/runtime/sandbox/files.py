@@ -10,9 +10,16 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from kernlint.runtime.sandbox.calls import Call
-from kernlint.runtime.sandbox.overlay import AT_FDCWD, AT_SYMLINK_FOLLOW, Found, Overlay, failure, is_within
-from kernlint.runtime.sandbox.seccomp import AT_EMPTY_PATH, WRITES, Held, system_call
+from kernlint.runtime.sandbox.calls import SystemCall
+from kernlint.runtime.sandbox.overlay import (
+    AT_FDCWD,
+    AT_SYMLINK_FOLLOW,
+    FoundPath,
+    Overlay,
+    failure,
+    is_within,
+)
+from kernlint.runtime.sandbox.seccomp import AT_EMPTY_PATH, WRITES, HeldCall, system_call
 
 _NO_FOLLOW, _REMOVE_FOLDER = 0x100, 0x200
 _LARGEST_BUFFER = 1 << 16
@@ -23,7 +30,7 @@ Answer = int | None | Callable[[], int]
 
 
 class FileCall:
-    def __init__(self, overlay: Overlay, call: Call, held: Held) -> None:
+    def __init__(self, overlay: Overlay, call: SystemCall, held: HeldCall) -> None:
         self._overlay, self._call, self._held = overlay, call, held
 
     def look(self) -> Answer:
@@ -48,7 +55,7 @@ class FileCall:
 
         return opened() if stat.S_ISREG(found.mode) or not found.mode else opened  # a pipe waits for its peer
 
-    def _to_open(self, found: Found, flags: int) -> str:
+    def _to_open(self, found: FoundPath, flags: int) -> str:
         overlay, mode = self._overlay, found.mode
         if stat.S_ISCHR(mode) or re.match(r"/proc/\d", found.path) or overlay.is_writable(found):
             return found.kept
@@ -107,7 +114,7 @@ class FileCall:
         address = self._held.arguments[1]
         return not address or bool(self._value("flags") & AT_EMPTY_PATH and not self._held.read_text(address))
 
-    def _path(self, which: int = 0, follow: bool | None = None, kind: str = "") -> Found:
+    def _path(self, which: int = 0, follow: bool | None = None, kind: str = "") -> FoundPath:
         held, words = self._held, self._call.arguments
         index = [index for index, word in enumerate(words) if word in _PATHS][which]
         if not held.arguments[index]:

@@ -22,7 +22,7 @@ _NO_REPLACE, _EXCHANGE = 1, 2
 _INSTALLED_BYTECODE = re.compile(r"/(site|dist)-packages/(.+/)?__pycache__(/[^/]+\.pyc(\.\d+)?)?$")
 
 
-class Found(NamedTuple):
+class FoundPath(NamedTuple):
     path: str  # as the program sees it: absolute, with no links
     kept: str  # where that really is
     is_untouched: bool  # the kernel would get there by itself
@@ -61,24 +61,26 @@ class Overlay:
         self._find = ctypes.CDLL(f"{scratch}/reads.so").kernlint_find
         self._buffers = ctypes.create_string_buffer(8192), ctypes.create_string_buffer(8192)
 
-    def find(self, given: bytes, follow: bool, thread: int = 0, at: int = AT_FDCWD, kind: int = 0) -> Found:
+    def find(
+        self, given: bytes, follow: bool, thread: int = 0, at: int = AT_FDCWD, kind: int = 0
+    ) -> FoundPath:
         """`kind` is what to log it as, if it is being read."""
         if not (found := self._find(thread, at, given, follow, kind, *self._buffers)):
             raise failure(errno.ENOENT)
         path, kept = (os.fsdecode(buffer.value) for buffer in self._buffers)
-        return Found(path, kept, found == _UNTOUCHED)
+        return FoundPath(path, kept, found == _UNTOUCHED)
 
     def is_copy(self, place: str) -> bool:
         return is_within(place, (self._files, self._shm))
 
-    def is_writable(self, found: Found) -> bool:
+    def is_writable(self, found: FoundPath) -> bool:
         """Whether it is to be changed for real."""
         path = found.path
         return found.kept == path and (
             is_within(path, self._writable) or bool(_INSTALLED_BYTECODE.search(path))
         )
 
-    def to_create(self, found: Found) -> str:
+    def to_create(self, found: FoundPath) -> str:
         """Where to make it."""
         if found.mode:
             raise failure(errno.EEXIST)
@@ -86,7 +88,7 @@ class Overlay:
             return found.path
         return self._copy_in_its_folder(found.path)
 
-    def to_change(self, found: Found, keep_content: bool = True) -> str:
+    def to_change(self, found: FoundPath, keep_content: bool = True) -> str:
         """Where to change it. A real file is copied first."""
         if not (mode := found.mode):
             raise failure(errno.ENOENT)
@@ -99,7 +101,7 @@ class Overlay:
             self._duplicate(found.kept, copy, keep_content)
         return copy
 
-    def remove(self, found: Found, is_folder: bool) -> None:
+    def remove(self, found: FoundPath, is_folder: bool) -> None:
         erase = os.rmdir if is_folder else os.unlink
         if self.is_writable(found):
             erase(found.path)
@@ -117,7 +119,7 @@ class Overlay:
             erase(copy)
         self._mark_as_gone(found.path)
 
-    def move(self, source: Found, target: Found, flags: int) -> None:
+    def move(self, source: FoundPath, target: FoundPath, flags: int) -> None:
         if not source.mode:
             raise failure(errno.ENOENT)
         if not self.is_writable(target):  # a writable source stays too: it would be lost with the scratch
@@ -130,7 +132,7 @@ class Overlay:
         else:
             self._bring_out(self._take_over(source.path), target.path)
 
-    def link(self, source: Found, target: Found) -> None:
+    def link(self, source: FoundPath, target: FoundPath) -> None:
         place = self.to_create(target)
         if is_within(source.kept, ["/proc"]):  # a file that was opened with no name
             _on_two_paths("linkat", source.kept, place, AT_SYMLINK_FOLLOW)

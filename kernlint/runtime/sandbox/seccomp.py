@@ -13,7 +13,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 
-from kernlint.runtime.sandbox.calls import ARCHITECTURES, FIRST_UNKNOWN, Call
+from kernlint.runtime.sandbox.calls import ARCHITECTURES, FIRST_UNKNOWN, SystemCall
 
 WRITES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 AT_EMPTY_PATH = 0x1000
@@ -41,7 +41,7 @@ def system_call(number: int, *arguments: object) -> int:
     return result
 
 
-def confine_this_thread(calls: Iterable[Call]) -> int:
+def confine_this_thread(calls: Iterable[SystemCall]) -> int:
     """Holds `calls` in this thread and all that it starts. Returns the descriptor that they arrive at."""
     code = [struct.pack("HBBI", *instruction) for instruction in _filter(calls)]
     text = ctypes.create_string_buffer(b"".join(code))
@@ -60,7 +60,7 @@ def confine_this_thread(calls: Iterable[Call]) -> int:
     return listener
 
 
-def _filter(calls: Iterable[Call]) -> Iterator[Instruction]:
+def _filter(calls: Iterable[SystemCall]) -> Iterator[Instruction]:
     absent = _return(_FAIL | errno.ENOSYS)
     yield from ((_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, ARCHITECTURES[os.uname().machine]), absent)
     yield from ((_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, FIRST_UNKNOWN), absent)
@@ -70,17 +70,14 @@ def _filter(calls: Iterable[Call]) -> Iterator[Instruction]:
     yield _return(_ALLOW)
 
 
-def _verdict(call: Call) -> Iterator[Instruction]:
+def _verdict(call: SystemCall) -> Iterator[Instruction]:
     allow, hold = _return(_ALLOW), _return(_HOLD)
     if call.action in ("absent", "forbid"):
         yield _return(_FAIL | (errno.ENOSYS if call.action == "absent" else errno.EPERM))
         return
     if call.action == "attribute":
-        yield from (
-            _argument(1),
-            (_IF_EQUAL, 2, 0, _SET_ATTRIBUTES[0]),
-            (_IF_EQUAL, 1, 0, _SET_ATTRIBUTES[1]),
-        )
+        first, second = _SET_ATTRIBUTES
+        yield from (_argument(1), (_IF_EQUAL, 2, 0, first), (_IF_EQUAL, 1, 0, second))
         yield from (allow, _return(_FAIL | errno.EPERM))
         return
     if call.name == "sendto":  # with no address, it goes where `connect` was allowed to
@@ -104,7 +101,7 @@ def _return(action: int) -> Instruction:
     return _RETURN, 0, 0, action
 
 
-class Held:
+class HeldCall:
     """The next call that waits for an answer. It must get exactly one."""
 
     def __init__(self, listener: int) -> None:
@@ -116,8 +113,8 @@ class Held:
         return ctypes.c_int(self.arguments[index]).value
 
     def read(self, address: int, size: int) -> bytes:
-        with self._memory(os.O_RDONLY) as memory:
-            return os.pread(memory, size, address)
+        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, address)
 
     def read_text(self, address: int) -> bytes:
         text, ended, _ = self.read(address, _LONGEST_PATH).partition(b"\0")
@@ -126,16 +123,8 @@ class Held:
         return text
 
     def write(self, address: int, data: bytes) -> None:
-        with self._memory(os.O_WRONLY) as memory:
-            os.pwrite(memory, data, address)
-
-    @contextlib.contextmanager
-    def _memory(self, flags: int) -> Iterator[int]:
-        memory = os.open(f"/proc/{self.thread}/mem", flags)
-        try:
-            yield memory
-        finally:
-            os.close(memory)
+        with open(f"/proc/{self.thread}/mem", "r+b", buffering=0) as memory:
+            os.pwrite(memory.fileno(), data, address)
 
     def hand_over(self, descriptor: int, flags: int) -> int:
         """Moves an open file to the caller, and returns its number there."""

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,10 +20,10 @@ from kernlint.files import remove_tree
 from kernlint.probe import lookups
 from kernlint.runtime import preload
 from kernlint.runtime.dependencies import Dependencies, dependencies_of
+from kernlint.runtime.sandbox.calls import ARCHITECTURES
 from kernlint.runtime.sandbox.policy import Policy
 from kernlint.runtime.sandbox.withheld import Withheld, changed_files
 
-_MACHINES = ("x86_64", "aarch64")
 _START = (
     "import json, sys; sys.path[:], settings = json.loads(sys.argv[1]);"
     "from kernlint.runtime.sandbox.supervisor import main; main(settings, sys.argv[2:])"
@@ -151,15 +150,10 @@ def _lay_out(sandbox: Sandbox, library: Path, writable: Iterable[str]) -> None:
 
 
 def _library() -> Path:
-    if sys.platform != "linux" or os.uname().machine not in _MACHINES:
+    if sys.platform != "linux" or os.uname().machine not in ARCHITECTURES:
         raise NoSandbox("it is not Linux on x86-64 or arm64")
     here = Path(__file__).parent
-    try:
-        return preload.build(here / "reads.c", here / "paths.h")
-    except subprocess.CalledProcessError as error:
-        raise KernlintError(f"cannot build the sandbox's library:\n{error.stderr}") from error
-    except OSError as error:
-        raise KernlintError(f"cannot write to {cache_root()}: {error.strerror}") from error
+    return preload.build(here / "reads.c", here / "paths.h")
 
 
 def _on_a_disk() -> str:
@@ -167,10 +161,7 @@ def _on_a_disk() -> str:
     kinds = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
     for folder in map(Path.resolve, (Path(tempfile.gettempdir()), Path("/var/tmp"), cache_root())):
         kind = next((kinds[str(path)] for path in (folder, *folder.parents) if str(path) in kinds), None)
-        if (
-            kind not in ("tmpfs", "ramfs")
-            and os.access(folder, os.W_OK)
-            and not re.search("[ :]", str(folder))
-        ):
+        in_memory = kind in ("tmpfs", "ramfs")
+        if not in_memory and os.access(folder, os.W_OK) and not re.search("[ :]", str(folder)):
             return str(folder)
     return tempfile.gettempdir()

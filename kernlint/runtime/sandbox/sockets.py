@@ -13,9 +13,9 @@ import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from kernlint.runtime.sandbox.calls import Call
+from kernlint.runtime.sandbox.calls import SystemCall
 from kernlint.runtime.sandbox.overlay import Overlay, failure
-from kernlint.runtime.sandbox.seccomp import Held
+from kernlint.runtime.sandbox.seccomp import HeldCall
 
 # They look up names and users, or belong to the GPU's driver, and keep nothing that a program sends.
 _SYSTEM_SERVICES = re.compile(
@@ -32,7 +32,7 @@ class Sockets:
         self._overlay, self._hosts, self._refused = overlay, f"{scratch}/hosts", refused
         self._ours: set[str] = set()  # the inodes and abstract names of sockets that the run has bound
 
-    def bind(self, call: Call, held: Held) -> None:
+    def bind(self, call: SystemCall, held: HeldCall) -> None:
         self._ours.add(os.readlink(_descriptor(held)).removeprefix("socket:[").removesuffix("]"))
         address = next(_addresses(call, held), b"")
         if _family(address) == socket.AF_UNIX and (name := _unix_name(address)):
@@ -41,7 +41,7 @@ class Sockets:
             elif not self._is_own_path(name, held, follow=False):
                 raise failure(errno.EACCES)  # it would make a real file
 
-    def send(self, call: Call, held: Held) -> None:
+    def send(self, call: SystemCall, held: HeldCall) -> None:
         for address in _addresses(call, held):
             family = _family(address)
             if family == socket.AF_UNIX:
@@ -51,11 +51,11 @@ class Sockets:
             elif family not in (socket.AF_UNSPEC, socket.AF_NETLINK):
                 raise failure(errno.ENETUNREACH)
 
-    def _is_own_path(self, name: str, held: Held, follow: bool) -> bool:
+    def _is_own_path(self, name: str, held: HeldCall, follow: bool) -> bool:
         found = self._overlay.find(os.fsencode(name), follow, held.thread)
         return found.is_untouched and self._overlay.is_writable(found)
 
-    def _check_unix(self, name: str, held: Held) -> None:
+    def _check_unix(self, name: str, held: HeldCall) -> None:
         if name in self._ours:
             return
         if name.startswith("@"):
@@ -71,7 +71,7 @@ class Sockets:
             self._refused(name)
         raise failure(errno.ECONNREFUSED)
 
-    def _check_internet(self, address: bytes, call: Call, held: Held) -> None:
+    def _check_internet(self, address: bytes, call: SystemCall, held: HeldCall) -> None:
         host = ipaddress.ip_address(address[4:8] if _family(address) == socket.AF_INET else address[8:24])
         host, port = getattr(host, "ipv4_mapped", None) or host, int.from_bytes(address[2:4], "big")
         protocol = os.getxattr(_descriptor(held), "system.sockprotoname")[:3].decode().lower()
@@ -92,11 +92,11 @@ class Sockets:
         raise failure(errno.ENETUNREACH)
 
 
-def _descriptor(held: Held) -> str:
+def _descriptor(held: HeldCall) -> str:
     return f"/proc/{held.thread}/fd/{held.integer(0)}"
 
 
-def _addresses(call: Call, held: Held) -> Iterator[bytes]:
+def _addresses(call: SystemCall, held: HeldCall) -> Iterator[bytes]:
     given = held.arguments
     if call.name in ("sendmsg", "sendmmsg"):
         count = min(held.integer(2), 1024) if call.name == "sendmmsg" else 1

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 import psutil
 
 from kernlint.runtime.sandbox import seccomp
-from kernlint.runtime.sandbox.calls import Call, calls_on
+from kernlint.runtime.sandbox.calls import SystemCall, calls_on
 from kernlint.runtime.sandbox.files import Answer, FileCall
 from kernlint.runtime.sandbox.overlay import Overlay, failure
 from kernlint.runtime.sandbox.sockets import Sockets
@@ -68,10 +68,10 @@ class Supervisor:
     def _serve(self, listener: int) -> NoReturn:
         while True:
             with contextlib.suppress(FileNotFoundError, InterruptedError):  # its caller has died
-                held = seccomp.Held(listener)
+                held = seccomp.HeldCall(listener)
                 _answer(held, functools.partial(self._decide, self._calls[held.number], held))
 
-    def _decide(self, call: Call, held: seccomp.Held) -> Answer:
+    def _decide(self, call: SystemCall, held: seccomp.HeldCall) -> Answer:
         answer: Answer = None
         if call.action == "signal":
             self._check_signal(call, held)
@@ -81,7 +81,7 @@ class Supervisor:
             answer = getattr(FileCall(self._overlay, call, held), call.action)()
         return answer
 
-    def _check_signal(self, call: Call, held: seccomp.Held) -> None:
+    def _check_signal(self, call: SystemCall, held: seccomp.HeldCall) -> None:
         """A launch script may start with `pkill python`, and the user's real run may be one of them."""
         target = held.integer(0)
         if call.name != "kill":
@@ -115,7 +115,7 @@ def _start(command: list[str], environment: dict[str, str]) -> int:
     return os.posix_spawnp(command[0], command, environment, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
 
 
-def _answer(held: seccomp.Held, decide: Callable[[], Answer]) -> None:
+def _answer(held: seccomp.HeldCall, decide: Callable[[], Answer]) -> None:
     try:
         answer = decide()
     except OSError as error:
