@@ -102,6 +102,22 @@ def test_cache_hits_are_kept_with_the_lines_of_the_edited_file(release):
 
 
 @pytest.mark.torch
+def test_a_function_runs_on_real_tensors_in_the_sandbox():
+    Path("model.py").write_text(
+        "import torch\n"
+        "def build():\n"
+        "    open('log.txt', 'w').close()\n"
+        "    sine = torch.compile(torch.sin)\n"
+        "    return lambda: print('sum', sine(torch.zeros(4)).sum().item())\n"
+    )
+    done = run_kernlint("capture", "-o", "run", "--steps", 3, "--python", torch_python(), "model.py:build")
+    assert (done.returncode, done.stdout) == (0, "sum 0.0\n" * 3), done.stderr
+    assert "were not written: log.txt" in done.stderr and not Path("log.txt").exists()
+    [graph] = kernlint.analyze("run").graphs
+    assert (graph.run.calls_per_step, graph.run.without_gpu) == (1, False)
+
+
+@pytest.mark.torch
 def test_the_context_manager_and_the_fixture():
     copy_program("uses_fixture.py")
     copy_program("targets.py")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox.support import build
+from tests.support import run_kernlint
 
 # Runs a command with some calls refused, and with no capabilities even if it is root.
 LIMIT = """
@@ -48,6 +49,15 @@ def test_it_needs_no_privilege_and_no_namespace(denied):
         ["model.pt"],
     )
     assert "were not written: best.pt, old/" in done.stderr and "left in place: out" in done.stderr
+
+
+def test_a_compiler_that_fails_stops_the_run_and_is_quoted(tmp_path):
+    Path("broken-cc").write_text("#!/bin/sh\necho 'no such header' >&2; exit 1\n")
+    Path("broken-cc").chmod(0o755)
+    env = {**os.environ, "CC": str(tmp_path / "broken-cc"), "KERNLINT_CACHE_DIR": str(tmp_path / "cache")}
+    done = run_kernlint("capture", "--steps", 3, "--", "touch", "ran", env=env)
+    assert done.returncode == 2 and "reads.c:\nno such header" in done.stderr
+    assert not Path("ran").exists()
 
 
 def test_where_nothing_can_be_enforced_nothing_runs_until_the_risk_is_accepted():
