@@ -113,7 +113,7 @@ def test_a_variant_gets_static_shapes_where_a_new_process_would(tmp_path, releas
 
 def test_a_wall_time_in_doubt_gets_pairs_in_a_process_of_its_own(tmp_path, monkeypatch):
     """Only a GPU gives rise to the doubt."""
-    monkeypatch.setattr(choice, "is_clock_in_doubt", lambda row: not row.wall_retimed)
+    monkeypatch.setattr(choice, "is_clock_in_doubt", lambda score: not score.retimed)
     monkeypatch.chdir(tmp_path)
     for name, value in QUICK.items():
         monkeypatch.setenv(name, value)
