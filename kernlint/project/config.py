@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernlint.engine.suppression import Ignore
 from kernlint.errors import KernlintError
@@ -18,7 +18,9 @@ from kernlint.inductor.releases import stated_release
 from kernlint.inputs.streams import read_text
 from kernlint.model.device import Card
 from kernlint.probe.redaction import in_command, redact
-from kernlint.project.table import Table
+
+if TYPE_CHECKING:  # imported only where there is a configuration
+    from kernlint.project.table import Table
 
 VERSION = 1
 _SIZES = ("peak-memory", "process-memory")
@@ -29,7 +31,7 @@ _KEYS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class CheckTarget:
     name: str  # "model.py:build", or "python train.py" without its secrets
     gpu: str | None
     world_size: int | None
@@ -44,7 +46,7 @@ class Config:
 
     root: Path = Path()
     file: str | None = None  # None where there is no configuration
-    targets: tuple[Target, ...] = ()
+    targets: tuple[CheckTarget, ...] = ()
     dumps: tuple[str, ...] = ()
     python: str | None = None
     gpu: str | None = None
@@ -112,7 +114,9 @@ def _read(file: Path, text: str) -> Config | None:
 
 
 def _settings(content: Any, file: Path, name: str) -> Config:
-    if (Table(content, str(file), name, None).count("version") or VERSION) > VERSION:
+    from kernlint.project.table import Table
+
+    if Table(content, str(file), name, None).value("version", "count", VERSION) > VERSION:
         raise KernlintError(f"{file} is of version {content['version']}, which needs a newer kernlint")
     table = Table(content, str(file), name, _KEYS)
     root = Path(os.path.abspath(file)).parent
@@ -123,21 +127,21 @@ def _settings(content: Any, file: Path, name: str) -> Config:
         root=root,
         file=str(file),
         targets=tuple(_target(entry, table, cards) for entry in targets),
-        dumps=table.texts("dumps"),
-        python=_python(table.text("python"), root),
+        dumps=table.value("dumps", "texts", ()),
+        python=_python(table.value("python", "text"), root),
         gpu=_gpu(table, cards),
         cards=cards,
         torch=_torch(table),
-        compile=table.flag("compile"),
-        writable=tuple(str(root / os.path.expanduser(path)) for path in table.texts("writable")),
-        allow_network=table.flag("allow-network"),
-        select=_select(table),
+        compile=table.value("compile", "flag", False),
+        writable=tuple(str(root / os.path.expanduser(path)) for path in table.value("writable", "texts", ())),
+        allow_network=table.value("allow-network", "flag", False),
+        select=tuple(_rule(name, table, "select") for name in table.value("select", "texts", ())),
         ignored_rules=tuple(each.rule for each in ignores if each.rule and not (each.kernel or each.path)),
         ignored_places=tuple(each for each in ignores if each.kernel or each.path),
         options=_rule_options(table),
         budgets=_budgets(table),
-        fail_on=table.choice("fail-on", ("note", "warning", "error", "never")) or "warning",
-        baseline=table.text("baseline"),
+        fail_on=table.value("fail-on", "severity", "warning"),
+        baseline=table.value("baseline", "text"),
     )
 
 
@@ -162,61 +166,57 @@ def _cards(table: Table) -> tuple[Card, ...]:
 def _gpu(table: Table, described: tuple[Card, ...]) -> str | None:
     from kernlint.analysis.cards import find_card
 
-    name = table.text("gpu")
+    name = table.value("gpu", "text")
     with table.checking("gpu"):
         return find_card(name, described).name if name else None
 
 
 def _torch(table: Table) -> str | None:
-    text = table.text("torch")
+    text: str | None = table.value("torch", "text")
     if text and not stated_release(text):
         table.refuse("torch", 'a release such as "2.11"')
     return text
 
 
-def _select(table: Table) -> tuple[str, ...]:
+def _rule(name: str, table: Table, key: str) -> str:
     from kernlint.engine.registry import find_rule
 
-    names = table.texts("select")
-    with table.checking("select"):
-        return tuple(find_rule(name).name for name in names)
+    with table.checking(key):
+        return find_rule(name).name
 
 
 def _ignore(table: Table, root: Path) -> Ignore:
-    from kernlint.engine.registry import find_rule
-
-    ignore = Ignore(table.text("rule"), table.text("kernel"), table.text("path"), str(root))
-    if not (ignore.rule or ignore.kernel or ignore.path):
+    rule, kernel, path = (table.value(key, "text") for key in ("rule", "kernel", "path"))
+    if not (rule or kernel or path):
         table.refuse("rule", "given, where there is no kernel or path")
-    with table.checking("rule"):
-        if ignore.rule:
-            find_rule(ignore.rule)
-    return ignore
+    return Ignore(rule and _rule(rule, table, "rule"), kernel, path, str(root))
 
 
 def _rule_options(table: Table) -> dict[str, Mapping[str, Any]]:
-    from kernlint.engine.registry import choose_rules
-
     rules = table.table("rules", None)
     options: dict[str, Mapping[str, Any]] = {name: rules.table(name, None).content for name in rules.content}
-    with table.checking("rules"):
-        if options:
+    if options:
+        from kernlint.engine.registry import choose_rules
+
+        with table.checking("rules"):
             choose_rules(None, (), options)
     return options
 
 
 def _budgets(parent: Table) -> dict[str, int]:
     table = parent.table("budgets", (*_SIZES, "launches"))
-    budgets = {**{name: table.size(name) for name in _SIZES}, "launches": table.count("launches")}
+    budgets = {**{name: table.size(name) for name in _SIZES}, "launches": table.value("launches", "count")}
     return {name: limit for name, limit in budgets.items() if limit is not None}
 
 
-def _target(table: Table, parent: Table, cards: tuple[Card, ...]) -> Target:
-    name = table.text("target") or ""
+def _target(table: Table, parent: Table, cards: tuple[Card, ...]) -> CheckTarget:
+    name = table.value("target", "text") or ""
     command = () if re.fullmatch(r".+\.py:\w+", name) else _command(name, table)
-    world_size = table.count("world-size") or parent.count("world-size")
+    world_size = table.value("world-size", "count") or parent.value("world-size", "count")
     shown = redact(name, in_command(command))
-    return Target(shown, _gpu(table, cards), world_size, _budgets(table), command, table.count("steps"))
+    return CheckTarget(
+        shown, _gpu(table, cards), world_size, _budgets(table), command, table.value("steps", "count")
+    )
 
 
 def _command(text: str, table: Table) -> tuple[str, ...]:

@@ -5,11 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn, get_args
+
+import msgspec
 
 from kernlint.errors import KernlintError
 from kernlint.text import did_you_mean
 
+# What a value may be, and how an error says so. msgspec's own message speaks of JSON, and omits the value.
+_Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\0]+\Z")]
+_FailOn = Literal["note", "warning", "error", "never"]
+_KINDS: dict[str, tuple[Any, str]] = {
+    "text": (_Text, "a string in quotes"),
+    "texts": (tuple[_Text, ...], "a list of strings in [brackets]"),
+    "list": (list, "a list in [brackets]"),
+    "flag": (bool, "true or false"),
+    "count": (Annotated[int, msgspec.Meta(gt=0)], "a whole number above 0"),
+    "severity": (_FailOn, f"one of {', '.join(get_args(_FailOn))}"),
+}
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _UNITS |= {"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40}
 
@@ -43,46 +56,22 @@ class Table:
         except KernlintError as error:
             raise KernlintError(f"{self._file}: {self._path(key)}: {error}") from error
 
-    def text(self, key: str) -> str | None:
-        value = self.content.get(key)
-        if value is not None and not (isinstance(value, str) and value and "\0" not in value):
-            self.refuse(key, "a string in quotes")
-        return value
-
-    def choice(self, key: str, choices: Collection[str]) -> str | None:
-        value = self.text(key)
-        if value is not None and value not in choices:
-            self.refuse(key, f"one of {', '.join(choices)}")
-        return value
-
-    def flag(self, key: str) -> bool:
-        value = self.content.get(key, False)
-        return value if isinstance(value, bool) else self.refuse(key, "true or false")
-
-    def count(self, key: str) -> int | None:
-        value = self.content.get(key)
-        if value is not None and not (type(value) is int and value > 0):
-            self.refuse(key, "a whole number above 0")
-        return value
+    def value(self, key: str, kind: str, default: Any = None) -> Any:
+        allowed, expected = _KINDS[kind]
+        try:
+            return msgspec.convert(self.content[key], allowed) if key in self.content else default
+        except msgspec.ValidationError:
+            self.refuse(key, expected)
 
     def size(self, key: str) -> int | None:
         value = self.content.get(key)
         if value is None or type(value) is int:
-            return self.count(key)
+            count: int | None = self.value(key, "count")
+            return count
         parts = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([a-z]+)", str(value).strip().lower())
         if not parts or parts[2] not in _UNITS:
             self.refuse(key, 'a number of bytes, or a size such as "40 GiB"')
         return round(float(parts[1]) * _UNITS[parts[2]])
-
-    def entries(self, key: str) -> list[Any]:
-        value = self.content.get(key, [])
-        return value if isinstance(value, list) else self.refuse(key, "a list in [brackets]")
-
-    def texts(self, key: str) -> tuple[str, ...]:
-        values = self.entries(key)
-        if not all(isinstance(value, str) and value and "\0" not in value for value in values):
-            self.refuse(key, "a list of strings")
-        return tuple(values)
 
     def table(self, key: str, keys: Collection[str] | None) -> Table:
         return Table(self.content.get(key, {}), self._file, self._path(key), keys)
@@ -91,5 +80,5 @@ class Table:
         """A list of tables, in which a bare string stands for a table with only the first of `keys`."""
         return [
             Table({keys[0]: entry} if isinstance(entry, str) else entry, self._file, self._path(key), keys)
-            for entry in self.entries(key)
+            for entry in self.value(key, "list", [])
         ]

@@ -17,7 +17,7 @@ import msgspec
 from kernlint.cache import Cache, cache_root, code_stamp, digest
 from kernlint.errors import KernlintError
 from kernlint.model.device import Card
-from kernlint.project.config import Target
+from kernlint.project.config import CheckTarget
 from kernlint.runtime.dependencies import Dependencies
 from kernlint.runtime.sandbox.policy import Policy
 
@@ -46,7 +46,7 @@ def project_python(given: str | None, root: Path) -> str:
 
 
 def captured(
-    target: Target,
+    target: CheckTarget,
     gpu: Card | str,
     python: str,
     root: Path,
