@@ -30,13 +30,8 @@ from kernlint.cli.output import wants_colour
 @reviewing.no_config_option
 def command(
     inputs: tuple[str, ...],
-    format_: str,
-    output: str | None,
-    notes: bool,
-    fail_on: str | None,
     baseline: str | None,
     write_baseline: str | None,
-    allow_incomplete: bool,
     config_file: str | None,
     no_config: bool,
     **flags: Any,
@@ -47,30 +42,35 @@ def command(
     those, or - for standard input. Without --compile, nothing in it is imported or run.
     """
     config = reviewing.project_config(config_file, no_config)
+    reporting = reviewing.pop_reporting(flags, config)
+    output = reporting.output
     reviewing.refuse_to_overwrite(output, (*inputs, flags["profile"], baseline, write_baseline, config.file))
-    notes, fail_on = notes or bool(flags["select"]), fail_on or config.fail_on
     flags = reviewing.with_config(flags, config)
     compiles = flags["compile"] or flags["compile_all"]
-    settings = (format_, notes, fail_on, baseline, wants_colour(output), config, sorted(flags.items()))
+    settings = (
+        reporting._replace(output=None),
+        baseline,
+        wants_colour(output),
+        config,
+        sorted(flags.items()),
+    )
     memo = Memo(
         [*inputs, *filter(None, (flags["profile"], baseline))],
-        (settings, allow_incomplete, _compiler(flags) if compiles else None),
+        (settings, _compiler(flags) if compiles else None),
         enabled=flags["cache"] and not write_baseline,
     )
-    if (outcome := memo.recall()) is None:
+    if (result := memo.recall()) is None:
         from kernlint.project.gate import for_a_gate
         from kernlint.project.review import Review
 
         accepted = reviewing.open_baselines(baseline, write_baseline)
         report, is_gate = options.run_analysis(inputs, **flags), bool(baseline or write_baseline)
         review = Review(for_a_gate(report) if is_gate else report)
-        outcome = reviewing.judge(
-            review, accepted, write_baseline, fail_on, format_, output, notes, allow_incomplete, is_gate
-        )
+        result = reviewing.judge(review, reporting, accepted, write_baseline, is_first_look=not is_gate)
         # A compile or a rule may have failed by chance.
         if not any(compiles or item.loss == "rule" for item in review.report.skipped):
-            memo.remember(outcome, review.report.source_files)
-    reviewing.conclude(outcome, output)
+            memo.remember(result, review.report.source_files)
+    reviewing.conclude(result, output)
 
 
 def _compiler(flags: dict[str, Any]) -> str:

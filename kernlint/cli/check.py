@@ -47,17 +47,7 @@ _EXAMPLE = """
 @options.rule_options
 @options.dump_options
 @reviewing.config_option
-def command(
-    format_: str,
-    output: str | None,
-    notes: bool,
-    fail_on: str | None,
-    baseline: str | None,
-    write_baseline: str | None,
-    allow_incomplete: bool,
-    config_file: str | None,
-    **flags: Any,
-) -> None:
+def command(baseline: str | None, write_baseline: str | None, config_file: str | None, **flags: Any) -> None:
     """Check the targets and dumps that the project lists, against its baseline.
 
     The list is in kernlint.toml, or under [tool.kernlint] in pyproject.toml. A target is run on
@@ -68,6 +58,7 @@ def command(
     from kernlint.project.review import Review
 
     config = reviewing.project_config(config_file)
+    reporting = reviewing.pop_reporting(flags, config)
     if not config.targets and not config.dumps:
         lack = f"{config.file} lists no targets or dumps" if config.file else "no configuration was found"
         raise KernlintError(f"nothing to check: {lack}. In pyproject.toml, write for example:{_EXAMPLE}")
@@ -77,7 +68,9 @@ def command(
     dumps = config.dump_paths()
     words = (word for target in config.targets for word in target.command or target.name.split(":")[:1])
     programs = (os.path.relpath(config.root / word) for word in words)
-    reviewing.refuse_to_overwrite(output, (*dumps, *programs, baseline, write_baseline, config.file))
+    reviewing.refuse_to_overwrite(
+        reporting.output, (*dumps, *programs, baseline, write_baseline, config.file)
+    )
     accepted = reviewing.open_baselines(baseline, write_baseline)
 
     flags["writable"] += config.writable
@@ -92,11 +85,7 @@ def command(
     reports = {path: _analyze(path, config.budgets, keywords) for path in dumps}
     reports |= _target_reports(config, flags["gpu"], policy, keywords)
     review = Review(merge_reports(reports))
-    notes = notes or bool(flags["select"])
-    outcome = reviewing.judge(
-        review, accepted, write_baseline, fail_on or config.fail_on, format_, output, notes, allow_incomplete
-    )
-    reviewing.conclude(outcome, output)
+    reviewing.conclude(reviewing.judge(review, reporting, accepted, write_baseline), reporting.output)
 
 
 def _target_reports(

@@ -37,15 +37,7 @@ def main(files: tuple[str, ...], **flags: Any) -> None:
         raise click.exceptions.Exit(2) from error
 
 
-def _check(
-    dumps: list[str],
-    notes: bool,
-    fail_on: Any,
-    baseline: str | None,
-    allow_incomplete: bool,
-    config_file: str | None,
-    **flags: Any,
-) -> None:
+def _check(dumps: list[str], baseline: str | None, config_file: str | None, **flags: Any) -> None:
     from dataclasses import replace
 
     from kernlint.project.gate import for_a_gate
@@ -53,6 +45,7 @@ def _check(
     from kernlint.project.review import Review, against_baseline, left_by
 
     config = reviewing.project_config(config_file)
+    reporting = reviewing.pop_reporting(flags, config)
     keywords = reviewing.with_config(flags, config)
     reports = {path: options.run_analysis([path], allow_empty=True, **keywords) for path in dumps}
     # A file can mention Inductor, or be compressed, without being a dump.
@@ -65,10 +58,7 @@ def _check(
         for path in _other_dumps(config, dumps) if against_baseline(review, accepted).accepted else ():
             accepted = left_by(options.run_analysis([path], allow_empty=True, **keywords), accepted)
         review = replace(against_baseline(review, accepted), gone=0)  # a commit holds only some of the dumps
-    outcome = reviewing.judge(
-        review, None, None, fail_on or config.fail_on, "text", None, notes, allow_incomplete
-    )
-    reviewing.conclude(outcome, None)
+    reviewing.conclude(reviewing.judge(review, reporting), None)
 
 
 def _other_dumps(config: Config, given: list[str]) -> Iterator[str]:

@@ -59,7 +59,7 @@ def command(
     report, colour = options.run_analysis(inputs, **flags), wants_colour(output)
     if show:
         shown = (render_kernel(*found, colour) for found in _find(report, show))
-        text = "\n".join([*incomplete_line(report, Style(colour)), *shown])
+        text = "\n".join([*incomplete_line(report.skipped, Style(colour)), *shown])
     else:
         text = render_json(report) if format_ == "json" else render_kernels(report, colour)
     reviewing.conclude(reviewing.gate(text, False, [report], allow_incomplete), output)

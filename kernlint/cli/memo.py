@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kernlint.cache import Cache, code_stamp, digest
-from kernlint.cli.reviewing import Outcome
+from kernlint.cli.reviewing import CommandResult
 
 _OURS = {"kernlint", "kernlint_rules"}
 _LARGEST_INPUT_BYTES = 256 << 20  # hashing more would delay the progress bar of a first run
@@ -31,18 +31,18 @@ class Memo:
         installed = _stamps(path for path in sys.path if path not in ("", os.getcwd()))
         self._key = digest(contents or "", repr((files, settings, installed, sys.version, os.getcwd())))
 
-    def recall(self) -> Outcome | None:
+    def recall(self) -> CommandResult | None:
         entry = json.loads(self._cache.get(self._key) or "null")
         if entry is None or entry["stamp"] != code_stamp(entry["watched"]):
             return None
-        return Outcome(*entry["outcome"])
+        return CommandResult(*entry["result"])
 
-    def remember(self, outcome: Outcome, source_files: Sequence[str]) -> None:
-        """`source_files` are the user's, whose comments bear on the outcome."""
+    def remember(self, result: CommandResult, source_files: Sequence[str]) -> None:
+        """`source_files` are the user's, whose comments bear on the result."""
         if _stamps(self._files) != self._stamps:
             return  # a log that is still being written
         watched = [*_code_behind_the_rules(), *(path for path in source_files if not os.path.isdir(path))]
-        entry = {"outcome": outcome, "watched": watched, "stamp": code_stamp(watched)}
+        entry = {"result": result, "watched": watched, "stamp": code_stamp(watched)}
         self._cache.put(self._key, json.dumps(entry).encode())
 
 

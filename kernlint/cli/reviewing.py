@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from kernlint.cli.output import emit, tell, wants_colour
 from kernlint.errors import KernlintError
+from kernlint.text import plural
 
 if TYPE_CHECKING:
     from kernlint.engine.result import Report
@@ -126,88 +127,95 @@ def open_baselines(baseline: str | None, write_to: str | None) -> Baseline | Non
     return read_baseline(baseline) if baseline and not rewritten else None
 
 
-class Outcome(NamedTuple):
+class Reporting(NamedTuple):
+    """How a command prints its findings, and which of them fail it."""
+
+    format: str
+    output: str | None
+    notes: bool
+    fail_on: Any  # a severity, or "never"
+    allow_incomplete: bool
+
+
+def pop_reporting(flags: dict[str, Any], config: Config) -> Reporting:
+    """Takes those options out of `flags`. The hook has no format and no output."""
+    fail_on = flags.pop("fail_on") or config.fail_on
+    notes = flags.pop("notes") or bool(flags["select"]) or fail_on == "note"
+    format_, output = flags.pop("format_", "text"), flags.pop("output", None)
+    return Reporting(format_, output, notes, fail_on, flags.pop("allow_incomplete"))
+
+
+class CommandResult(NamedTuple):
     text: str
     failed: bool  # on a finding
     error: str | None = None  # why it exits 2
 
 
+def gate(
+    text: str, failed: bool, reports: Sequence[Report], allow_incomplete: bool, is_first_look: bool = False
+) -> CommandResult:
+    """Exits 1 on a finding, and else 2 if something went unchecked.
+
+    In a first look, as plain `analyze` gives, the findings of an unsound report do not come first.
+    """
+    losses = [loss for report in reports for loss in report.losses]
+    finding_decides = failed and not (is_first_look and any(report.is_unsound for report in reports))
+    if finding_decides or allow_incomplete or not losses:
+        return CommandResult(text, failed)
+    more = f" (and {len(losses) - 1} more)" if len(losses) > 1 else ""
+    first = f"{losses[0].location}: {losses[0].reason}{more}"
+    return CommandResult(text, failed, f"the check is incomplete: {first}\n--allow-incomplete accepts that.")
+
+
 def judge(
     review: Review,
-    accepted: Baseline | None,
-    write_to: str | None,
-    fail_on: Any,
-    format_: str,
-    output: str | None,
-    notes: bool,
-    allow_incomplete: bool,
-    is_gate: bool = True,
-) -> Outcome:
+    reporting: Reporting,
+    accepted: Baseline | None = None,
+    write_to: str | None = None,
+    is_first_look: bool = False,
+) -> CommandResult:
     """Apply or write the baseline, and render the report."""
+    from kernlint.project.baseline import write_baseline
     from kernlint.project.review import against_baseline, records
-    from kernlint.text import plural
 
-    error = None if allow_incomplete else why_incomplete([review.report])
-    if write_to and error:
-        error = f"{write_to} was not written: {error}"
-    elif write_to:
-        from kernlint.project.baseline import write_baseline
-
+    shown = review if accepted is None else against_baseline(review, accepted)
+    failed = reporting.fail_on != "never" and not write_to and shown.report.fails(reporting.fail_on)
+    text = _render(shown, reporting)
+    result = gate(text, failed, [shown.report], reporting.allow_incomplete, is_first_look)
+    if write_to and result.error:
+        return result._replace(error=f"{write_to} was not written: {result.error}")
+    if write_to:
         entries = records(review.report)
         write_baseline(write_to, entries)
         tell(f"accepted {plural(len(entries), 'finding')} in {write_to}")
-    if accepted is not None:
-        review = against_baseline(review, accepted)
-    text = render(review, format_, wants_colour(output), notes or fail_on == "note")
-    failed = fail_on != "never" and not write_to and review.report.fails(fail_on)
-    is_error = not failed or (review.report.is_unsound and not is_gate)
-    return Outcome(text, failed, error if is_error else None)
+    return result
 
 
-def why_incomplete(reports: Iterable[Report]) -> str | None:
-    losses = [loss for report in reports for loss in report.losses]
-    if not losses:
-        return None
-    more = f" (and {len(losses) - 1} more)" if len(losses) > 1 else ""
-    first = f"{losses[0].location}: {losses[0].reason}{more}"
-    return f"the check is incomplete: {first}\n--allow-incomplete accepts that."
-
-
-def gate(text: str, failed: bool, reports: Iterable[Report], allow_incomplete: bool) -> Outcome:
-    """Exits 1 on a finding, and else 2 if something went unchecked."""
-    return Outcome(text, failed, None if failed or allow_incomplete else why_incomplete(reports))
-
-
-def conclude(outcome: Outcome, output: str | None) -> None:
-    emit(outcome.text, output)
-    if outcome.error:
-        raise KernlintError(outcome.error)
-    if outcome.failed:
+def conclude(result: CommandResult, output: str | None) -> None:
+    emit(result.text, output)
+    if result.error:
+        raise KernlintError(result.error)
+    if result.failed:
         raise click.exceptions.Exit(1)
 
 
-def render(review: Review, format_: str, colour: bool, notes: bool) -> str:
-    report = review.report
-    if format_ == "json":
-        import json
+def _render(review: Review, reporting: Reporting) -> str:
+    if reporting.format == "json":
+        from kernlint.report.json_report import render_json
 
-        from kernlint.report.json_report import report_to_json
-
-        baseline = None if review.accepted is None else {"accepted": review.accepted, "gone": review.gone}
-        document = {**report_to_json(report), "baseline": baseline, "ignored_findings": report.ignored}
-        return json.dumps(document, indent=1, default=str) + "\n"
-    if format_ == "sarif":
+        return render_json(review)
+    if reporting.format == "sarif":
         from kernlint.report.sarif import render_sarif
 
         return render_sarif(review)
-    if format_ == "markdown":
+    if reporting.format == "markdown":
         from kernlint.report.markdown import render_markdown
 
-        return render_markdown(review, notes)
-    if format_ == "html":
+        return render_markdown(review, reporting.notes)
+    if reporting.format == "html":
         from kernlint.report.html import render_report
 
-        return render_report(report, review.left_out)
+        return render_report(review)
     from kernlint.report.terminal import render_text
 
-    return render_text(report, colour, notes) + "".join(f"{line}\n" for line in review.left_out)
+    return render_text(review, wants_colour(reporting.output), reporting.notes)

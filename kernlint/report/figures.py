@@ -3,12 +3,50 @@
 from __future__ import annotations
 
 from pathlib import PurePath
+from typing import Literal, NamedTuple
 
 from kernlint.model.run import UserLine
 from kernlint.text import format_bytes, format_time
 
 _SHORTEST_SHOWN_US = 0.1
 _NAME_IN_A_ROW = 44
+CONDITIONAL = "added only if registers run high"
+
+
+class KernelColumn(NamedTuple):
+    """A field of `ReportedKernel` in the terminal's table, in the page's, and as a tile of its view."""
+
+    field: str
+    holds: Literal["count", "bytes", "floor", "time", "share", "words"]
+    label: str
+    tile: str | None = None  # its label there. None where the view says it in another way
+    note: str | None = "estimated"
+    needs_trace: bool = False
+    under: str | None = None  # the field under which the page's table has it: words, or to save width
+
+
+_KERNEL_COLUMNS = (
+    KernelColumn("launches", "count", "launches", "Launches", "a call"),
+    KernelColumn("loads", "count", "loads", note=None),
+    KernelColumn("bytes_moved", "bytes", "moves", "Moves a launch"),
+    KernelColumn("floor_us", "floor", "floor", "Floor"),
+    KernelColumn("predicted_us", "time", "predicted", "Predicted time"),
+    KernelColumn("measured_us", "time", "measured", "Time a launch", "measured", needs_trace=True),
+    KernelColumn(
+        "bandwidth_share",
+        "share",
+        "of peak",
+        "Of peak bandwidth",
+        "by the measured time",
+        needs_trace=True,
+        under="measured_us",
+    ),
+    KernelColumn("limited_by", "words", "limited by", under="predicted_us"),
+)
+
+
+def kernel_columns(is_traced: bool) -> list[KernelColumn]:
+    return [column for column in _KERNEL_COLUMNS if is_traced or not column.needs_trace]
 
 
 def format_share(share: float | None) -> str:
@@ -28,9 +66,9 @@ def format_peak(count: int | None, is_lower_bound: bool) -> str:
     return f"{format_bytes(count)} or more" if is_lower_bound and count is not None else format_bytes(count)
 
 
-def brief_line(line: UserLine) -> str:
+def brief_line(line: UserLine | None) -> str:
     """Without its folders, for a row with many figures."""
-    return f"{PurePath(line.path).name}:{line.line}"
+    return f"{PurePath(line.path).name}:{line.line}" if line else ""
 
 
 def shorten(name: str) -> str:

@@ -1,36 +1,58 @@
-"""Records of the model as JSON holds them."""
+"""Records as JSON holds them."""
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
+
+import msgspec
 
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
+from kernlint.report.records import Digits, Record
 
 Json = dict[str, Any]
 
 
-def json_text(document: Json) -> str:
-    return json.dumps(document, indent=1, default=str) + "\n"
+class JsonField(NamedTuple):
+    type: Any
+    description: str
+    digits: Digits | None = None
 
 
-def plain(value: Any) -> Any:
-    if isinstance(value, (Location, UserLine)):
-        return pick(value, "path", "line")
-    if is_dataclass(value):
-        return pick(value, *(field.name for field in fields(value)))
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    return [*map(plain, value)] if isinstance(value, (tuple, list)) else value
+@functools.cache
+def json_fields(record: type[Record]) -> dict[str, JsonField]:
+    described = (field for field in msgspec.structs.fields(record) if get_origin(field.type) is Annotated)
+    return {field.name: JsonField(*get_args(field.type)) for field in described}
+
+
+def json_text(document: Record | Json) -> str:
+    """Not by msgspec's encoder, which cannot leave a field out, and fails on a path that is not UTF-8."""
+    return json.dumps(document, indent=1, default=_plain) + "\n"
 
 
 def pick(record: Any, *names: str) -> Json:
     """Fields are named where a record may grow, so that nothing enters the format unnoticed."""
-    return {name: plain(getattr(record, name)) for name in names}
+    return {name: getattr(record, name) for name in names}
 
 
-def rounded(value: float | None, digits: int = 2) -> float | None:
-    return None if value is None else round(value, digits)
+def _plain(value: Any) -> Json | str:
+    if isinstance(value, Record):
+        described = json_fields(type(value)).items()
+        return {name: _rounded(getattr(value, name), field.digits) for name, field in described}
+    if isinstance(value, (Location, UserLine)):
+        return pick(value, "path", "line")
+    if is_dataclass(value):
+        return pick(value, *(field.name for field in fields(value)))
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def _rounded(value: Any, digits: Digits | None) -> Any:
+    if value is None or digits is None:
+        return value
+    if isinstance(value, Mapping):
+        return {key: _rounded(item, digits) for key, item in value.items()}
+    return round(value, digits.decimals)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.registers import live_registers_by_line
 from kernlint.engine.result import Report
 from kernlint.inductor.launch_configs import describe
-from kernlint.model.config import ConfigFigures
 from kernlint.model.kernel import Kernel
-from kernlint.report.kernel_facts import CONDITIONAL, kernel_facts, why_few_registers
+from kernlint.model.source import Skipped
+from kernlint.report.document import document_of
+from kernlint.report.figures import CONDITIONAL, KernelColumn, kernel_columns
+from kernlint.report.kernel_facts import kernel_facts
+from kernlint.report.records import ReportedConfig, ReportedKernel, ReportedSkip
 from kernlint.report.style import Style, join_sections
 from kernlint.report.summary import graph_label, incomplete_mark
 from kernlint.report.terminal import skipped_lines
@@ -29,54 +33,56 @@ def _percent(share: float | None) -> str:
     return _UNKNOWN if share is None else f"{share:.0%}"
 
 
-def _spill(figures: ConfigFigures) -> str:
+def _spill(figures: ReportedConfig) -> str:
     if not figures.spills:
         return _UNKNOWN if figures.spills is None else "no"
     return "SPILLS" if figures.spill_words is None else f"SPILLS {figures.spill_words}"
 
 
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "bytes": format_bytes,
+    "floor": format_time,
+    "time": format_time,
+    "share": _percent,
+}
+
+
 def render_kernels(report: Report, colour: bool = False) -> str:
-    style, traced = Style(colour), report.program.profile is not None
-    header = ["line", "kind", "launches", "loads", "moves", "floor", "predicted"]
-    header += [*["measured", "of peak"] * traced, "limited by", "registers", "spill", "evidence", "name"]
-    left = [header.index(label) for label in ("kind", "limited by", "evidence", "name")]
-    lines = incomplete_line(report, style)
-    if not report.graphs:
+    style, document = Style(colour), document_of(report)
+    columns = kernel_columns(document.profile is not None)
+    header = ["line", "kind", *(column.label for column in columns), "registers", "spill", "evidence", "name"]
+    words = ("kind", "evidence", "name", *(column.label for column in columns if column.holds == "words"))
+    lines = incomplete_line(document.skipped, style)
+    if not document.graphs:
         lines += ["no generated code was found", ""]
-    for analysis in report.analyses:
-        graph = analysis.graph
+    for graph in document.graphs:
         title = f"{graph_label(graph)}  {graph.location}  {plural(len(graph.kernels), 'kernel')}"
         lines.append(style(title, "blue", bold=True))
-        if graph.kernels:
-            rows = [_row(analysis, kernel, traced) for kernel in graph.kernels]
-            lines += style.table(header, rows, left)
+        if rows := [_row(kernel, columns) for kernel in graph.kernels]:
+            lines += style.table(header, rows, left=[*map(header.index, words)])
         for kernel in graph.kernels:
-            if why := why_few_registers(kernel_facts(analysis, kernel).likely):
+            if kernel.likely and (why := kernel.likely.why_few_registers):
                 lines.append(style(f"line {kernel.location.line}: {why}", "red"))
         lines.append("")
     legend = (
         "moves, floor and predicted: the bytes, least time and likely time of one launch (estimated).",
         "registers: a thread's, and its budget, under the config likely to run. spill: 4-byte words.",
         "? is unknown.",
+        *(f"assumed: {note}" for note in document.assumptions),
     )
-    lines += (
-        style(line, dim=True) for line in (*legend, *(f"assumed: {note}" for note in report.assumptions))
-    )
-    return "\n".join([*lines, *skipped_lines(report.skipped, style)]) + "\n"
+    lines += (style(line, dim=True) for line in legend)
+    return "\n".join([*lines, *skipped_lines(document.skipped, style)]) + "\n"
 
 
-def incomplete_line(report: Report, style: Style) -> list[str]:
-    mark = incomplete_mark(report.skipped)
+def incomplete_line(skipped: Sequence[ReportedSkip | Skipped], style: Style) -> list[str]:
+    mark = incomplete_mark(skipped)
     return [style(f"{mark}kernels may be missing", "red", bold=True), ""] if mark else []
 
 
-def _row(analysis: GraphAnalysis, kernel: Kernel, traced: bool) -> list[str]:
-    facts = kernel_facts(analysis, kernel)
-    cells: list[object] = [kernel.location.line, kernel.kind, facts.launches, kernel.load_count]
-    cells += [format_bytes(facts.bytes_moved), format_time(facts.floor_us), format_time(facts.predicted_us)]
-    cells += [format_time(facts.measured_us), _percent(facts.bandwidth_share)] * traced
-    cells.append(facts.prediction and facts.prediction.limited_by)
-    likely = facts.likely
+def _row(kernel: ReportedKernel, columns: Sequence[KernelColumn]) -> list[str]:
+    cells: list[object] = [kernel.location.line, kernel.kind]
+    cells += (_FORMATS.get(column.holds, _shown)(getattr(kernel, column.field)) for column in columns)
+    likely = kernel.likely
     if likely and likely.registers is not None:
         cells += [f"{likely.registers}/{_shown(likely.register_budget)}", _spill(likely), likely.evidence]
     else:
@@ -85,18 +91,19 @@ def _row(analysis: GraphAnalysis, kernel: Kernel, traced: bool) -> list[str]:
 
 
 def render_kernel(analysis: GraphAnalysis, kernel: Kernel, colour: bool = False) -> str:
-    style = Style(colour)
-    return join_sections(part(analysis, kernel, style) for part in (_facts, _configs, _source))
+    style, facts = Style(colour), kernel_facts(analysis, kernel)
+    return join_sections(
+        [_facts(analysis, kernel, facts, style), _configs(facts, style), _source(kernel, facts, style)]
+    )
 
 
-def _facts(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> Iterator[str]:
-    facts = kernel_facts(analysis, kernel)
-    yield style(kernel.name, bold=True)
-    yield style(f"  {kernel.kind} kernel of {graph_label(analysis.graph)}, at {kernel.location}")
-    if user_line := analysis.at(kernel).user_line:
-        yield style(f"  from {user_line}")
-    if kernel.source_ops:
-        yield style(f"  ops: {', '.join(kernel.source_ops)}")
+def _facts(analysis: GraphAnalysis, kernel: Kernel, facts: ReportedKernel, style: Style) -> Iterator[str]:
+    yield style(facts.name, bold=True)
+    yield style(f"  {facts.kind} kernel of {graph_label(analysis.graph)}, at {facts.location}")
+    if facts.user_line:
+        yield style(f"  from {facts.user_line}")
+    if facts.source_ops:
+        yield style(f"  ops: {', '.join(facts.source_ops)}")
     if launches := analysis.launches_of(kernel).values():
         lines = ", ".join(dict.fromkeys(str(launch.location.line) for launch in launches))
         yield f"  {plural(len(launches), 'launch', 'launches')} a call, at line {lines}"
@@ -104,28 +111,25 @@ def _facts(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> Iterator[st
         floor = "" if facts.floor_us is None else f", which takes at least {format_time(facts.floor_us)}"
         yield f"  a launch moves {format_bytes(facts.bytes_moved)}{floor} (estimated)"
     if prediction := facts.prediction:
-        limit = f"limited by {prediction.limited_by} ({prediction.evidence})"
+        limit = f"limited by {facts.limited_by} ({prediction.evidence})"
         yield style(f"  it should take {format_time(facts.predicted_us)}, {limit}: {prediction.reason}")
     if facts.measured_us is not None:
         share = _percent(facts.bandwidth_share)
         yield f"  it took {format_time(facts.measured_us)}: {share} of peak bandwidth (measured)"
-    if kernel.rsplit_loop:
-        loads, accumulators = kernel.rsplit_loop_loads or 0, len(kernel.accumulators)
-        yield f"  RSPLIT loop: {plural(loads, 'load')}, {plural(accumulators, 'accumulator')}"
-    if why := why_few_registers(facts.likely):
-        yield style(f"  {why}", "red")
-    if kernel.opaque:
-        yield style(f"  its registers are not estimated: {kernel.opaque}")
+    if (loads := facts.rsplit_loop_loads) is not None:
+        yield f"  RSPLIT loop: {plural(loads, 'load')}, {plural(len(kernel.accumulators), 'accumulator')}"
+    if facts.likely and facts.likely.why_few_registers:
+        yield style(f"  {facts.likely.why_few_registers}", "red")
+    if facts.not_estimated:
+        yield style(f"  its registers are not estimated: {facts.not_estimated}")
 
 
-def _configs(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> list[str]:
+def _configs(facts: ReportedKernel, style: Style) -> list[str]:
     rows = []
-    for figures in analysis.configs(kernel):
-        demand = figures.register_demand
+    for figures in facts.configs:
         remark = "chosen" if figures.chosen else CONDITIONAL * figures.conditional
         cells = (
-            *(describe(figures.config), figures.threads, figures.register_budget),
-            demand and f"{demand.value} ({demand.low} to {demand.high})",
+            *(describe(figures.config), figures.threads, figures.register_budget, figures.register_demand),
             *(figures.registers, _spill(figures), _percent(figures.occupancy), figures.evidence, remark),
         )
         rows.append([_shown(cell) for cell in cells])
@@ -134,10 +138,11 @@ def _configs(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> list[str]
     return style.table(header, rows, left=(0, 7, 8)) if rows else []
 
 
-def _source(analysis: GraphAnalysis, kernel: Kernel, style: Style) -> Iterator[str]:
-    facts = kernel_facts(analysis, kernel)
+def _source(kernel: Kernel, facts: ReportedKernel, style: Style) -> Iterator[str]:
     likely, limiting = facts.likely, facts.prediction.lines if facts.prediction else ()
-    live = (live_registers_by_line(kernel, likely.config) if likely and analysis.card else None) or {}
+    live = (
+        live_registers_by_line(kernel, likely.config) if likely and likely.register_budget else None
+    ) or {}
     loop = kernel.rsplit_loop
     loads = Counter(load.line for load in kernel.loads if loop and load.op in loop.ops)
     budget = likely.register_budget if likely else None

@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.engine.result import Report
 from kernlint.model.finding import Finding
 from kernlint.model.source import Skipped
 from kernlint.project.review import Review
 from kernlint.report import summary
+from kernlint.report.document import document_of, reported_finding
 from kernlint.report.overview import overview_tables
+from kernlint.report.records import ReportedFinding, ReportedSkip
 from kernlint.report.style import join_sections
-from kernlint.report.table import Table
+from kernlint.report.table import TextTable
 from kernlint.report.whole_step import step_tables
 from kernlint.text import plural, printable
 
@@ -43,29 +46,30 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     return ["| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines]
 
 
-def render_markdown(review: Review, notes: bool = False) -> str:
-    report, program = review.report, review.report.program
-    shown = [finding for finding in report.findings if notes or finding.severity != "note"]
-    facts = [summary.describe_input(report), *summary.describe_time(program)] if report.graphs else []
-    facts += [*summary.describe_memory(program), *review.left_out]
-    facts += [f"assumed: {text}" for text in report.assumptions[:_MOST_LISTED]]
-    if more := report.assumptions[_MOST_LISTED:]:
+def render_markdown(report: Report | Review, notes: bool = False) -> str:
+    document = document_of(report)
+    shown = [finding for finding in document.findings if notes or finding.severity != "note"]
+    graphs = document.graphs
+    facts = [summary.describe_input(graphs), *summary.describe_time(document)] if graphs else []
+    facts += [*summary.describe_memory(document), *document.left_out]
+    facts += [f"assumed: {text}" for text in document.assumptions[:_MOST_LISTED]]
+    if more := document.assumptions[_MOST_LISTED:]:
         facts.append(f"and {plural(len(more), 'more assumption')}, which the other formats list")
-    if hidden := len(report.findings) - len(shown):
+    if hidden := len(document.findings) - len(shown):
         facts.append(f"not shown: {plural(hidden, 'note')}; add --notes")
     return join_sections(
         [
-            [f"## kernlint: {summary.headline(report)}"],
-            *map(_drawn, overview_tables(report)),
+            [f"## kernlint: {summary.headline(document)}"],
+            *map(_drawn, overview_tables(document)),
             [f"- {escape(fact)}" for fact in facts],
-            *finding_sections(shown, program),
-            *map(_drawn, step_tables(program)),
-            skipped_lines(report.skipped),
+            *_sections(shown),
+            *map(_drawn, step_tables(document)),
+            skipped_lines(document.skipped),
         ]
     )
 
 
-def _drawn(source: Table) -> list[str]:
+def _drawn(source: TextTable) -> list[str]:
     kept = [(at, column) for at, column in enumerate(source.columns) if column.holds != "bar"]
     rows = [
         [code(row[at]) if column.holds == "name" and row[at] else escape(row[at]) for at, column in kept]
@@ -77,10 +81,15 @@ def _drawn(source: Table) -> list[str]:
 
 
 def finding_sections(findings: Sequence[Finding], program: ProgramAnalysis | None) -> Iterator[list[str]]:
+    """For the findings of a diff."""
+    return _sections([reported_finding(finding, program) for finding in findings])
+
+
+def _sections(findings: Sequence[ReportedFinding]) -> Iterator[list[str]]:
     """Those that there is no room for in full get a line each."""
     room = _ROOM_FOR_FINDINGS
     for position, finding in enumerate(findings):
-        lines = list(_finding(finding, program))
+        lines = list(_finding(finding))
         room -= sum(map(len, lines))
         if room < 0:
             yield ["### More findings", "", *finding_list(findings[position:])]
@@ -88,14 +97,14 @@ def finding_sections(findings: Sequence[Finding], program: ProgramAnalysis | Non
         yield lines
 
 
-def finding_list(findings: Sequence[Finding]) -> list[str]:
+def finding_list(findings: Sequence[ReportedFinding | Finding]) -> list[str]:
     lines = [f"- {f.severity} {code(f.rule)}: {escape(f.message)}" for f in findings[:_MOST_IN_A_LIST]]
     if rest := findings[_MOST_IN_A_LIST:]:
         lines.append(f"- and {plural(len(rest), 'more finding')}; the other formats list them all")
     return lines
 
 
-def skipped_lines(skipped: Sequence[Skipped]) -> list[str]:
+def skipped_lines(skipped: Sequence[ReportedSkip | Skipped]) -> list[str]:
     listed = sorted(skipped, key=lambda item: not item.loss)[:_MOST_LISTED]
     lines = [f"- {code(str(item.location))}: {escape(item.reason)}" for item in listed]
     if len(skipped) > _MOST_LISTED:
@@ -103,22 +112,19 @@ def skipped_lines(skipped: Sequence[Skipped]) -> list[str]:
     return ["### Skipped", "", *lines] if lines else []
 
 
-def _finding(finding: Finding, program: ProgramAnalysis | None) -> Iterator[str]:
-    place = finding.occurrences[0]
+def _finding(finding: ReportedFinding) -> Iterator[str]:
     yield f"### {finding.severity} {code(finding.rule)}: {escape(finding.message)}"
     yield ""
-    parts = (place.user_line, place.location, summary.subject_of(place, program))
+    parts = (finding.user_line, finding.location, finding.subject)
     where = ", ".join(code(str(part)) for part in parts if part)
     others = len(finding.occurrences) - 1
     yield f"At {where}" + (f", and in {plural(others, 'other place')}." if others else ".")
     yield ""
     yield from (f"- {escape(detail)}" for detail in finding.details)
-    yield f"- **Cost:** {escape(summary.describe_cost(finding, program))}; {finding.confidence} confidence"
-    for position, remedy in enumerate(finding.remedies):
-        yield f"- **{'Or' if position else 'Fix'}:** {escape(summary.describe_remedy(remedy))}"
-        if remedy.caveat:
-            yield f"  - {escape(remedy.caveat)}"
-    yield from (f"- **Not a fix:** {escape(reason)}" for reason in finding.not_remedies)
+    for label, text, caveat in summary.advice(finding, with_confidence=True):
+        yield f"- **{label.capitalize()}:** {escape(text)}"
+        if caveat:
+            yield f"  - {escape(caveat)}"
 
 
 def _one_line(text: str) -> str:

@@ -9,12 +9,14 @@ from urllib.parse import quote
 
 from kernlint._version import __version__
 from kernlint.engine.registry import all_rules
-from kernlint.model.finding import Finding, Occurrence
+from kernlint.engine.result import Report
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 from kernlint.project.review import Review
+from kernlint.report.document import document_of
 from kernlint.report.json_fields import Json, json_text
-from kernlint.report.summary import describe_cost, describe_remedy, headline
+from kernlint.report.records import Document, ReportedFinding
+from kernlint.report.summary import advice, headline
 from kernlint.rule import Rule
 from kernlint.text import printable
 
@@ -22,13 +24,13 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 _MOST_RELATED = 100
 
 
-def render_sarif(review: Review) -> str:
-    report, top = review.report, _top_folder()
+def render_sarif(report: Report | Review) -> str:
+    document, top = document_of(report), _top_folder()
     seen: Counter[str] = Counter()
     results = []
-    for finding in report.findings:
+    for finding in document.findings:
         seen[finding.fingerprint] += 1  # two programs of one project can have the same fault
-        result = _result(finding, review, top)
+        result = _result(finding, document, top)
         numbered = f"{finding.fingerprint}:{seen[finding.fingerprint]}"
         # GitHub matches alerts by this key alone. Left to itself it hashes the line, which any rerun moves.
         prints = {"primaryLocationLineHash": numbered, "kernlint/v1": numbered.removesuffix(":1")}
@@ -39,18 +41,18 @@ def render_sarif(review: Review) -> str:
             "message": _text(f"skipped: {item.reason}"),
             "locations": [_location(item.location, top)],
         }
-        for item in report.skipped
+        for item in document.skipped
     ]
-    if not report.complete:
-        notifications.insert(0, {"level": "error", "message": _text(headline(report))})
+    if not document.complete:
+        notifications.insert(0, {"level": "error", "message": _text(headline(document))})
     notifications += [
-        {"level": "note", "message": _text(text)} for text in (*report.assumptions, *review.left_out)
+        {"level": "note", "message": _text(text)} for text in (*document.assumptions, *document.left_out)
     ]
-    rules = [_rule(all_rules()[name]) for name in report.rules]
+    rules = [_rule(all_rules()[name]) for name in document.rules]
     run = {
         "tool": {"driver": {"name": "kernlint", "version": __version__, "rules": rules}},
         "invocations": [
-            {"executionSuccessful": report.complete, "toolExecutionNotifications": notifications}
+            {"executionSuccessful": document.complete, "toolExecutionNotifications": notifications}
         ],
         "results": results,
     }
@@ -85,28 +87,23 @@ def _location(where: Location | UserLine, top: Path) -> Json:
     return {"physicalLocation": {"artifactLocation": artifact, "region": {"startLine": max(where.line, 1)}}}
 
 
-def _logical(place: Occurrence) -> list[Json]:
-    named = (("function", place.kernel), ("variable", place.buffer))
+def _logical(finding: ReportedFinding) -> list[Json]:
+    named = (("function", finding.kernel), ("variable", finding.buffer))
     return [{"name": name, "kind": kind} for kind, name in named if name]
 
 
-def _result(finding: Finding, review: Review, top: Path) -> Json:
+def _result(finding: ReportedFinding, document: Document, top: Path) -> Json:
     """The user's own line is the place, where a capture knows it: generated code is seldom committed."""
-    first = finding.occurrences[0]
     primary, *others = dict.fromkeys(place.user_line or place.location for place in finding.occurrences)
-    lines = [
-        finding.message,
-        *finding.details,
-        f"cost: {describe_cost(finding, review.report.program)}",
-        *(". ".join(filter(None, (f"fix: {describe_remedy(r)}", r.caveat))) for r in finding.remedies),
-        *(f"not a fix: {reason}" for reason in finding.not_remedies),
-    ]
+    lines = [finding.message, *finding.details]
+    for label, text, caveat in advice(finding, with_confidence=False):
+        lines.append(f"{label}: {text}" + (f". {caveat}" if caveat else ""))
     result = {
         "ruleId": finding.rule,
-        "ruleIndex": review.report.rules.index(finding.rule),
+        "ruleIndex": document.rules.index(finding.rule),
         "level": finding.severity,
         "message": _text("\n".join(lines)),
-        "locations": [_location(primary, top) | {"logicalLocations": _logical(first)}],
+        "locations": [_location(primary, top) | {"logicalLocations": _logical(finding)}],
         "relatedLocations": [
             {"id": number, "message": {"text": "also here"}, **_location(where, top)}
             for number, where in enumerate(others[:_MOST_RELATED], 1)
@@ -119,6 +116,6 @@ def _result(finding: Finding, review: Review, top: Path) -> Json:
             "memory_bytes": finding.cost.memory_bytes,
         },
     }
-    if review.accepted is not None:
-        result["baselineState"] = "updated" if finding.fingerprint in review.worse else "new"
+    if document.baseline:
+        result["baselineState"] = "updated" if finding.is_worse else "new"
     return result

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from kernlint.report.table import Table
+from kernlint.report.table import TextTable
 from kernlint.text import printable
 
 SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -26,7 +26,7 @@ class Style:
             return line
         return click.style(line, fg=fg, bold=bold or None, dim=dim or None)
 
-    def draw(self, table: Table) -> list[str]:
+    def draw(self, table: TextTable) -> list[str]:
         header = [column.label for column in table.columns]
         left = [at for at, column in enumerate(table.columns) if column.holds != "figure"]
         lines = self.table(header, table.rows, left) if table.rows else []

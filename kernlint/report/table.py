@@ -11,7 +11,7 @@ class Column(NamedTuple):
     holds: Literal["figure", "words", "name", "bar"] = "figure"
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Its cells are plain text. With no rows, the title stands alone."""
 
     title: str

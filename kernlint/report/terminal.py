@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernlint.analysis.program import ProgramAnalysis
-from kernlint.engine.grading import matters
 from kernlint.engine.result import Report
 from kernlint.model.finding import Finding
 from kernlint.model.source import Skipped
+from kernlint.project.review import Review
 from kernlint.report import summary
+from kernlint.report.document import document_of, reported_finding
 from kernlint.report.overview import overview_tables
+from kernlint.report.records import Document, ReportedFinding, ReportedSkip
 from kernlint.report.style import SEVERITY_COLOURS, Style, join_sections
 from kernlint.report.whole_step import step_tables
 from kernlint.text import plural
@@ -21,35 +22,37 @@ _MOST_SKIPPED = 10
 _MOST_ON_TOP = 3  # of the losses and of the assumptions; a longer list goes to the end
 
 
-def render_text(report: Report, colour: bool = False, notes: bool = False) -> str:
+def render_text(report: Report | Review, colour: bool = False, notes: bool = False) -> str:
     """Notes are only counted, and long lists cut short, unless `notes` asks for them."""
-    style, program = Style(colour), report.program
-    shown = [finding for finding in report.findings if notes or finding.severity != "note"]
-    losses = report.losses[:_MOST_ON_TOP]
-    is_brief = len(report.assumptions) <= _MOST_ON_TOP
-    assumed = list(_labelled("assumed", report.assumptions, style))
-    later = _labelled("assumed", [f"{len(report.assumptions)} things, listed at the end"], style)
-    return join_sections(
+    style, document = Style(colour), document_of(report)
+    shown = [finding for finding in document.findings if notes or finding.severity != "note"]
+    folded = [finding for finding in document.findings if not notes and finding.severity == "note"]
+    losses = [item for item in document.skipped if item.loss][:_MOST_ON_TOP]
+    is_brief = len(document.assumptions) <= _MOST_ON_TOP
+    assumed = list(_labelled("assumed", document.assumptions, style))
+    later = _labelled("assumed", [f"{len(document.assumptions)} things, listed at the end"], style)
+    text = join_sections(
         [
-            [_first_line(report, style), *skipped_lines(losses, style)],
-            *map(style.draw, overview_tables(report)),
+            [_first_line(document, style), *skipped_lines(losses, style)],
+            *map(style.draw, overview_tables(document)),
             [
-                *_labelled("time", summary.describe_time(program), style),
-                *_labelled("memory", summary.describe_memory(program), style),
+                *_labelled("time", summary.describe_time(document), style),
+                *_labelled("memory", summary.describe_memory(document), style),
                 *(assumed if is_brief else later),
             ],
-            *(finding_lines(finding, style, program) for finding in shown),
-            *map(style.draw, step_tables(program, everything=notes)),
+            *(_finding(finding, style) for finding in shown),
+            *map(style.draw, step_tables(document, everything=notes)),
             () if is_brief else assumed,
-            _skipped([item for item in report.skipped if item not in losses], style, everything=notes),
-            _closing(report, shown, style),
+            _skipped([item for item in document.skipped if item not in losses], style, everything=notes),
+            _closing(shown, folded, style),
         ]
     )
+    return text + "".join(f"{line}\n" for line in document.left_out)
 
 
-def _first_line(report: Report, style: Style) -> str:
-    line = style(summary.headline(report), None if report.complete else "red", bold=True)
-    return f"{line} ({style(summary.describe_input(report))})" if report.graphs else line
+def _first_line(document: Document, style: Style) -> str:
+    line = style(summary.headline(document), None if document.complete else "red", bold=True)
+    return f"{line} ({style(summary.describe_input(document.graphs))})" if document.graphs else line
 
 
 def _labelled(label: str, lines: Iterable[str], style: Style) -> Iterator[str]:
@@ -57,63 +60,60 @@ def _labelled(label: str, lines: Iterable[str], style: Style) -> Iterator[str]:
         yield f"  {style((label if position == 0 else '').ljust(8), dim=True)} {style(line)}"
 
 
-def finding_title(finding: Finding, style: Style, state: str | None = None) -> str:
+def finding_title(finding: ReportedFinding | Finding, style: Style, state: str | None = None) -> str:
     """`state` says what became of it between two dumps."""
     label = f"{state or ''} {finding.severity}[{finding.rule}]".lstrip()
     colour = "green" if state == "resolved" else SEVERITY_COLOURS[finding.severity]
     return f"{style(label, colour, bold=True)}: {style(finding.message, bold=True)}"
 
 
-def finding_lines(
-    finding: Finding, style: Style, program: ProgramAnalysis | None = None, state: str | None = None
-) -> Iterator[str]:
+def finding_lines(finding: Finding, style: Style, state: str) -> Iterator[str]:
+    """For a finding of a diff."""
+    return _finding(reported_finding(finding), style, state)
+
+
+def _finding(finding: ReportedFinding, style: Style, state: str | None = None) -> Iterator[str]:
     yield finding_title(finding, style, state)
     arrow, bar, equals = (style(mark, "blue", bold=True) for mark in ("  -->", "   |", "   ="))
-    place = finding.occurrences[0]
-    if place.user_line:
-        yield f"{arrow} {style(str(place.user_line))}  {style((place.user_line.code or '').strip())}".rstrip()
-    yield f"{arrow} {style(str(place.location))}  {style(summary.subject_of(place, program))}".rstrip()
+    if line := finding.user_line:
+        yield f"{arrow} {style(str(line))}  {style((line.code or '').strip())}".rstrip()
+    yield f"{arrow} {style(str(finding.location))}  {style(finding.subject)}".rstrip()
     for detail in finding.details:
         yield f"{bar}  {style(detail)}"
     _, *others = dict.fromkeys(str(other.user_line or other.location) for other in finding.occurrences)
     if others:
         rest = f" and {len(others) - _MOST_REPEATS} more" if len(others) > _MOST_REPEATS else ""
         yield f"{bar}  also at {style(', '.join(others[:_MOST_REPEATS]))}{rest}"
-    confidence = "" if finding.confidence == "high" else f"; {finding.confidence} confidence"
-    yield f"{equals} cost: {summary.describe_cost(finding, program)}{confidence}"
-    for position, remedy in enumerate(finding.remedies):
-        label = style("or:" if position else "fix:", "green", bold=True)
-        yield f"{equals} {label} {style(summary.describe_remedy(remedy))}"
-        if remedy.caveat and all(remedy.caveat != other.caveat for other in finding.remedies[:position]):
-            yield f"{bar}    {style(remedy.caveat, dim=True)}"
-    for reason in finding.not_remedies:
-        yield f"{equals} not a fix: {style(reason)}"
+    said = set()
+    for label, text, caveat in summary.advice(finding, with_confidence=finding.confidence != "high"):
+        heading = style(f"{label}:", "green", bold=True) if label in ("fix", "or") else f"{label}:"
+        yield f"{equals} {heading} {style(text)}"
+        if caveat and caveat not in said:
+            yield f"{bar}    {style(caveat, dim=True)}"
+        said.add(caveat)
 
 
-def skipped_lines(skipped: Iterable[Skipped], style: Style) -> list[str]:
+def skipped_lines(skipped: Iterable[ReportedSkip | Skipped], style: Style) -> list[str]:
     return [
         f"{style('skipped', 'magenta', bold=True)}: {style(f'{item.location}: {item.reason}')}"
         for item in skipped
     ]
 
 
-def _skipped(skipped: Sequence[Skipped], style: Style, everything: bool) -> Iterator[str]:
+def _skipped(skipped: Sequence[ReportedSkip], style: Style, everything: bool) -> Iterator[str]:
     listed = skipped if everything else skipped[:_MOST_SKIPPED]
     yield from skipped_lines(listed, style)
     if len(listed) < len(skipped):
         yield f"and {len(skipped) - len(listed)} more skipped; --notes lists them all"
 
 
-def _closing(report: Report, shown: list[Finding], style: Style) -> Iterator[str]:
-    if folded := [finding for finding in report.findings if finding not in shown]:
+def _closing(shown: list[ReportedFinding], folded: list[ReportedFinding], style: Style) -> Iterator[str]:
+    if folded:
         counts = Counter(finding.rule for finding in folded)
         rules = ", ".join(rule if count == 1 else f"{rule} x{count}" for rule, count in counts.items())
         yield style(f"{plural(len(folded), 'note')} not shown ({rules}); add --notes", dim=True)
-        first = folded[0]
-        if first.graph and matters({first.graph: first.cost}, report.program):
-            yield style(
-                f"the costliest, {first.rule}: {summary.describe_cost(first, report.program)}", dim=True
-            )
+        if (first := folded[0]).is_costly_note:
+            yield style(f"the costliest, {first.rule}: {first.cost_text}", dim=True)
     if any(remedy.kind != "source" for finding in shown for remedy in finding.remedies):
         yield "`kernlint fix` prints these settings, and `kernlint verify` measures them on your program."
     if shown:

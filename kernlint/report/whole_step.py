@@ -5,50 +5,44 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING
 
 from kernlint.analysis.diff.records import total
-from kernlint.analysis.program import ProgramAnalysis
 from kernlint.report.figures import brief_line, format_share
+from kernlint.report.records import Document, ReportedCollective, ReportedGraph, ReportedPart, ReportedStep
 from kernlint.report.summary import graph_label
-from kernlint.report.table import Column, Table
+from kernlint.report.table import Column, TextTable
 from kernlint.text import format_bytes, format_time
-
-if TYPE_CHECKING:
-    from kernlint.analysis.step.collectives import Collective
-    from kernlint.analysis.step.tree import Part
-    from kernlint.analysis.step.whole import WholeStep
 
 _FEW = 6
 _MANY = 40
 _LONGEST_CODE = 70
 
 
-def step_tables(program: ProgramAnalysis, everything: bool = False) -> Iterator[Table]:
+def step_tables(document: Document, everything: bool = False) -> Iterator[TextTable]:
     most = _MANY if everything else _FEW
-    if whole := program.whole_step:
-        evidence = evidence_of_parts(program)
+    if whole := document.whole_step:
+        evidence = evidence_of_parts(document)
         root = _with_layers_together([whole.by_module], whole.by_module.name)
         modules = _modules(root, _weightiest(root, most + 2))
         yield _parts(f"By module, each with those inside it ({evidence})", "module", root, modules)
         yield _parts(f"By source line ({evidence})", "line", whole.by_line, _lines(whole.by_line, most))
         yield from filter(None, (_eager(whole, most), _collectives(whole.collectives, most)))
-    if compiled := describe_compile_times(program, most):
-        yield Table("Compile time", remark=compiled)
+    if compiled := describe_compile_times(document.graphs, most):
+        yield TextTable("Compile time", remark=compiled)
 
 
-def evidence_of_parts(program: ProgramAnalysis) -> str:
-    return "times measured where the trace shows them, the rest estimated" if program.profile else "estimated"
+def evidence_of_parts(document: Document) -> str:
+    traced = "times measured where the trace shows them, the rest estimated"
+    return traced if document.profile else "estimated"
 
 
-def describe_sources_of_time(whole: WholeStep) -> str:
+def describe_sources_of_time(whole: ReportedStep) -> str:
     labels = {"compiled": "compiled graphs", "optimizer": "optimizer", "eager": "other eager ops"}
-    return ", ".join(f"{label} {format_time(whole.time[key])}" for key, label in labels.items())
+    return ", ".join(f"{label} {format_time(whole.time_us[key])}" for key, label in labels.items())
 
 
-def describe_overlap(collective: Collective) -> str:
+def describe_overlap(collective: ReportedCollective) -> str:
     if collective.overlaps is None:
         return "unknown"
     if not collective.overlaps:
@@ -56,33 +50,29 @@ def describe_overlap(collective: Collective) -> str:
     return f"yes, {format_time(collective.overlap_us)} of it" if collective.overlap_us else "yes"
 
 
-def describe_compile_times(program: ProgramAnalysis, most: int = _FEW) -> str:
-    timed = [(a.graph.run.compile_seconds, a.graph) for a in program.analyses if a.graph.run]
-    known = sorted(((s, graph) for s, graph in timed if s is not None), key=lambda pair: -pair[0])
+def describe_compile_times(graphs: Sequence[ReportedGraph], most: int = _FEW) -> str:
+    known = [(graph.compile_seconds, graph) for graph in graphs if graph.compile_seconds is not None]
+    known.sort(key=lambda pair: -pair[0])
     parts = [f"{graph_label(graph)} {format_time(seconds * 1e6)}" for seconds, graph in known[:most]]
     if rest := known[most:]:
         parts.append(f"{len(rest)} more {format_time(sum(seconds for seconds, _ in rest) * 1e6)}")
-    is_partial = any(graph.run and graph.run.without_gpu for _, graph in known)
+    is_partial = any(graph.without_gpu for _, graph in known)
     basis = "measured, without Triton's own compile" if is_partial else "measured"
     return f"{', '.join(parts)} ({basis})" if parts else ""
 
 
-def _with_layers_together(parts: Sequence[Part], name: str) -> Part:
+def _with_layers_together(parts: Sequence[ReportedPart], name: str) -> ReportedPart:
     """`layers.0` to `layers.31` as one `layers.*`, or they would fill the table."""
     children = defaultdict(list)
     for child in (child for part in parts for child in part.children if not child.line):
         children["*" if child.name.isdecimal() else child.name].append(child)
     merged = [_with_layers_together(alike, label) for label, alike in children.items()]
-    return replace(
-        parts[0],
-        name=name,
-        time_us=total(part.time_us for part in parts),
-        memory_bytes=sum(part.memory_bytes for part in parts),
-        children=tuple(sorted(merged, key=lambda part: -(part.time_us or 0))),
-    )
+    merged.sort(key=lambda part: -(part.time_us or 0))
+    time_us, memory = total(part.time_us for part in parts), sum(part.memory_bytes for part in parts)
+    return ReportedPart(name, time_us, memory, parts[0].line, merged)
 
 
-def _modules(part: Part, chosen: set[int], path: str = "") -> Iterator[tuple[str, Part]]:
+def _modules(part: ReportedPart, chosen: set[int], path: str = "") -> Iterator[tuple[str, ReportedPart]]:
     """Each under its full name, before those inside it."""
     for child in part.children:
         if id(child) in chosen:
@@ -93,30 +83,32 @@ def _modules(part: Part, chosen: set[int], path: str = "") -> Iterator[tuple[str
             yield from _modules(child, chosen, name)
 
 
-def _lines(root: Part, most: int) -> list[tuple[str, Part]]:
+def _lines(root: ReportedPart, most: int) -> list[tuple[str, ReportedPart]]:
     lines = [line for file in root.children for line in file.children or (file,)]
     lines.sort(key=lambda line: -_weight(line, root))
-    return [(brief_line(part.line) if part.line else part.name, part) for part in lines[:most]]
+    return [(brief_line(part.line) or part.name, part) for part in lines[:most]]
 
 
-def _parts(title: str, label: str, root: Part, parts: Iterable[tuple[str, Part]]) -> Table:
+def _parts(
+    title: str, label: str, root: ReportedPart, parts: Iterable[tuple[str, ReportedPart]]
+) -> TextTable:
     rows = []
     for name, part in parts:
         share = part.time_us / root.time_us if part.time_us is not None and root.time_us else None
         figures = format_time(part.time_us), format_share(share), format_bytes(part.memory_bytes)
         rows.append((*figures, name, (part.line and part.line.code or "").strip()[:_LONGEST_CODE]))
     columns = map(Column, ("time a step", "share", "held at the peak"))
-    return Table(title, (*columns, Column(label, "name"), Column("", "name")), rows)
+    return TextTable(title, (*columns, Column(label, "name"), Column("", "name")), rows)
 
 
-def _weight(part: Part, root: Part) -> float:
+def _weight(part: ReportedPart, root: ReportedPart) -> float:
     return max((part.time_us or 0) / (root.time_us or 1), part.memory_bytes / (root.memory_bytes or 1))
 
 
-def _weightiest(root: Part, most: int) -> set[int]:
+def _weightiest(root: ReportedPart, most: int) -> set[int]:
     """The ids of the modules with the largest share of the time or the memory, each with its parents."""
     chosen: set[int] = set()
-    waiting: list[tuple[float, int, Part]] = [(0, 0, root)]
+    waiting: list[tuple[float, int, ReportedPart]] = [(0, 0, root)]
     order = count(1)
     while waiting and len(chosen) <= most:
         part = heapq.heappop(waiting)[2]
@@ -126,43 +118,23 @@ def _weightiest(root: Part, most: int) -> set[int]:
     return chosen
 
 
-def _eager(whole: WholeStep, most: int) -> Table | None:
+def _eager(whole: ReportedStep, most: int) -> TextTable | None:
     rows = [
-        (
-            format_time(work.time_us),
-            f"{work.calls:g}",
-            work.op,
-            work.phase,
-            brief_line(work.line) if work.line else "",
-        )
-        for work in whole.eager_ops[:most]
+        (format_time(op.time_us), f"{op.calls:g}", op.op, op.phase, brief_line(op.line))
+        for op in whole.eager_ops[:most]
     ]
-    columns = (
-        Column("time a step"),
-        Column("calls"),
-        Column("op", "name"),
-        Column("in", "words"),
-        Column("at", "name"),
-    )
+    words = Column("op", "name"), Column("in", "words"), Column("at", "name")
+    columns = Column("time a step"), Column("calls"), *words
     remark = f"GPU time a step: {describe_sources_of_time(whole)}"
-    return Table("Outside the compiled graphs (estimated)", columns, rows, remark) if rows else None
+    return TextTable("Outside the compiled graphs (estimated)", columns, rows, remark) if rows else None
 
 
-def _collectives(collectives: Sequence[Collective], most: int) -> Table | None:
+def _collectives(collectives: Sequence[ReportedCollective], most: int) -> TextTable | None:
     rows = [
-        (
-            format_bytes(each.bytes),
-            f"{each.calls:g}",
-            each.op,
-            describe_overlap(each),
-            brief_line(each.line) if each.line else "",
-        )
+        (format_bytes(each.bytes), f"{each.calls:g}", each.op, describe_overlap(each), brief_line(each.line))
         for each in collectives[:most]
     ]
     words = Column("op", "name"), Column("compute can overlap", "words"), Column("at", "name")
+    columns = Column("bytes a call"), Column("calls"), *words
     remark = f"and {len(collectives) - most} more" if len(collectives) > most else None
-    return (
-        Table("Collectives of a step", (Column("bytes a call"), Column("calls"), *words), rows, remark)
-        if rows
-        else None
-    )
+    return TextTable("Collectives of a step", columns, rows, remark) if rows else None

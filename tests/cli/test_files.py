@@ -55,7 +55,8 @@ def test_a_stored_output_is_dropped_when_a_module_that_a_rule_imports_has_change
     (tmp_path / "house-1.dist-info").mkdir()
     (tmp_path / "house-1.dist-info/METADATA").write_text("Name: house\nVersion: 1\n")
     (tmp_path / "house-1.dist-info/entry_points.txt").write_text("[kernlint.rules]\nhouse = house_rules\n")
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    path = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
+    environment = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
     for message in ("first", "and second"):
         (tmp_path / "house_words.py").write_text(f"MESSAGE = {message!r}")
         done = run_kernlint("analyze", dump("tall_rmsnorm_8192"), "--select", "house", env=environment)

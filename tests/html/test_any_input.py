@@ -11,6 +11,7 @@ from kernlint.model.finding import Remedy
 from kernlint.model.graph import Launch
 from kernlint.model.run import RunFacts, UserLine
 from kernlint.model.source import Skipped
+from kernlint.project.review import Review
 from kernlint.report.html import packs, render_diff, render_report, render_verification
 from tests.html.pages import (
     CONTRAST,
@@ -140,7 +141,7 @@ def test_an_empty_or_filtered_report_does_not_pass_for_a_clean_one(visit):
     go(page, "memory")
     expect(page.get_by_role("alert")).to_be_visible()
     accepted = "not shown: 1 finding in the baseline"
-    page = visit(render_report(replace(report_of(SPILL), findings=()), [accepted]))
+    page = visit(render_report(Review(replace(report_of(SPILL), findings=()), accepted=1)))
     expect(page.locator("#findings")).to_contain_text(re.compile(f"{accepted}.*nothing else", re.DOTALL))
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from kernlint.analysis.figures import figures_for
 from kernlint.model.config import Range
-from kernlint.report.html.registers import fit_of
-from kernlint.report.kernel_facts import kernel_facts
+from kernlint.report.kernel_facts import reported_config
 from tests.html.pages import page_of, report_of
 from tests.support import dump, run_kernlint
 
@@ -46,7 +45,7 @@ def test_the_command_writes_the_same_bytes_on_every_run(tmp_path):
 def test_a_spill_verdict_claims_no_more_than_its_evidence(evidence, registers, words, spills, expected):
     analysis = report_of("tall_rmsnorm_8192").analyses[1]
     figures = replace(
-        kernel_facts(analysis, analysis.graph.kernels[0]).likely,
+        analysis.configs(analysis.graph.kernels[0])[0],
         register_budget=255,
         register_demand=Range(200, 250, 400),
         evidence=evidence,
@@ -54,7 +53,7 @@ def test_a_spill_verdict_claims_no_more_than_its_evidence(evidence, registers, w
         spill_words=words,
         spills=spills,
     )
-    assert fit_of(figures)[2:] == expected
+    assert reported_config(figures).fit[2:] == expected
 
 
 @pytest.mark.parametrize("name", ["decoder_recurrent", "tall_rmsnorm_8192", "shared_norm_1024x4"])
@@ -67,4 +66,6 @@ def test_a_launch_config_has_one_verdict(name):
     for finding, remedy in offered:
         analysis = report.program[finding.graph]
         figures = figures_for(analysis.graph.kernel(finding.kernel), remedy.config, analysis.card)
-        assert finding.rule == "occupancy-cliff" or f" {fit_of(figures).text}: " in remedy.summary
+        assert (
+            finding.rule == "occupancy-cliff" or f" {reported_config(figures).fit.text}: " in remedy.summary
+        )

@@ -1,13 +1,13 @@
 """One capture with no GPU, in every format: its modules, lines, memory and what runs beside its graphs."""
 
+import json
 import re
 
 import pytest
 from playwright.sync_api import expect
 
-from kernlint.project.review import Review
 from kernlint.report.html import render_report
-from kernlint.report.json_report import report_to_json
+from kernlint.report.json_report import render_json
 from kernlint.report.markdown import render_markdown
 from kernlint.report.sarif import render_sarif
 from kernlint.report.terminal import render_text
@@ -25,7 +25,7 @@ def report():
 
 def test_the_terminal_and_markdown_speak_of_modules_lines_and_what_runs_beside_them(report):
     peak = format_bytes(report.program.whole_step.memory.peak_bytes)
-    for text in (render_text(report), render_markdown(Review(report)).replace("\\", "")):
+    for text in (render_text(report), render_markdown(report).replace("\\", "")):
         for expected in (
             f"the process peaks at {peak} on a card of 79.2 GiB",
             "weights 12 MiB",
@@ -41,7 +41,7 @@ def test_the_terminal_and_markdown_speak_of_modules_lines_and_what_runs_beside_t
 
 
 def test_the_json_adds_up_and_names_buffers(report):
-    document = report_to_json(report)
+    document = json.loads(render_json(report))
     whole = document["whole_step"]
     memory = whole["memory"]
     assert sum(memory["at_peak"].values()) == memory["peak_bytes"]
@@ -81,11 +81,11 @@ def test_the_tree_unfolds_down_to_a_line_and_stays_so(visit, report):
 def test_a_program_that_compiled_nothing_has_its_step_and_its_finding(visit):
     report = report_on("graph_break_in_loop")
     (finding,) = report.findings
-    assert not report.graphs and report_to_json(report)["step_time"]["split_us"]["other"] > 0
+    assert not report.graphs and json.loads(render_json(report))["step_time"]["split_us"]["other"] > 0
     page = walk(visit(render_report(report)))["#findings"]
-    for text in (render_text(report), render_markdown(Review(report)), page):
+    for text in (render_text(report), render_markdown(report), page):
         assert "A step takes" in text and str(finding.occurrences[0].user_line) in text
-    assert "graph_break_in_loop.py" in render_sarif(Review(report))
+    assert "graph_break_in_loop.py" in render_sarif(report)
 
 
 @pytest.mark.browser

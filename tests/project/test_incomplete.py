@@ -67,6 +67,13 @@ def test_a_crashed_rule_fails_every_run(gates, kernlint, crashing_rule):
     assert set(gates().values()) == {2}
 
 
+def test_after_a_crashed_rule_a_finding_comes_first_only_in_a_gate(kernlint, crashing_rule):
+    save(SPILLS)
+    assert kernlint("check", "--config", write("other.toml", 'dumps = ["train.log"]')).exit_code == 1
+    assert kernlint("analyze", "train.log").exit_code == 2
+    assert kernlint("analyze", "train.log", "--allow-incomplete").exit_code == 1
+
+
 def test_plain_analyze_reports_on_what_is_left(kernlint, as_json):
     log = write("train.log", CUT_OFF)
     done = kernlint("analyze", log)

@@ -13,9 +13,8 @@ from kernlint.model.change import Lowering
 from kernlint.model.finding import Remedy
 from kernlint.model.source import Location, Skipped
 from kernlint.project.merge import merge_reports
-from kernlint.project.review import Review
 from kernlint.report.html import render_report
-from kernlint.report.json_report import report_to_json
+from kernlint.report.json_report import render_json
 from kernlint.report.kernel_table import render_kernel, render_kernels
 from kernlint.report.markdown import render_markdown
 from kernlint.report.sarif import render_sarif
@@ -24,7 +23,11 @@ from kernlint.text import format_bytes, format_time
 from tests.support import analyzed, dump, trace
 
 SPILL = "tall_rmsnorm_8192"
-TEXTS = [render_text, lambda report: render_markdown(Review(report))]
+TEXTS = [render_text, render_markdown]
+
+
+def as_json(report):
+    return json.loads(render_json(report))
 
 
 @functools.cache
@@ -52,7 +55,7 @@ def test_the_terminals_opening_fits_a_screen():
 
 
 def test_json_predictions_owe_nothing_to_a_trace():
-    plain, measured = report_to_json(analyzed(SPILL)), report_to_json(traced(SPILL))
+    plain, measured = as_json(analyzed(SPILL)), as_json(traced(SPILL))
 
     def predictions(document):
         return [(g["predicted_us"], [k["predicted_us"] for k in g["kernels"]]) for g in document["graphs"]]
@@ -69,10 +72,10 @@ def test_json_predictions_owe_nothing_to_a_trace():
 def test_several_programs_are_not_added_into_one_step():
     reports = {name: analyzed(name) for name in (SPILL, "ce_scaled")}
     merged = merge_reports(reports)
-    document = report_to_json(merged)
+    document = as_json(merged)
     assert document["step_time"] is None
     assert [each["step_time"] for each in document["programs"]] == [
-        report_to_json(report)["step_time"] for report in reports.values()
+        as_json(report)["step_time"] for report in reports.values()
     ]
     for text in (render_text(merged), render_report(merged)):
         for name, report in reports.items():
@@ -81,7 +84,7 @@ def test_several_programs_are_not_added_into_one_step():
 
 def test_without_a_card_no_time_is_shown():
     report = with_graphs(analyzed(SPILL), analyzed(SPILL).graphs, None)
-    document, text = report_to_json(report), render_text(report)
+    document, text = as_json(report), render_text(report)
     assert (document["step_time"], document["most_to_gain"]) == (None, [])
     kernel = document["graphs"][1]["kernels"][0]
     assert document["graphs"][1]["predicted_us"] is kernel["predicted_us"] is kernel["limited_by"] is None
@@ -94,9 +97,9 @@ def test_every_format_says_first_that_it_is_incomplete(loss):
     for text in (*(render(report) for render in TEXTS), render_kernels(report)):
         assert ("incomplete" in text.splitlines()[0]) == bool(loss)
         assert "the reason" in text
-    (invocation,) = json.loads(render_sarif(Review(report)))["runs"][0]["invocations"]
+    (invocation,) = json.loads(render_sarif(report))["runs"][0]["invocations"]
     levels = {notice["level"] for notice in invocation["toolExecutionNotifications"]}
-    assert report_to_json(report)["complete"] == invocation["executionSuccessful"] == (not loss)
+    assert as_json(report)["complete"] == invocation["executionSuccessful"] == (not loss)
     assert ("error" in levels) == bool(loss)
 
 
@@ -105,23 +108,23 @@ def test_a_peak_that_leaves_a_buffer_out_is_marked_as_a_lower_bound():
     graph = report.graphs[0]
     buffers = (replace(graph.buffers[0], shape=None, bytes=None), *graph.buffers[1:])
     report = with_graphs(report, [replace(graph, buffers=buffers)], report.analyses[0].card)
-    (entry,) = report_to_json(report)["graphs"]
+    (entry,) = as_json(report)["graphs"]
     assert (
         entry["peak_is_lower_bound"]
         and 0 < entry["peak_bytes"] < analyzed(SPILL).analyses[0].memory.peak_bytes
     )
     for text in (render_text(report), render_report(report)):
         assert f"{format_bytes(entry['peak_bytes'])} or more" in text
-    assert report_to_json(analyzed(SPILL))["graphs"][0]["peak_is_lower_bound"] is False
+    assert as_json(analyzed(SPILL))["graphs"][0]["peak_is_lower_bound"] is False
 
 
 def test_a_lowering_is_spelt_out_with_its_condition_wherever_remedies_are():
     report = analyzed(SPILL)
     remedy = Remedy("lowering", "store it", lowering=Lowering(store=("gather",)), caveat="It costs memory.")
     report = replace(report, findings=(replace(report.findings[0], remedies=(remedy,)),))
-    (entry,) = report_to_json(report)["findings"][0]["remedies"]
+    (entry,) = as_json(report)["findings"][0]["remedies"]
     assert (entry["kind"], entry["lowering"]) == ("lowering", {"aten": [], "store": ["gather"]})
-    for text in (*(render(report) for render in TEXTS), render_sarif(Review(report)), render_report(report)):
+    for text in (*(render(report) for render in TEXTS), render_sarif(report), render_report(report)):
         assert re.search(r"kernlint\.apply\(store=\W*(#34;)?gather", text) and remedy.caveat in text
 
 

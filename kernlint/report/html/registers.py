@@ -6,40 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kernlint.analysis.cures import fits, verdict
-from kernlint.analysis.figures import launchable
-from kernlint.model.config import ConfigFigures, Evidence
+from kernlint.report.records import ReportedConfig
 
 _NARROWEST_AXIS = 1.5  # in budgets
 _WIDEST_AXIS = 3.0
 
 
-class Fit(NamedTuple):
-    """Whether a config's values fit in its registers."""
-
-    rank: int  # the worst is highest
-    tone: str
-    text: str
-    evidence: Evidence | None
-
-
-def fit_of(figures: ConfigFigures | None) -> Fit:
-    if figures and not launchable(figures):
-        return Fit(4, "bad", "cannot launch", figures.evidence)
-    if figures is None or figures.spills is None:
-        return Fit(0, "unknown", "unknown", None)
-    words = figures.spill_words
-    # A trace gives registers but no spills, which are then inferred from the estimate.
-    evidence = "estimated" if words is None else figures.evidence
-    if figures.spills:
-        return Fit(3, "bad", "spills" if words is None else f"spills {words} words", evidence)
-    is_sure = fits(figures) or evidence != "estimated"
-    # With a trace, the registers are measured and the spill is not.
-    text = verdict(figures) if is_sure or figures.evidence == "estimated" else "may fit"
-    return Fit(1, "good", text, evidence) if is_sure else Fit(2, "doubt", text, evidence)
-
-
-def pressure(figures: ConfigFigures | None) -> float | None:
+def pressure(figures: ReportedConfig | None) -> float | None:
     """Registers needed over registers allowed. None where there is nothing to draw."""
     if figures is None or not figures.register_budget:
         return None
@@ -51,7 +24,7 @@ class Axis(NamedTuple):
     end: float  # in budgets
 
     @staticmethod
-    def holding(configs: Sequence[ConfigFigures]) -> Axis:
+    def holding(configs: Sequence[ReportedConfig]) -> Axis:
         highs = (
             figures.register_demand.high / figures.register_budget
             for figures in configs

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import PurePath
 
 from kernlint.engine.result import Report
+from kernlint.project.review import Review
+from kernlint.report import summary
+from kernlint.report.document import document_of
+from kernlint.report.figures import kernel_columns
 from kernlint.report.html.findings import Flags, combined_fix, finding_views, rule_pages
-from kernlint.report.html.kernels import kernel_data, kernel_rows
+from kernlint.report.html.kernels import kernel_data, kernel_views
 from kernlint.report.html.links import GraphLinks
 from kernlint.report.html.memory import memory_data
 from kernlint.report.html.page import render_page
@@ -15,19 +19,20 @@ from kernlint.report.html.registers import Axis
 from kernlint.report.html.step import step_view
 from kernlint.report.html.time_chart import MOST_WORK, time_chart, timed_work
 from kernlint.report.overview import overviews
-from kernlint.report.summary import count_input, describe_memory, describe_time, graph_label, headline
+from kernlint.report.records import Document
 from kernlint.report.whole_step import describe_compile_times
 from kernlint.text import plural
 
 
-def render_report(report: Report, left_out: Sequence[str] = ()) -> str:
-    """`left_out` holds a sentence for each kind of finding that a baseline or a configuration took out."""
+def render_report(source: Report | Review) -> str:
+    """Sources, timelines and the time chart need more than the records hold, and read the analysis."""
+    document, report = document_of(source), source.report if isinstance(source, Review) else source
     links = {analysis.graph.id: GraphLinks(analysis) for analysis in report.analyses}
     flags = Flags(report.findings, links)
-    rows = {each: list(kernel_rows(each, flags)) for each in links.values()}
+    rows = {links[graph.id]: list(kernel_views(graph, links[graph.id], flags)) for graph in document.graphs}
     kernels = [row for of_graph in rows.values() for row in of_graph]
     charted = [row for row in kernels if row.pressure is not None]
-    work = timed_work(report.program, links.values(), flags)
+    work = timed_work(document.graphs, links, flags)
     paths = list(dict.fromkeys(each.location.path for each in report.graphs or report.program.processes))
     return render_page(
         "report.html",
@@ -36,27 +41,27 @@ def render_report(report: Report, left_out: Sequence[str] = ()) -> str:
             {each.memory: memory_data(each, flags), **{row.address: kernel_data(row) for row in of_graph}}
             for each, of_graph in rows.items()
         ),
-        report=report,
-        left_out=left_out,
+        document=document,
         subject=_subject(report, paths),
         paths=paths,
-        headline=headline(report),
-        overviews=overviews(report),
-        step=step_view(report.program),
+        headline=summary.headline(document),
+        overviews=overviews(document),
+        step=step_view(document),
         links=links,
-        facts=[(label, lines) for label, lines in _facts(report) if lines],
+        facts=[(label, lines) for label, lines in _facts(document, report) if lines],
         findings=finding_views(report, links),
         combined=combined_fix(report),
         rules=rule_pages(report.findings),
         kernels=kernels,
         charted=sorted(charted, key=lambda row: (-row.fit.rank, -(row.pressure or 0))),
         axis=Axis.holding([row.facts.likely for row in charted if row.facts.likely]),
-        graphs=list(links.values()),
-        highest=max(links.values(), key=_peak, default=None),
+        graphs=document.graphs,
+        columns=[column for column in kernel_columns(document.profile is not None) if not column.under],
+        highest=summary.highest_peak(document),
         work=work,
         is_all_work=len(work) < MOST_WORK,
         chart=time_chart(work, links.values()),
-        graph_label=graph_label,
+        graph_label=summary.graph_label,
     )
 
 
@@ -71,22 +76,15 @@ def _subject(report: Report, paths: list[str]) -> str:
     return PurePath(paths[0]).name + (f" and {plural(len(paths) - 1, 'other file')}" if paths[1:] else "")
 
 
-def _peak(links: GraphLinks) -> int:
-    return links.analysis.memory.at_least if links.analysis.memory else -1
-
-
-def _facts(report: Report) -> Iterator[tuple[str, list[str]]]:
-    if not report.graphs:
-        yield "Memory", list(describe_memory(report.program))
-        yield "Assumed", list(report.assumptions)
-        return
-    yield "Card", list(dict.fromkeys(_cards(report))) or ["unknown"]
-    yield "torch", list(dict.fromkeys(_releases(report)))
-    yield "Read", [count_input(report)]
-    yield "Time", list(describe_time(report.program))
-    yield "Memory", list(describe_memory(report.program))
-    yield "Compiling", [*filter(None, [describe_compile_times(report.program)])]
-    yield "Assumed", list(report.assumptions)
+def _facts(document: Document, report: Report) -> Iterator[tuple[str, list[str]]]:
+    if document.graphs:
+        yield "Card", list(dict.fromkeys(_cards(report))) or ["unknown"]
+        yield "torch", list(dict.fromkeys(_releases(report)))
+        yield "Read", [summary.count_input(document.graphs)]
+        yield "Time", list(summary.describe_time(document))
+    yield "Memory", list(summary.describe_memory(document))
+    yield "Compiling", [*filter(None, [describe_compile_times(document.graphs)])]
+    yield "Assumed", list(document.assumptions)
 
 
 def _cards(report: Report) -> Iterator[str]:

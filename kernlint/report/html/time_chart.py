@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.timing import ActionTime
 from kernlint.model.config import Evidence
 from kernlint.model.graph import Call
 from kernlint.report.html.findings import Flags
 from kernlint.report.html.kernels import search_words
 from kernlint.report.html.links import GraphLinks
+from kernlint.report.records import ReportedGraph
 from kernlint.report.summary import graph_label
 from kernlint.text import format_bytes, format_time
 
@@ -26,7 +26,7 @@ _TRIVIAL_SHARE = 0.02  # of the longest
 _SLOW_SHARE = 0.1  # of the bandwidth: the second line
 
 
-class Work(NamedTuple):
+class LaunchRow(NamedTuple):
     """The launches of one kernel, or the calls of one library function, that move the same bytes."""
 
     name: str
@@ -70,7 +70,7 @@ class LogAxis(NamedTuple):
         return [self.base**power for power in range(self.low, self.high + 1, self.step)]
 
 
-class Line(NamedTuple):
+class BandwidthLine(NamedTuple):
     label: str
     is_peak: bool
     left: float  # its height at each edge, as a share of the chart's
@@ -78,23 +78,25 @@ class Line(NamedTuple):
 
 
 class TimeChart(NamedTuple):
-    marks: list[Work]
+    marks: list[LaunchRow]
     left_out: int
     x: LogAxis
     y: LogAxis
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    lines: list[Line]
+    lines: list[BandwidthLine]
 
 
-def timed_work(program: ProgramAnalysis, every: Iterable[GraphLinks], flags: Flags) -> list[Work]:
+def timed_work(
+    graphs: Iterable[ReportedGraph], links: Mapping[str, GraphLinks], flags: Flags
+) -> list[LaunchRow]:
     """Generated kernels first, by what there is to gain. A large model's smallest are left out."""
-    work = [item for links in every for item in _work(links, program.weight(links.graph.id), flags)]
+    work = [item for graph in graphs for item in _work(links[graph.id], graph.weight, flags)]
     longest = sorted(work, key=lambda item: (not item.flagged, -item.us * item.runs))[:MOST_WORK]
     return sorted(longest, key=lambda item: (item.library, -(item.gain_us or 0), -item.us))
 
 
-def time_chart(work: Sequence[Work], every: Iterable[GraphLinks]) -> TimeChart | None:
+def time_chart(work: Sequence[LaunchRow], every: Iterable[GraphLinks]) -> TimeChart | None:
     sized = [item for item in work if item.bytes_moved]
     if not sized:
         return None
@@ -110,13 +112,13 @@ def time_chart(work: Sequence[Work], every: Iterable[GraphLinks]) -> TimeChart |
             (_SLOW_SHARE, "a tenth of it"),
         ):
             left, right = (y.at(size * 1e6 / bandwidth / share) for size in (x.ticks[0], x.ticks[-1]))
-            lines.append(Line(label, share == 1, left, right))
+            lines.append(BandwidthLine(label, share == 1, left, right))
     x_ticks = [(x.at(size), format_bytes(size)) for size in x.ticks if size >= 1]
     y_ticks = [(y.at(time), format_time(time)) for time in y.ticks]
     return TimeChart(marks, len(work) - len(marks), x, y, x_ticks, y_ticks, lines)
 
 
-def _work(links: GraphLinks, calls: float, flags: Flags) -> Iterator[Work]:
+def _work(links: GraphLinks, calls: float, flags: Flags) -> Iterator[LaunchRow]:
     analysis, graph = links.analysis, links.graph
     every = [
         (k.name, False, links.kernel(k.name), t) for k in graph.kernels for t in analysis.kernel_times(k)
@@ -133,7 +135,7 @@ def _work(links: GraphLinks, calls: float, flags: Flags) -> Iterator[Work]:
         findings = [flag.finding for flag in flags.on(graph.id, name)]
         kind = f"{kernel.kind} {search_words(analysis, kernel)}" if kernel else times[0].kind
         has_floor = analysis.rates.known and moved is not None
-        yield Work(
+        yield LaunchRow(
             name=name,
             address=group[0][0],
             graph=graph_label(graph),
