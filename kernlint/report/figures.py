@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import PurePath
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from kernlint.model.run import UserLine
 from kernlint.text import format_bytes, format_time
@@ -60,6 +61,15 @@ def format_floor(microseconds: float | None) -> str:
     if microseconds is not None and microseconds < _SHORTEST_SHOWN_US:
         return f"<{format_time(_SHORTEST_SHOWN_US)}"
     return format_time(microseconds)
+
+
+# For what a `KernelColumn` holds. Counts and words stand as they are.
+FORMATS: dict[str, Callable[[Any], str]] = {
+    "bytes": format_bytes,
+    "floor": format_floor,
+    "time": format_time,
+    "share": format_share,
+}
 
 
 def format_peak(count: int | None, is_lower_bound: bool) -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.registers import live_registers_by_line
@@ -13,7 +12,7 @@ from kernlint.inductor.launch_configs import describe
 from kernlint.model.kernel import Kernel
 from kernlint.model.source import Skipped
 from kernlint.report.document import document_of
-from kernlint.report.figures import CONDITIONAL, KernelColumn, kernel_columns
+from kernlint.report.figures import CONDITIONAL, FORMATS, KernelColumn, kernel_columns
 from kernlint.report.kernel_facts import kernel_facts
 from kernlint.report.records import ReportedConfig, ReportedKernel, ReportedSkip
 from kernlint.report.style import Style, join_sections
@@ -39,12 +38,7 @@ def _spill(figures: ReportedConfig) -> str:
     return "SPILLS" if figures.spill_words is None else f"SPILLS {figures.spill_words}"
 
 
-_FORMATS: dict[str, Callable[[Any], str]] = {
-    "bytes": format_bytes,
-    "floor": format_time,
-    "time": format_time,
-    "share": _percent,
-}
+_FORMATS = {**FORMATS, "floor": format_time, "share": _percent}  # this table keeps small figures exact
 
 
 def render_kernels(report: Report, colour: bool = False) -> str:

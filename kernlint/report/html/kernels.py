@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kernlint.analysis.figures import figures_for
@@ -11,22 +11,22 @@ from kernlint.analysis.registers import live_registers_by_line
 from kernlint.analysis.source_lines import every_line
 from kernlint.inductor.launch_configs import describe
 from kernlint.model.kernel import Kernel
-from kernlint.report.figures import CONDITIONAL, KernelColumn, format_floor, format_share, kernel_columns
+from kernlint.report.figures import (
+    CONDITIONAL,
+    FORMATS,
+    KernelColumn,
+    format_share,
+    kernel_columns,
+)
 from kernlint.report.html.findings import Flag, Flags
 from kernlint.report.html.links import GraphLinks
 from kernlint.report.html.registers import pressure
 from kernlint.report.kernel_facts import UNKNOWN_FIT, reported_config
 from kernlint.report.records import Fit, ReportedConfig, ReportedGraph, ReportedKernel
 from kernlint.report.summary import graph_label
-from kernlint.text import format_bytes, format_time, plural
+from kernlint.text import format_bytes, plural
 
 _MOST_LINES = 5
-_FORMATS: dict[str, Callable[[Any], str]] = {
-    "bytes": format_bytes,
-    "floor": format_floor,
-    "time": format_time,
-    "share": format_share,
-}
 
 
 class KernelView(NamedTuple):
@@ -63,7 +63,7 @@ class KernelView(NamedTuple):
 
     def shown(self, column: KernelColumn) -> str:
         value = getattr(self.facts, column.field)
-        return "unknown" if value is None else _FORMATS.get(column.holds, str)(value)
+        return "unknown" if value is None else FORMATS.get(column.holds, str)(value)
 
     def under(self, column: KernelColumn) -> str:
         """Words speak for themselves, and a figure needs its label."""
