@@ -15,7 +15,7 @@ from scipy.optimize import least_squares
 
 from benchmarks.costs.recordings import Recording, Timed, load_all
 from kernlint.analysis.cost import fitted
-from kernlint.analysis.cost.constants import Constants
+from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.launch_time import combined, limits
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.figures import figures_for
@@ -77,7 +77,7 @@ def kernel_samples(recordings: Iterable[Recording]) -> Iterator[Sample]:
 
 
 def _call_us(model: CostModel, call: Call, constants: Any) -> float:
-    model.constants = Constants(library=constants)
+    model.constants = CostConstants(library=constants)
     return model.call(call).us
 
 
@@ -116,21 +116,23 @@ def fit_group(samples: Sequence[Sample], start: Any) -> Any:
     return group(*(float(f"{math.exp(log):.3g}") for log in found.x))
 
 
-def fit(samples: Samples, start: Constants | None = None, leaving_out: str | None = None) -> Constants:
+def fit(
+    samples: Samples, start: CostConstants | None = None, leaving_out: str | None = None
+) -> CostConstants:
     """A group that has no sample of the program to leave out stays as `start` has it."""
-    return Constants(
+    return CostConstants(
         *(
             fit_group([sample for sample in group if sample.program != leaving_out], first)
             if leaving_out is None or any(sample.program == leaving_out for sample in group)
             else first
-            for group, first in zip(samples, start or Constants(), strict=False)
+            for group, first in zip(samples, start or CostConstants(), strict=False)
         )
     )
 
 
-def source(constants: Constants) -> str:
+def source(constants: CostConstants) -> str:
     lines = ['"""Written by `python -m benchmarks.costs.fit`. `constants.py` says what each is."""', ""]
-    lines += ["from kernlint.analysis.cost import constants", "", "FITTED = constants.Constants("]
+    lines += ["from kernlint.analysis.cost import constants", "", "FITTED = constants.CostConstants("]
     for group in (constants.kernels, constants.library):
         fields = (f"        {name}={value:g}," for name, value in group._asdict().items())
         lines += [f"    constants.{type(group).__name__}(", *fields, "    ),"]

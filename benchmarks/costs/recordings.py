@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import kernlint
-from kernlint.analysis.cost.constants import Constants
+from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
@@ -67,7 +67,7 @@ class Recording:
                     analysis, index, analysis.kernel_at(index), analysis.graph.actions[index], us, calls
                 )
 
-    def analysed(self, constants: Constants, with_trace: bool = False) -> ProgramAnalysis:
+    def analysed(self, constants: CostConstants, with_trace: bool = False) -> ProgramAnalysis:
         """Afresh, under other constants."""
         cards = {analysis.graph.id: analysis.card for analysis in self.traced.analyses}
         trace = self.traced.profile.trace if with_trace else None

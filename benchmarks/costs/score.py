@@ -13,7 +13,7 @@ from typing import NamedTuple
 import kernlint
 from benchmarks.costs.fit import fit, samples_of
 from benchmarks.costs.recordings import FIXTURES, Recording, load_all, log_path
-from kernlint.analysis.cost.constants import Constants
+from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.fitted import FITTED
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.program import ProgramAnalysis
@@ -45,7 +45,7 @@ class Check(NamedTuple):
 
 class Scored(NamedTuple):
     recording: Recording
-    constants: Constants
+    constants: CostConstants
     program: ProgramAnalysis
 
     def warnings(self, with_trace: bool = False) -> list[Finding]:

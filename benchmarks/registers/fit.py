@@ -8,7 +8,7 @@ from dataset import CARD, ROOT, load_labels, read_records
 from scipy.optimize import least_squares
 
 from kernlint.analysis.registers import pressure_of, slack_terms
-from kernlint.analysis.registers.constants import Calibration, Constants
+from kernlint.analysis.registers.constants import Calibration, RegisterConstants
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
 
 OUTPUT = ROOT / "kernlint" / "analysis" / "registers" / "fitted.py"
@@ -28,7 +28,7 @@ def class_of(label):
 
 
 class Table:
-    """One class's labels as arrays: each term at each pinch point, and what was compiled."""
+    """One class's labels as arrays: each term at each pressure point, and what was compiled."""
 
     def __init__(self, labels, names):
         self.names = names
@@ -66,7 +66,7 @@ class Table:
         start = [1.3, 0.4, 1.4, 10, 0.9]
         *slack, power = solve(lambda values: self._assigned_errors(demand, values)[fits], start, 0, 0.1)
         named = dict(zip(self.names, weights, strict=True))
-        return Constants(named, spread, dict(zip(SLACK_TERMS, slack, strict=True)), power)
+        return RegisterConstants(named, spread, dict(zip(SLACK_TERMS, slack, strict=True)), power)
 
     def _demand_errors(self, weights, chosen):
         """Be on the right side of the budget, near the size of a spill, and under what did not spill."""
@@ -100,7 +100,7 @@ def calibrate(tables, left_out=None):
 def module_text(calibration):
     lines = []
     for name, constants in calibration._asdict().items():
-        lines.append(f"{name}=Constants(")
+        lines.append(f"{name}=RegisterConstants(")
         for field, value in constants._asdict().items():
             if isinstance(value, dict):
                 lines += [
@@ -113,7 +113,7 @@ def module_text(calibration):
         lines.append("),")
     return (
         '"""Written by benchmarks/registers/fit.py."""\n\n'
-        "from kernlint.analysis.registers.constants import Calibration, Constants\n\n"
+        "from kernlint.analysis.registers.constants import Calibration, RegisterConstants\n\n"
         "FITTED = Calibration(\n" + "".join(f"    {line}\n" for line in lines) + ")\n"
     )
 

@@ -25,9 +25,9 @@ def launch_time(
     kind = kernel_kind(kernel) if kernel else "generated"
     if kernel is None or traffic is None:
         return ActionTime(None, None, measured, kind=kind)
-    floor = analysis.rates.floor_for_bytes(traffic.total)
+    floor = analysis.rates.roofline_for_bytes(traffic.total)
     if kind == "matmul" and launch and (shape := template_shape(kernel, launch)):
-        floor = max(floor, analysis.rates.floor_for_matmul(shape.operations, shape.dtype))
+        floor = max(floor, analysis.rates.roofline_for_matmul(shape.operations, shape.dtype))
     prediction = analysis.cost.kernel(kernel, launch)
     if (
         prediction
@@ -45,10 +45,10 @@ def call_time(analysis: GraphAnalysis, call: Call, index: int) -> ActionTime:
     run = analysis.graph.run
     sizes = [tensor.bytes for tensor in dict.fromkeys((*call.reads, *call.writes))]
     known = sum(filter(None, sizes))
-    size, floor = None if None in sizes else known, analysis.rates.floor_for_bytes(known)
+    size, floor = None if None in sizes else known, analysis.rates.roofline_for_bytes(known)
     if arithmetic := call_arithmetic(call):
         tf32 = not run or run.matmul_precision != "highest"
-        floor = max(floor, analysis.rates.floor_for_matmul(*arithmetic, tf32=tf32))
+        floor = max(floor, analysis.rates.roofline_for_matmul(*arithmetic, tf32=tf32))
     devices = {analysis.graph.buffers[tensor.buffer].device for tensor in (*call.reads, *call.writes)}
     prediction: Prediction | None
     if "cpu" in devices and call.target in ("copy_", "to") and len(devices) > 1 and size:

@@ -35,7 +35,7 @@ class Arithmetic(NamedTuple):
     dtype: str | None
 
 
-class Matmul(NamedTuple):
+class MatmulShape(NamedTuple):
     m: int
     n: int
     k: int
@@ -49,7 +49,7 @@ class Matmul(NamedTuple):
         return 2 * self.batch * self.m * self.n * self.k
 
 
-class Attention(NamedTuple):
+class AttentionShape(NamedTuple):
     rows: int  # batch times heads
     queries: int
     keys: int
@@ -68,7 +68,7 @@ class Attention(NamedTuple):
         return 2 * (5 if self.backward else 2) * scores * self.head_dim
 
 
-class Convolution(NamedTuple):
+class ConvolutionShape(NamedTuple):
     operations: int
     dtype: str | None
     inputs: int  # channels of one group
@@ -116,7 +116,7 @@ def call_arithmetic(call: Call) -> Arithmetic | None:
     return shape and Arithmetic(shape.operations, shape.dtype)
 
 
-def call_shape(call: Call) -> Matmul | Attention | Convolution | None:
+def call_shape(call: Call) -> MatmulShape | AttentionShape | ConvolutionShape | None:
     name = call.target.removeprefix("aten.")
     if operands := matmul_operands(call):
         shape = _matmul(*operands, *call.writes)
@@ -128,14 +128,14 @@ def call_shape(call: Call) -> Matmul | Attention | Convolution | None:
     return _convolution(call, name == "convolution_backward") if call_kind(call) == "convolution" else None
 
 
-def template_shape(kernel: Kernel, launch: Launch) -> Matmul | Attention | None:
+def template_shape(kernel: Kernel, launch: Launch) -> MatmulShape | AttentionShape | None:
     """Flex attention's blocks are data. Where it has a block mask, that is taken to skip half of them."""
     tensors = launch.tensors
     queries, keys = _shape(tensors.get("arg_Q")), _shape(tensors.get("arg_K"))
     if len(queries) > 2 and len(keys) > 2:
         sparse = kernel.constants.get("SPARSE_KV_BLOCK_SIZE", keys[-2]) < keys[-2]
         sizes = math.prod(queries[:-2]), queries[-2], keys[-2], queries[-1]
-        return Attention(
+        return AttentionShape(
             *sizes, tensors["arg_Q"].dtype, sparse, backward="arg_DO" in tensors, backend="flash"
         )
     return _matmul(tensors.get("arg_A"), tensors.get("arg_B"))
@@ -148,7 +148,7 @@ def _shape(operand: Any) -> tuple[int, ...]:
     return tuple(size or 0 for size in operand.shape)
 
 
-def _matmul(left: Any, right: Any, *results: Tensor) -> Matmul | None:
+def _matmul(left: Any, right: Any, *results: Tensor) -> MatmulShape | None:
     sizes, columns = _shape(left), _shape(right)
     if len(sizes) < 2 or not columns:
         return None
@@ -158,10 +158,10 @@ def _matmul(left: Any, right: Any, *results: Tensor) -> Matmul | None:
         if tensor.strides and 1 not in _shape(tensor)[-2:]
     )
     alignment = math.gcd(ALIGNED_BYTES, *rows)
-    return Matmul(sizes[-2], columns[-1], sizes[-1], left.dtype, math.prod(sizes[:-2]), alignment)
+    return MatmulShape(sizes[-2], columns[-1], sizes[-1], left.dtype, math.prod(sizes[:-2]), alignment)
 
 
-def _attention(call: Call, name: str) -> Attention | None:
+def _attention(call: Call, name: str) -> AttentionShape | None:
     backend, dropout_at, causal_at = _ATTENTIONS[name]
     backward = name.endswith("_backward")
     given = dict(enumerate(call.args))
@@ -169,7 +169,7 @@ def _attention(call: Call, name: str) -> Attention | None:
     if len(queries) < 2 or len(keys) < 2:
         return None
     bias_at = {"cudnn": 8 if backward else 3, "efficient": 3 + backward}.get(backend, -1)
-    return Attention(
+    return AttentionShape(
         *(math.prod(queries[:-2]), queries[-2], keys[-2], queries[-1], call.args[backward].dtype),
         causal=call.kwargs.get("is_causal", given.get(causal_at)) is True,
         backward=backward,
@@ -179,7 +179,7 @@ def _attention(call: Call, name: str) -> Attention | None:
     )
 
 
-def _convolution(call: Call, backward: bool) -> Convolution | None:
+def _convolution(call: Call, backward: bool) -> ConvolutionShape | None:
     given = dict(enumerate(call.args))
     if backward:
         wanted = call.args[-1] if call.args and isinstance(call.args[-1], tuple) else ()
@@ -193,7 +193,7 @@ def _convolution(call: Call, backward: bool) -> Convolution | None:
     transposed = call.kwargs.get("transposed", given.get(6 + backward)) is True
     wide, narrow = (result, source) if transposed else (source, result)
     groups = max(wide[1] // max(weight[1], 1), 1)
-    return Convolution(
+    return ConvolutionShape(
         2 * passes * math.prod(narrow) * math.prod(weight[1:]),
         tensors[2].dtype,
         inputs=weight[1],

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kernlint.analysis.cost.model import Edit
 from kernlint.analysis.cost.prediction import Limit, Prediction
-from kernlint.analysis.cost.work import Work
+from kernlint.analysis.cost.work import KernelWork
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.timing import ActionTime
 from kernlint.analysis.traffic import Values, distinct_points, launch_values
@@ -72,7 +72,7 @@ class LaunchGroup(NamedTuple):
         return None if here is None or there is None else there - here
 
     @property
-    def work(self) -> Work | None:
+    def work(self) -> KernelWork | None:
         return self.analysis.cost.work(self.kernel, self.launch)
 
     @property

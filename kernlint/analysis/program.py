@@ -68,10 +68,10 @@ class ProgramAnalysis:
             self._mark_skipped_cuda_graphs()
 
     def _mark_skipped_cuda_graphs(self) -> None:
-        from kernlint.analysis.step.incidents import graphs_of, incidents
+        from kernlint.analysis.step.compiler_events import event_groups, graphs_of
 
-        for incident in (each for group in incidents(self, "cudagraph-skip") for each in group):
-            for analysis in graphs_of(self, incident):
+        for event in (each for group in event_groups(self, "cudagraph-skip") for each in group):
+            for analysis in graphs_of(self, event):
                 analysis.cuda_graphs_skipped = True
 
     def __getitem__(self, graph_id: str) -> GraphAnalysis:

@@ -31,9 +31,9 @@ class Recompiles(NamedTuple):
     def hit_the_limit(self, program: ProgramAnalysis) -> bool:
         compile_id = self.variants[0].graph.compile_id
         return compile_id is not None and any(
-            incident.kind == "recompile-limit" and _frame(incident.compile_id or "") == _frame(compile_id)
+            event.kind == "recompile-limit" and _frame(event.compile_id or "") == _frame(compile_id)
             for process in program.processes
-            for incident in process.incidents
+            for event in process.incidents
         )
 
 

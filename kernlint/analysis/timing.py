@@ -29,14 +29,14 @@ class Rates:
     def of(card: Card | None) -> Rates:
         return Rates(card, True) if card and card.bandwidth else Rates(find_card(_REFERENCE_CARD), False)
 
-    def floor_for_bytes(self, count: float) -> float:
+    def roofline_for_bytes(self, count: float) -> float:
         return count * 1e6 / (self.card.bandwidth or 1)
 
     def time_for_bytes(self, count: float) -> float:
         """Microseconds that a healthy kernel takes to move them."""
-        return self.floor_for_bytes(count) / EFFICIENCY
+        return self.roofline_for_bytes(count) / EFFICIENCY
 
-    def floor_for_matmul(self, operations: float, dtype: str | None, tf32: bool = True) -> float:
+    def roofline_for_matmul(self, operations: float, dtype: str | None, tf32: bool = True) -> float:
         """A dump does not say whether TF32 is allowed, and a floor must assume that it is."""
         return operations / Machine.of(self.card).matmul_peak(dtype, tf32)
 

@@ -51,7 +51,7 @@ def distinct_points(variables: Iterable[IndexVariable], values: Values) -> int |
 
 
 def _covered(spans: list[tuple[int, int]]) -> int:
-    """Digits of one axis may overlap, as `xindex % 64` does with `xindex`."""
+    """Components of one axis may overlap, as `xindex % 64` does with `xindex`."""
     points, reached = 1, 1
     for low, high in sorted(spans):
         if high == 0:
@@ -88,7 +88,7 @@ def _bytes_through(
 ) -> int | None:
     whole = tensor.bytes if tensor else None
     if kernel.kind in ("template", "user", "cpp") or not accesses or accesses[0].pointer == WORKSPACE:
-        # These indices are not Inductor's digits, so take each tensor to be gone through once.
+        # These indices are not Inductor's index variables, so take each tensor to be gone through once.
         return whole
     elements = 0
     for access in {(access.index, access.variables): access for access in accesses}.values():

@@ -10,10 +10,10 @@ from msgspec import Meta, Struct
 from kernlint.model.run import UserLine
 
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
-Phase = Literal["forward", "backward", "optimizer"]  # "forward" is all that is neither of the others
+PhaseName = Literal["forward", "backward", "optimizer"]  # "forward" is all that is neither of the others
 
 
-class Place(NamedTuple):
+class CallSite(NamedTuple):
     """Where the program was. In a backward pass, where it was in the forward pass."""
 
     line: UserLine | None
@@ -39,7 +39,7 @@ class Operator(Struct, frozen=True, array_like=True):
     in_background: bool  # a collective that is asynchronous, or on a stream of its own
 
 
-class Block(Struct, frozen=True, array_like=True):
+class MemoryBlock(Struct, frozen=True, array_like=True):
     """An allocation on the device."""
 
     id: int
@@ -71,7 +71,7 @@ class Called(Struct, frozen=True, array_like=True, tag="call"):
 
 
 class Entered(Struct, frozen=True, array_like=True, tag="phase"):
-    phase: Phase
+    phase: PhaseName
 
 
 Event = Resized | Ran | Called | Entered
@@ -85,9 +85,9 @@ class ObservedStep:
     whole: bool  # from the end of one step to the end of the next
     steady: bool  # nothing was compiled in it
     sees_ops: bool  # on a real device, eager operators are not watched while there is compiling to do
-    places: tuple[Place, ...] = field(repr=False)
+    places: tuple[CallSite, ...] = field(repr=False)
     ops: tuple[Operator, ...] = field(repr=False)
-    blocks: tuple[Block, ...] = field(repr=False)
+    blocks: tuple[MemoryBlock, ...] = field(repr=False)
     events: tuple[Event, ...] = field(repr=False)
     allocated: int | None = None  # by torch's allocator at its end, on a real GPU
     allocator_peak: int | None = None  # since the program began or last reset it, autotuning included

@@ -33,7 +33,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernlint.analysis.step.incidents import cause_of, incidents, place_of
+from kernlint.analysis.step.compiler_events import cause_of, event_groups, place_of
 from kernlint.rule import Finding, Options, ProgramAnalysis, Remedy, finding, rule
 
 _PAD = Remedy("source", "pad the inputs to a few fixed sizes")
@@ -46,8 +46,8 @@ _SKIP = Remedy(
 
 @rule("cudagraph-rerecord", scope="program", needs_material_cost=False)
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
-    for group in incidents(program, "cudagraph-rerecord"):
-        sizes = max(incident.count or 0 for incident in group)
+    for group in event_groups(program, "cudagraph-rerecord"):
+        sizes = max(event.count or 0 for event in group)
         yield finding(
             "warning",
             "high",

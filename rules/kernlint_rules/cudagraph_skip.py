@@ -39,7 +39,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernlint.analysis.step.incidents import cause_of, incidents, place_of, waiting_for_launches
+from kernlint.analysis.step.compiler_events import cause_of, event_groups, place_of, waiting_for_launches
 from kernlint.model.finding import MATERIAL_SHARE
 from kernlint.rule import Finding, Options, ProgramAnalysis, Remedy, finding, rule
 
@@ -59,16 +59,16 @@ _ASKED_FOR = ("cudagraph_skip_dynamic_graphs", "override_cudagraphs", "bisector"
 
 @rule("cudagraph-skip", scope="program", needs_material_cost=False)
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
-    for group in incidents(program, "cudagraph-skip"):
-        first, loss = group[0], waiting_for_launches(program, group)
-        matters = loss.time_us is None or loss.reaches(MATERIAL_SHARE)
+    for group in event_groups(program, "cudagraph-skip"):
+        first, lost = group[0], waiting_for_launches(program, group)
+        matters = lost.time_us is None or lost.reaches(MATERIAL_SHARE)
         yield finding(
             "warning" if matters and not any(word in first.reason for word in _ASKED_FOR) else "note",
             "high",
             f"CUDA graphs were asked for and are skipped, because of {first.reason}",
             cause=cause_of(program, first),
             at=place_of(first),
-            cost=loss.cost,
+            cost=lost.cost,
             details=[
                 "each kernel is launched from Python"
                 + ("" if matters else ", but the GPU has enough work to hide that")

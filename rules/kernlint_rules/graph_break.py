@@ -45,7 +45,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernlint.analysis.step.incidents import Loss, cause_of, incidents, lost_by, place_of
+from kernlint.analysis.step.compiler_events import Slowdown, cause_of, event_groups, lost_by, place_of
 from kernlint.inductor.warnings import is_asked_for, is_untraced, reads_a_value
 from kernlint.model.finding import MATERIAL_SHARE, SHARE_WITHOUT_A_REMEDY
 from kernlint.rule import Finding, Options, ProgramAnalysis, Remedy, finding, rule
@@ -61,28 +61,28 @@ _MOVE_OUT = "move this line out of the compiled function, or write it with opera
 
 @rule("graph-break", scope="program", needs_material_cost=False)
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
-    for group in incidents(program, "graph-break", "eager-frame"):
-        first, loss = group[0], lost_by(program, group)
+    for group in event_groups(program, "graph-break", "eager-frame"):
+        first, lost = group[0], lost_by(program, group)
         eager = list(
             dict.fromkeys(i.function or "a function" for i in group[::-1] if i.kind == "eager-frame")
         )
         because = "" if is_untraced(first.reason) else " because of a graph break"
         effect = f"{eager[0]} runs eagerly{because}" if eager else "the graph breaks"
-        is_unknown = loss.time_us is None
+        is_unknown = lost.time_us is None
         yield finding(
             "warning"
-            if loss.reaches(SHARE_WITHOUT_A_REMEDY if is_asked_for(first.reason) else MATERIAL_SHARE)
+            if lost.reaches(SHARE_WITHOUT_A_REMEDY if is_asked_for(first.reason) else MATERIAL_SHARE)
             or (eager and is_unknown)
             else "note",
-            "medium" if loss.extra_calls is None else "high",
+            "medium" if lost.extra_calls is None else "high",
             f"{effect}: {first.reason}",
             cause=cause_of(program, first),
             at=place_of(first),
-            cost=loss.cost,
+            cost=lost.cost,
             details=[
-                *_effects(loss),
+                *_effects(lost),
                 f"these run eagerly: {', '.join(eager)}" if eager[1:] else None,
-                *dict.fromkeys(detail for incident in group for detail in incident.details),
+                *dict.fromkeys(detail for event in group for detail in event.details),
             ],
             offers=[
                 Remedy("source", next((text for fits, text in _REMEDIES if fits(first.reason)), _MOVE_OUT))
@@ -90,21 +90,21 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
             data={
                 "reason": first.reason,
                 "eager_functions": eager,
-                "extra_calls": loss.extra_calls,
-                "eager_ops": loss.eager_ops,
-                "unfused_bytes": loss.unfused_bytes,
+                "extra_calls": lost.extra_calls,
+                "eager_ops": lost.eager_ops,
+                "unfused_bytes": lost.unfused_bytes,
             },
         )
 
 
-def _effects(loss: Loss) -> Iterator[str]:
-    if loss.extra_calls is None:
+def _effects(lost: Slowdown) -> Iterator[str]:
+    if lost.extra_calls is None:
         yield "how often a step passes it is not known"
-    elif not (loss.extra_calls or loss.eager_ops):
+    elif not (lost.extra_calls or lost.eager_ops):
         yield "no compiled code and no eager operator follows from it in a steady step"
-    if loss.extra_calls:
-        yield f"a step makes {plural(loss.extra_calls, 'more call')} of graphs, each with its launches"
-    if loss.eager_ops:
-        yield f"a step launches {plural(loss.eager_ops, 'operator')} one by one, with no fusion"
-    if loss.unfused_bytes:
-        yield f"{format_bytes(loss.unfused_bytes)} are written before the break and read back after it"
+    if lost.extra_calls:
+        yield f"a step makes {plural(lost.extra_calls, 'more call')} of graphs, each with its launches"
+    if lost.eager_ops:
+        yield f"a step launches {plural(lost.eager_ops, 'operator')} one by one, with no fusion"
+    if lost.unfused_bytes:
+        yield f"{format_bytes(lost.unfused_bytes)} are written before the break and read back after it"

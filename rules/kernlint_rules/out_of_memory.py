@@ -68,11 +68,11 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
             "", step.location, user_line=next((h.line for h in memory.holders if h.line), None)
         )
         large = (kind for kind, size in kinds if size >= _LARGE * memory.peak_bytes)
-        cures = [cure for kind in large for cure in _cures(kind, step, program)]
-        yield _finding(memory.peak_bytes, memory.complete, memory.card_bytes, place, details, cures)
+        remedies = [remedy for kind in large for remedy in _remedies(kind, step, program)]
+        yield _finding(memory.peak_bytes, memory.complete, memory.card_bytes, place, details, remedies)
 
 
-def _cures(kind: str, step: WholeStep, program: ProgramAnalysis) -> Iterator[str]:
+def _remedies(kind: str, step: WholeStep, program: ProgramAnalysis) -> Iterator[str]:
     """Those that the program does not use already."""
     eager = [work.call for work in step.work if work.call]
     calls = [*eager, *(call for analysis in program.analyses for call in analysis.graph.calls)]
@@ -110,7 +110,7 @@ def _from_graphs(program: ProgramAnalysis) -> Iterator[Finding]:
 
 
 def _finding(
-    peak: int, complete: bool, card: int, place: Occurrence, details: list[str], cures: list[str]
+    peak: int, complete: bool, card: int, place: Occurrence, details: list[str], remedies: list[str]
 ) -> Finding:
     needs = f"a step needs {'' if complete else 'at least '}{format_bytes(peak)}"
     verb = "will" if (over := peak - card) > 0 else "may"
@@ -123,6 +123,6 @@ def _finding(
         at=place,
         cost=Cost(memory_bytes=over if over > 0 else None),
         details=details,
-        offers=[Remedy("source", cure) for cure in dict.fromkeys(cures)],
+        offers=[Remedy("source", remedy) for remedy in dict.fromkeys(remedies)],
         data={"peak_bytes": peak, "card_bytes": card, "complete": complete},
     )

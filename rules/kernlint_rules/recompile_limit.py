@@ -36,7 +36,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from kernlint.analysis.step.incidents import Loss, cause_of, incidents, lost_by, place_of
+from kernlint.analysis.step.compiler_events import Slowdown, cause_of, event_groups, lost_by, place_of
 from kernlint.rule import Finding, Options, ProgramAnalysis, Remedy, finding, rule
 from kernlint.text import plural
 
@@ -56,9 +56,9 @@ _RAISE = Remedy(
 
 @rule("recompile-limit", scope="program", needs_material_cost=False)
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
-    for group in incidents(program, "recompile-limit"):
+    for group in event_groups(program, "recompile-limit"):
         first = group[0]
-        loss = lost_by(program, group) if first.eager_function else Loss()
+        lost = lost_by(program, group) if first.eager_function else Slowdown()
         remedy = next(text for pattern, text in _REMEDIES.items() if re.search(pattern, first.reason))
         yield finding(
             "warning",
@@ -66,10 +66,10 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
             f"{first.function or 'a function'} hit the recompile limit of {first.count}, and runs eagerly",
             cause=cause_of(program, first),
             at=place_of(first),
-            cost=loss.cost,
+            cost=lost.cost,
             details=[
                 f"the guard that failed last: {first.reason}" if first.reason else None,
-                f"a step launches {plural(loss.eager_ops, 'operator')} eagerly" if loss.eager_ops else None,
+                f"a step launches {plural(lost.eager_ops, 'operator')} eagerly" if lost.eager_ops else None,
             ],
             offers=[Remedy("source", remedy), _RAISE],
             data={"function": first.function, "limit": first.count, "reason": first.reason},

@@ -8,7 +8,7 @@ import pytest
 import kernlint
 from kernlint.analysis.memory.workspaces import scratch_bytes
 from kernlint.analysis.step.collectives import collectives
-from kernlint.analysis.step.work import Work
+from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Call, Tensor
 from kernlint.model.source import Location
 from tests.generated import analyze_text, copy, empty, module_text, tensor
@@ -132,7 +132,7 @@ def test_a_compiled_collective_overlaps_what_stands_before_its_wait(tmp_path, ov
     [analysis] = analyze_text(
         tmp_path, module_text(call, inputs, [copy("triton_poi_0", elements=1 << 20)])
     ).analyses
-    [found] = collectives([Work(None, "forward", None, None, analysis)] * 3, lambda work: 0)
+    [found] = collectives([StepWork(None, "forward", None, None, analysis)] * 3, lambda work: 0)
     assert (found.op, found.calls, found.overlaps) == ("all_reduce", 3, overlaps)
     assert found.bytes == analysis.graph.inputs["x"].bytes and bool(found.overlap_us) == overlaps
 

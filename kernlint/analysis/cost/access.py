@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernlint.analysis.cost.digits import Digit, Index, Pick
+from kernlint.analysis.cost.indices import Component, Index, Pick
 
 SECTOR_BYTES = 32  # the least that a cache moves
 BURST_BYTES = 64  # the least that memory reads
@@ -18,82 +18,84 @@ VECTOR_BYTES = 16  # the most that one thread moves at once
 Box = tuple[tuple[str, float], ...]  # how many indices it spans along each axis; one along any other
 
 
-class Pattern(NamedTuple):
+class AccessPattern(NamedTuple):
     """The addresses of an access, apart from where they start."""
 
-    digits: tuple[Digit, ...]  # by stride, the shortest first
+    components: tuple[Component, ...]  # by stride, the shortest first
     picks: tuple[Pick, ...]
     width: int  # of an element, in bytes
     elements: float  # of its tensor; infinite if unknown
 
     @staticmethod
-    def of(index: Index, width: int, elements: float) -> Pattern:
-        digits = sorted((d._replace(stride=abs(d.stride)) for d in index.digits), key=lambda d: d.stride)
-        picks = tuple(Pick(digits, max(abs(stride), 1)) for digits, stride in index.picks)
-        return Pattern(tuple(digits), picks, width, elements)
+    def of(index: Index, width: int, elements: float) -> AccessPattern:
+        components = sorted(
+            (d._replace(stride=abs(d.stride)) for d in index.components), key=lambda d: d.stride
+        )
+        picks = tuple(Pick(components, max(abs(stride), 1)) for components, stride in index.picks)
+        return AccessPattern(tuple(components), picks, width, elements)
 
     @property
-    def inner(self) -> Digit | None:
-        """The digit along which neighbouring indices are neighbours in memory."""
-        inner = next((digit for digit in self.digits if digit.stride == digit.divisor == 1), None)
-        others = (d for d in self.every_digit if inner and d is not inner and d.axis == inner.axis)
-        return None if any(digit.divisor < 2 for digit in others) else inner
+    def inner(self) -> Component | None:
+        """The component along which neighbouring indices are neighbours in memory."""
+        inner = next((part for part in self.components if part.stride == part.divisor == 1), None)
+        others = (d for d in self.all_components if inner and d is not inner and d.axis == inner.axis)
+        return None if any(part.divisor < 2 for part in others) else inner
 
     @property
-    def every_digit(self) -> tuple[Digit, ...]:
-        return self.digits + tuple(digit for pick in self.picks for digit in pick.digits)
+    def all_components(self) -> tuple[Component, ...]:
+        return self.components + tuple(part for pick in self.picks for part in pick.components)
 
     def vector(self, start: float) -> int:
         """How many elements one instruction can move, given an address at which a vector would `start`."""
         if (inner := self.inner) is None:
             return 1
         steps = [inner.extent, start, *(pick.stride for pick in self.picks)]
-        steps += (digit.stride for digit in self.digits if digit is not inner)
+        steps += (part.stride for part in self.components if part is not inner)
         steps += (
-            digit.divisor for digit in self.every_digit if digit is not inner and digit.axis == inner.axis
+            part.divisor for part in self.all_components if part is not inner and part.axis == inner.axis
         )
         return math.gcd(max(VECTOR_BYTES // self.width, 1), *map(round, steps))
 
-    def stepped(self, axis: str, step: int) -> Pattern:
+    def stepped(self, axis: str, step: int) -> AccessPattern:
         """The addresses of every `step`-th index along an axis."""
-        digits = (
-            Digit(axis, step, d.extent * d.divisor / step, d.stride * step / d.divisor)
+        components = (
+            Component(axis, step, d.extent * d.divisor / step, d.stride * step / d.divisor)
             if d.axis == axis and d.divisor < step
             else d
-            for d in self.digits
+            for d in self.components
         )
-        return self._replace(digits=tuple(sorted(digits, key=lambda digit: digit.stride)))
+        return self._replace(components=tuple(sorted(components, key=lambda part: part.stride)))
 
     def choices(self, pick: Pick) -> float:
         """How many values a loaded index can take: what fits below the next longer stride."""
-        strides = [digit.stride for digit in self.digits] + [other.stride for other in self.picks]
+        strides = [part.stride for part in self.components] + [other.stride for other in self.picks]
         longer = (stride for stride in strides if stride > pick.stride)
         return max(min(self.elements, *longer, 2.0**40) / pick.stride, 1)
 
 
-def points(digits: Iterable[Digit], box: Mapping[str, float]) -> float:
-    """How many combinations of these digits a box holds. Digits of one axis may overlap."""
+def points(components: Iterable[Component], box: Mapping[str, float]) -> float:
+    """How many combinations of these components a box holds. Components of one axis may overlap."""
     count, axis, reached = 1.0, "", 1.0
-    for digit in sorted(digits):
-        if digit.axis != axis:
-            axis, reached = digit.axis, 1
-        low, high = max(digit.divisor, reached), min(digit.divisor * digit.extent, box.get(axis, 1))
+    for part in sorted(components):
+        if part.axis != axis:
+            axis, reached = part.axis, 1
+        low, high = max(part.divisor, reached), min(part.divisor * part.extent, box.get(axis, 1))
         if high > low:
             count, reached = count * high / low, high
     return count
 
 
 @lru_cache(maxsize=1 << 14)
-def touched(pattern: Pattern, box: Box, unit: int) -> float:
+def touched(pattern: AccessPattern, box: Box, unit: int) -> float:
     """The distinct units of `unit` bytes that a box touches. Loaded indices are taken to fall at random."""
     spans, per_unit = dict(box), max(unit / pattern.width, 1)
     steps = [
         (stride, count)
-        for axis, divisor, extent, stride in pattern.digits
+        for axis, divisor, extent, stride in pattern.components
         if (count := min(extent, spans.get(axis, 1) / divisor)) > 1
     ]
     if pattern.picks:
-        draws = points(pattern.every_digit, spans) / points(pattern.digits, spans)
+        draws = points(pattern.all_components, spans) / points(pattern.components, spans)
         stride = min(pick.stride for pick in pattern.picks)
         merged = max(per_unit / stride, 1)  # values that share a unit
         places = max(math.prod(map(pattern.choices, pattern.picks)) / merged, 1)

@@ -58,7 +58,7 @@ class HostConstants(NamedTuple):
     graph_us: float = 100  # guards and wrappers
 
 
-class Constants(NamedTuple):
+class CostConstants(NamedTuple):
     kernels: KernelConstants = KernelConstants()
     library: LibraryConstants = LibraryConstants()
     host: HostConstants = HostConstants()

@@ -11,7 +11,7 @@ from kernlint.analysis.cost.instructions import Mix, total
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.moves import Moves, stream_moves
 from kernlint.analysis.cost.tiling import Tiling
-from kernlint.analysis.cost.work import Group, Work
+from kernlint.analysis.cost.work import KernelWork, OpGroup
 from kernlint.model.config import ConfigFigures, Instructions
 from kernlint.model.device import WARP_SIZE
 
@@ -38,7 +38,7 @@ class Demand(NamedTuple):
     passes: int = 0  # of one block, through all its loops
 
 
-def demand_of(work: Work, figures: ConfigFigures, machine: Machine, needed_bytes: float) -> Demand:
+def demand_of(work: KernelWork, figures: ConfigFigures, machine: Machine, needed_bytes: float) -> Demand:
     tiling = Tiling(work, figures, machine)
     streams = list(stream_moves(work, tiling, machine))
     moves = Moves(*map(sum, zip(*(moves for _, moves in streams), strict=True)))
@@ -93,7 +93,7 @@ def _compiled(real: Instructions, passes: int, estimated: Mix, spilled: float) -
     return mix, count("local_load", "local_store")
 
 
-def streaming_demand(work: Work | None, needed_bytes: float, machine: Machine) -> Demand:
+def streaming_demand(work: KernelWork | None, needed_bytes: float, machine: Machine) -> Demand:
     """For a kernel whose tiling the text does not show: taken to fill the card and move each byte once."""
     elements = math.prod(work.lengths.values()) if work else 0
     mixes = [mix for mixes in work.groups.values() for mix in mixes.values()] if work else []
@@ -103,7 +103,7 @@ def streaming_demand(work: Work | None, needed_bytes: float, machine: Machine) -
     return Demand(*shape, Moves(memory_bytes=needed_bytes), instructions, needed_bytes, round_trips=1)
 
 
-def evaluations(group: Group, tiling: Tiling) -> float:
+def evaluations(group: OpGroup, tiling: Tiling) -> float:
     """How often one thread evaluates each operation of a group."""
     shared = dict(group.shared)
     held = math.prod(
@@ -113,7 +113,7 @@ def evaluations(group: Group, tiling: Tiling) -> float:
     return tiling.passes[group.loop] * held + (_exchanges(group, tiling) if group.across else 0)
 
 
-def _exchanges(group: Group, tiling: Tiling) -> float:
+def _exchanges(group: OpGroup, tiling: Tiling) -> float:
     """A reduction halves the threads that share a row, step by step, for each row that a thread holds."""
     rows = math.prod(tiling.held(axis) for axis in group.axes if axis != group.across)
     return tiling.passes[group.loop] * rows * math.log2(tiling.side_by_side[group.across or ""])

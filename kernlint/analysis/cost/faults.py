@@ -10,25 +10,25 @@ from kernlint.analysis.cost.access import SECTOR_BYTES, VECTOR_BYTES, points, to
 from kernlint.analysis.cost.instructions import COSTLY, mix_of
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.tiling import Tiling
-from kernlint.analysis.cost.work import Stream, Work, work_of
+from kernlint.analysis.cost.work import KernelWork, Stream, work_of
 from kernlint.analysis.traffic import distinct_points
 from kernlint.model.config import ConfigFigures
 from kernlint.model.dtypes import is_float
 from kernlint.model.kernel import Kernel, Op
 
 
-def stream_bytes(stream: Stream, work: Work) -> int:
+def stream_bytes(stream: Stream, work: KernelWork) -> int:
     """What one of its accesses uses of its tensor."""
     pattern = stream.pattern
-    return round(min(points(pattern.every_digit, work.lengths), pattern.elements) * pattern.width)
+    return round(min(points(pattern.all_components, work.lengths), pattern.elements) * pattern.width)
 
 
-def sector_waste(stream: Stream, work: Work, figures: ConfigFigures, machine: Machine) -> float:
+def sector_waste(stream: Stream, work: KernelWork, figures: ConfigFigures, machine: Machine) -> float:
     """The bytes that one block fetches for each that it uses."""
     return _waste(stream, Tiling(work, figures, machine).span)
 
 
-def skips_memory(stream: Stream, work: Work) -> bool:
+def skips_memory(stream: Stream, work: KernelWork) -> bool:
     """Whether even the whole launch uses half of each sector or less, as one column of a wide tensor does."""
     return _waste(stream, work.lengths) >= 2
 
@@ -39,7 +39,7 @@ def _waste(stream: Stream, box: Mapping[str, int]) -> float:
     neighbours = {
         start for start in stream.starts if 0 <= (start - min(stream.starts)) * pattern.width < SECTOR_BYTES
     }
-    return max(fetched / (points(pattern.every_digit, box) * pattern.width * len(neighbours)), 1)
+    return max(fetched / (points(pattern.all_components, box) * pattern.width * len(neighbours)), 1)
 
 
 def is_narrowed(stream: Stream) -> bool:
@@ -53,7 +53,7 @@ def is_odd(stream: Stream) -> bool:
     return pattern.inner is not None and pattern.vector(stream.starts[0]) < VECTOR_BYTES // pattern.width
 
 
-def with_static_sizes(work: Work) -> Work:
+def with_static_sizes(work: KernelWork) -> KernelWork:
     """With each symbolic size as a constant of 32 bits."""
     ops = tuple(
         op._replace(opcode="const", value=work.values.get(op.value), dtype="int32")
@@ -64,10 +64,10 @@ def with_static_sizes(work: Work) -> Work:
         for op in work.kernel.ops
     )
     launch = work.launch and replace(work.launch, symbolic={})
-    return work_of(replace(work.kernel, ops=ops), launch, work.ramps) or work
+    return work_of(replace(work.kernel, ops=ops), launch, work.slopes) or work
 
 
-def in_float32(work: Work) -> Work:
+def in_float32(work: KernelWork) -> KernelWork:
     def narrowed(op: Op) -> Op:
         return op._replace(dtype="float32") if op.dtype == "float64" else op
 
@@ -75,12 +75,12 @@ def in_float32(work: Work) -> Work:
     return work.with_mixes(lambda op, _: mix_of(ops, ops[op.id]))
 
 
-def thinned(work: Work, repeats: Mapping[int, float]) -> Work:
+def thinned(work: KernelWork, repeats: Mapping[int, float]) -> KernelWork:
     """With these operations, by id, evaluated so many times less often."""
     return work.with_mixes(lambda op, mix: mix.times(1 / repeats[op.id]) if op.id in repeats else mix)
 
 
-def repeats_of(op: Op, work: Work) -> int:
+def repeats_of(op: Op, work: KernelWork) -> int:
     """How often each value of `op` is computed: once for each index of the axes that it varies along."""
     variables = [work.kernel.variables[name] for name in op.variables]
     needed = distinct_points(variables, work.values)
@@ -91,7 +91,7 @@ def repeats_of(op: Op, work: Work) -> int:
     )
 
 
-def repeated_functions(work: Work, least: int) -> dict[Op, int]:
+def repeated_functions(work: KernelWork, least: int) -> dict[Op, int]:
     """The costly functions whose inputs ignore a part of the kernel's index, with their repeats."""
     costly = (op for op in work.kernel.ops if op.opcode in COSTLY and op.variables)
     return {op: repeats for op in costly if (repeats := repeats_of(op, work)) >= least}

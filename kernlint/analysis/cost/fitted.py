@@ -2,7 +2,7 @@
 
 from kernlint.analysis.cost import constants
 
-FITTED = constants.Constants(
+FITTED = constants.CostConstants(
     constants.KernelConstants(
         launch_us=0.652,
         overlap=2.68,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from kernlint.analysis.arithmetic import ALIGNED_BYTES, Attention, Convolution, Matmul
+from kernlint.analysis.arithmetic import ALIGNED_BYTES, AttentionShape, ConvolutionShape, MatmulShape
 from kernlint.analysis.cost.constants import LibraryConstants
 from kernlint.analysis.cost.machine import Machine
 from kernlint.model.dtypes import HALF_PRECISION
@@ -42,15 +42,19 @@ _SCATTER_CYCLES = 2  # for each update
 
 
 def shaped_us(
-    shape: Matmul | Attention | Convolution, size: float, tf32: bool, machine: Machine, c: LibraryConstants
+    shape: MatmulShape | AttentionShape | ConvolutionShape,
+    size: float,
+    tf32: bool,
+    machine: Machine,
+    c: LibraryConstants,
 ) -> tuple[float, bool]:
     """The time of a call that moves `size` bytes, and whether arithmetic limits it."""
     memory = size / (machine.memory_bytes * c.memory_efficiency)
     if not shape.operations:  # an empty tensor
         return SMALLEST_OPERATOR_US + memory, False
-    if isinstance(shape, Matmul):
+    if isinstance(shape, MatmulShape):
         fixed, (memory, arithmetic) = c.matmul_us, _matmul(shape, memory, tf32, machine, c)
-    elif isinstance(shape, Attention):
+    elif isinstance(shape, AttentionShape):
         fixed = c.attention_us * (3 if shape.backward else 1)  # its launches
         memory, arithmetic = _attention(shape, memory, machine, c)
     else:
@@ -72,7 +76,7 @@ def _up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
 
 
-def _matmul(shape: Matmul, memory: float, tf32: bool, machine: Machine, c: LibraryConstants) -> _Limits:
+def _matmul(shape: MatmulShape, memory: float, tf32: bool, machine: Machine, c: LibraryConstants) -> _Limits:
     """Small sides are padded to the tensor cores' tiles, and each tile has a cost of its own."""
     short, long = sorted((shape.m, shape.n))
     rate = _rate(shape.dtype, tf32, machine, c)
@@ -90,7 +94,7 @@ def _matmul(shape: Matmul, memory: float, tf32: bool, machine: Machine, c: Libra
     return memory, padded / rate + tiles * c.tile_cycles / machine.sms / machine.cycles
 
 
-def _attention(shape: Attention, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
+def _attention(shape: AttentionShape, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
     """Each score costs its matmuls, and a softmax that the other units compute."""
     queries, keys = _up(shape.queries, 64), _up(shape.keys, 64)
     scores = shape.rows * queries * (min((keys + _TILE) / 2, keys) if shape.causal else keys)
@@ -110,7 +114,7 @@ def _attention(shape: Attention, memory: float, machine: Machine, c: LibraryCons
     return memory, (matmuls + softmax) * (c.efficient_slowness if shape.backend == "efficient" else 1)
 
 
-def _convolution(shape: Convolution, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
+def _convolution(shape: ConvolutionShape, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
     """A matmul over padded channels. cuDNN first turns other layouts to channels-last, and back."""
     if shape.inputs <= 1 and shape.outputs < 8:  # depthwise: no matmul, so the tensor cores idle
         arithmetic = c.depthwise_slowness * shape.operations / machine.matmul_peak("float32", False)

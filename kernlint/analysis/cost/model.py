@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 
 from kernlint.analysis.arithmetic import (
     ALIGNED_BYTES,
-    Attention,
-    Convolution,
-    Matmul,
+    AttentionShape,
+    ConvolutionShape,
+    MatmulShape,
     call_kind,
     call_shape,
     template_shape,
 )
-from kernlint.analysis.cost.constants import Constants
+from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.demand import Demand, demand_of, streaming_demand
 from kernlint.analysis.cost.fitted import FITTED
+from kernlint.analysis.cost.index_tables import slopes_read
 from kernlint.analysis.cost.launch_time import combined, limits
 from kernlint.analysis.cost.library_time import (
     SMALLEST_OPERATOR_US,
@@ -28,9 +29,8 @@ from kernlint.analysis.cost.library_time import (
 )
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.prediction import Limit, Prediction
-from kernlint.analysis.cost.ramps import ramps_read
 from kernlint.analysis.cost.reasons import explain, limiting
-from kernlint.analysis.cost.work import Work, work_of
+from kernlint.analysis.cost.work import KernelWork, work_of
 from kernlint.analysis.figures import contenders, figures_for
 from kernlint.analysis.traffic import launch_key
 from kernlint.inductor.launch_configs import candidate_configs
@@ -43,7 +43,7 @@ from kernlint.text import format_bytes
 if TYPE_CHECKING:
     from kernlint.analysis.graph import GraphAnalysis
 
-Edit = Callable[[Work], Work]
+Edit = Callable[[KernelWork], KernelWork]
 # Compiling a kernel can change what a report says of it from this share of its graph's time.
 _WORTH_COMPILING = 0.02
 _LAUNCHES_OF_A_SHORT_KERNEL = 5
@@ -52,18 +52,18 @@ _LAUNCHES_OF_A_SHORT_KERNEL = 5
 class CostModel:
     """All times are microseconds of the GPU, but for `host_us`. Nothing here is taken from a trace."""
 
-    def __init__(self, analysis: GraphAnalysis, constants: Constants = FITTED) -> None:
+    def __init__(self, analysis: GraphAnalysis, constants: CostConstants = FITTED) -> None:
         self._analysis = analysis
         self.constants = constants
         self.machine = Machine.of(analysis.rates.card)
         run = analysis.graph.run
         self._tf32 = bool(run and run.matmul_precision in ("high", "medium"))  # torch's default is off
-        self._work: dict[object, Work | None] = {}
+        self._work: dict[object, KernelWork | None] = {}
         self._predictions: dict[object, Prediction | None] = {}
 
-    def work(self, kernel: Kernel, launch: Launch | None) -> Work | None:
+    def work(self, kernel: Kernel, launch: Launch | None) -> KernelWork | None:
         if (key := launch_key(kernel, launch)) not in self._work:
-            self._work[key] = work_of(kernel, launch, ramps_read(self._analysis, kernel, launch))
+            self._work[key] = work_of(kernel, launch, slopes_read(self._analysis, kernel, launch))
         return self._work[key]
 
     def kernel(
@@ -169,7 +169,7 @@ class CostModel:
         return Prediction(us, "bandwidth", f"it copies {format_bytes(size)} between the host and the card")
 
     def _shaped(
-        self, shape: Matmul | Attention | Convolution, size: float, tf32: bool | None = None
+        self, shape: MatmulShape | AttentionShape | ConvolutionShape, size: float, tf32: bool | None = None
     ) -> Prediction:
         tf32 = self._tf32 if tf32 is None else tf32
         us, computes = shaped_us(shape, size, tf32, self.machine, self.constants.library)
@@ -193,7 +193,7 @@ class CostModel:
         tf32: bool | None = None,
     ) -> float:
         width = item_bytes(dtype) or 2
-        shape = Matmul(
+        shape = MatmulShape(
             m, n, k, dtype, batch, ALIGNED_BYTES if aligned else min(math.gcd(n * width, k * width), 8)
         )
         return self._shaped(shape, batch * (m * k + k * n + m * n) * width, tf32).us
@@ -212,7 +212,7 @@ class CostModel:
     ) -> float:
         """A fused call, by the backend that torch would choose for such heads."""
         backend = "efficient" if head_dim > 256 or (item_bytes(dtype) or 2) > 2 else "cudnn"
-        shape = Attention(
+        shape = AttentionShape(
             batch * heads, queries, keys, head_dim, dtype, causal, backward, masked, backend=backend
         )
         elements = 2 * shape.rows * (queries + keys) * head_dim * (1 + backward)

@@ -18,7 +18,7 @@ from kernlint.analysis.cost.access import (
 )
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.tiling import Tiling
-from kernlint.analysis.cost.work import Stream, Work
+from kernlint.analysis.cost.work import KernelWork, Stream
 from kernlint.model.device import WARP_SIZE
 from kernlint.model.dtypes import HALF_PRECISION
 
@@ -38,7 +38,7 @@ class Moves(NamedTuple):
     crowd: float = 0  # those of them that meet on one line
 
 
-def stream_moves(work: Work, tiling: Tiling, machine: Machine) -> Iterator[tuple[Stream, Moves]]:
+def stream_moves(work: KernelWork, tiling: Tiling, machine: Machine) -> Iterator[tuple[Stream, Moves]]:
     # The running blocks go through this much in one pass, and L1 keeps it or does not.
     l1_misses = _missed(
         machine.l1_kept, tiling.resident * _bytes_in(work.streams, tiling.pass_box, LINE_BYTES)
@@ -89,7 +89,7 @@ def _moves(stream: Stream, tiling: Tiling, active: float, l1_misses: float, move
     return common._replace(memory_bytes=2 * moved, atomics=atomics, crowd=crowd)
 
 
-def _memory_bytes(work: Work, tiling: Tiling, machine: Machine) -> Iterator[float]:
+def _memory_bytes(work: KernelWork, tiling: Tiling, machine: Machine) -> Iterator[float]:
     """For each stream: each of its bytes once, and again where L2 has let it go before its next use."""
     wave = tiling.box_of_blocks(tiling.at_once)
     before = [stream for stream in work.streams if stream.access.loop != work.streams[-1].access.loop]
@@ -114,11 +114,11 @@ def _memory_bytes(work: Work, tiling: Tiling, machine: Machine) -> Iterator[floa
         yield moved
 
 
-def _active(stream: Stream, work: Work) -> float:
+def _active(stream: Stream, work: KernelWork) -> float:
     """A masked access, such as one arm of a cat, touches no more than its tensor holds."""
     if not stream.access.guarded:
         return 1
-    return min(stream.pattern.elements / points(stream.pattern.digits, work.lengths), 1)
+    return min(stream.pattern.elements / points(stream.pattern.components, work.lengths), 1)
 
 
 def _missed(kept: float, used: float) -> float:

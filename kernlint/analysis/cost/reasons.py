@@ -12,7 +12,7 @@ from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.moves import Moves, stream_moves
 from kernlint.analysis.cost.prediction import Limit
 from kernlint.analysis.cost.tiling import Tiling
-from kernlint.analysis.cost.work import Stream, Work
+from kernlint.analysis.cost.work import KernelWork, Stream
 from kernlint.model.config import ConfigFigures
 from kernlint.model.device import WARP_SIZE
 from kernlint.model.dtypes import is_float
@@ -52,7 +52,7 @@ def limiting(
 
 
 def explain(
-    limit: Limit, work: Work | None, demand: Demand, figures: ConfigFigures | None, machine: Machine
+    limit: Limit, work: KernelWork | None, demand: Demand, figures: ConfigFigures | None, machine: Machine
 ) -> tuple[str, tuple[int, ...]]:
     if limit == "bandwidth":
         return f"it moves {format_bytes(demand.needed_bytes)}", ()
@@ -91,14 +91,15 @@ def _waits(demand: Demand, machine: Machine) -> str:
     return f"its blocks of {size} run {demand.resident} to an SM in {waves}, and {waits}"
 
 
-def _access(stream: Stream, moves: Moves, work: Work, demand: Demand) -> str:
+def _access(stream: Stream, moves: Moves, work: KernelWork, demand: Demand) -> str:
     if demand.moves.memory_bytes > _EXCESS * demand.needed_bytes:
         moved, needed = format_bytes(demand.moves.memory_bytes), format_bytes(demand.needed_bytes)
         return f"memory moves {moved} for the {needed} that it needs"
     pattern = stream.pattern
     way = "gathered" if pattern.picks else "strided" if pattern.inner is None else "tiled"
     used = (
-        min(len(stream.starts) * points(pattern.every_digit, work.lengths), pattern.elements) * pattern.width
+        min(len(stream.starts) * points(pattern.all_components, work.lengths), pattern.elements)
+        * pattern.width
     )
     times = moves.lookups * LINE_BYTES / used
     what = f"{way} {stream.access.kind} of {stream.access.pointer}"
@@ -107,11 +108,11 @@ def _access(stream: Stream, moves: Moves, work: Work, demand: Demand) -> str:
     return f"its {what} touches {times:,.0f} times the cache lines that it needs"
 
 
-def _loops(work: Work) -> tuple[int, ...]:
+def _loops(work: KernelWork) -> tuple[int, ...]:
     return tuple(loop.line for loop in work.kernel.loops)[:_LINES_SHOWN]
 
 
-def _arithmetic(work: Work, demand: Demand, tiling: Tiling) -> tuple[str, tuple[int, ...]]:
+def _arithmetic(work: KernelWork, demand: Demand, tiling: Tiling) -> tuple[str, tuple[int, ...]]:
     by_line: Counter[int] = Counter()
     by_word: Counter[str] = Counter()
     for group, mixes in work.groups.items():

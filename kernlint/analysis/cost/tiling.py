@@ -7,7 +7,7 @@ from collections import Counter
 
 from kernlint.analysis.cost.access import Box
 from kernlint.analysis.cost.machine import Machine
-from kernlint.analysis.cost.work import Axes, Stream, Work
+from kernlint.analysis.cost.work import Axes, KernelWork, Stream
 from kernlint.analysis.occupancy import resident_blocks
 from kernlint.inductor.heuristics.request import axis_name
 from kernlint.inductor.launch_configs import tile_shape
@@ -18,7 +18,7 @@ _USUAL_REGISTERS = 32
 
 
 class Tiling:
-    def __init__(self, work: Work, figures: ConfigFigures, machine: Machine) -> None:
+    def __init__(self, work: KernelWork, figures: ConfigFigures, machine: Machine) -> None:
         kernel, config, lengths = work.kernel, figures.config, work.lengths
         sizes = {axis_name(name): max(size, 1) for name, size in tile_shape(kernel, config).items()}
         self.lengths = lengths

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from kernlint.analysis.cost.access import VECTOR_BYTES, Pattern
+from kernlint.analysis.cost.access import VECTOR_BYTES, AccessPattern
 from kernlint.analysis.cost.alignment import proven_vector
-from kernlint.analysis.cost.digits import Digit, Index, Ramps, follow
+from kernlint.analysis.cost.indices import Component, Index, Slopes, follow
 from kernlint.analysis.cost.instructions import Mix, mix_of
 from kernlint.analysis.traffic import Values, launch_values
 from kernlint.inductor.heuristics.request import axis_name
@@ -26,14 +26,14 @@ class Stream(NamedTuple):
     """The accesses of one loop that go through one tensor in the same way, as a stencil's do."""
 
     access: Access  # the first
-    pattern: Pattern
+    pattern: AccessPattern
     starts: tuple[float, ...]  # one address of each
     axes: Axes  # of its block, the last being the one that threads go along unless memory says otherwise
     vector: int  # elements that one instruction moves
     depth: int  # loads that must return, one after another, before this one has
 
 
-class Group(NamedTuple):
+class OpGroup(NamedTuple):
     """Operations that a thread evaluates equally often."""
 
     loop: int | None
@@ -42,16 +42,16 @@ class Group(NamedTuple):
     across: str | None = None  # the axis that they reduce over
 
 
-class Work(NamedTuple):
+class KernelWork(NamedTuple):
     kernel: Kernel
     launch: Launch | None
     values: Values
     lengths: Mapping[str, int]  # by axis
     streams: tuple[Stream, ...]
-    groups: Mapping[Group, Mapping[int, Mix]]  # each by the id of its operation
-    ramps: Ramps | None = None
+    groups: Mapping[OpGroup, Mapping[int, Mix]]  # each by the id of its operation
+    slopes: Slopes | None = None
 
-    def with_mixes(self, change: Callable[[Op, Mix], Mix]) -> Work:
+    def with_mixes(self, change: Callable[[Op, Mix], Mix]) -> KernelWork:
         """The same accesses, with other instructions for each operation."""
         ops = self.kernel.ops
         groups = {
@@ -61,7 +61,7 @@ class Work(NamedTuple):
         return self._replace(groups=groups)
 
 
-def work_of(kernel: Kernel, launch: Launch | None, ramps: Ramps | None = None) -> Work | None:
+def work_of(kernel: Kernel, launch: Launch | None, slopes: Slopes | None = None) -> KernelWork | None:
     """None unless the kernel was read whole and its sizes are known."""
     values = launch_values(kernel, launch)
     if kernel.kind == "user" and launch and not kernel.opaque:
@@ -70,11 +70,11 @@ def work_of(kernel: Kernel, launch: Launch | None, ramps: Ramps | None = None) -
         mixes = {
             op.id: mix_of(kernel.ops, op) for op in kernel.ops if any(size != 1 for size in op.shape or ())
         }
-        return Work(kernel, launch, values, {"x": elements}, (), {Group(None, ("x",), ()): mixes})
+        return KernelWork(kernel, launch, values, {"x": elements}, (), {OpGroup(None, ("x",), ()): mixes})
     lengths = lengths_of(kernel, values)
     if kernel.kind not in TILED_KINDS or kernel.opaque or not lengths or min(lengths.values()) < 1:
         return None
-    addresses = follow(kernel, {kernel.ops[a.op].inputs[0] for a in kernel.accesses}, lengths, values, ramps)
+    addresses = follow(kernel, {kernel.ops[a.op].inputs[0] for a in kernel.accesses}, lengths, values, slopes)
     depths, vectors = _depths(kernel), {}
     streams: dict[object, Stream] = {}
     for access in kernel.accesses:
@@ -82,14 +82,16 @@ def work_of(kernel: Kernel, launch: Launch | None, ramps: Ramps | None = None) -
         if access.index == UNKNOWN and not access.variables and not access.indirect:
             index = _dense(axes, lengths)
         tensor = launch.tensors.get(access.pointer or "") if launch else None
-        pattern = Pattern.of(index, item_bytes(access.dtype) or 4, (tensor and tensor.elements) or math.inf)
+        pattern = AccessPattern.of(
+            index, item_bytes(access.dtype) or 4, (tensor and tensor.elements) or math.inf
+        )
         vector = min(pattern.vector(index.value), proven_vector(kernel, launch, access))
         vectors[access.op] = {inner.axis: vector} if (inner := pattern.inner) else {}
         key = access.kind, access.pointer, access.loop, pattern, vector
         stream = streams.get(key) or Stream(access, pattern, (), axes, vector, depths[access.op])
         streams[key] = stream._replace(starts=(*stream.starts, index.value))
-    return Work(
-        kernel, launch, values, lengths, tuple(streams.values()), _groups(kernel, lengths, vectors), ramps
+    return KernelWork(
+        kernel, launch, values, lengths, tuple(streams.values()), _groups(kernel, lengths, vectors), slopes
     )
 
 
@@ -106,7 +108,9 @@ def _axes(op: Op, lengths: Mapping[str, int]) -> Axes:
 def _dense(axes: Axes, lengths: Mapping[str, int]) -> Index:
     """A block pointer or a descriptor hides its strides. Inductor uses one only where they are regular."""
     strides = (math.prod(lengths[axis] for axis in axes[at + 1 :]) for at in range(len(axes)))
-    return Index(0, tuple(Digit(a, 1, lengths[a], stride) for a, stride in zip(axes, strides, strict=True)))
+    return Index(
+        0, tuple(Component(a, 1, lengths[a], stride) for a, stride in zip(axes, strides, strict=True))
+    )
 
 
 def _depths(kernel: Kernel) -> list[int]:
@@ -129,7 +133,7 @@ def _depths(kernel: Kernel) -> list[int]:
 
 def _groups(
     kernel: Kernel, lengths: Mapping[str, int], vectors: Mapping[int, Mapping[str, int]]
-) -> dict[Group, dict[int, Mix]]:
+) -> dict[OpGroup, dict[int, Mix]]:
     """An operation is shared where its inputs are the same, or where only a vector's address needs it."""
     needs: dict[int, Mapping[str, int]] = {}
     for op in reversed(kernel.ops):
@@ -138,7 +142,7 @@ def _groups(
             need = {} if not own or (at == 1 and op.id in vectors and op.opcode != "load") else own
             needs[source] = need if needs.get(source, need) == need else {}
     reduced = {reduction.op: reduction for reduction in kernel.reductions}
-    groups: dict[Group, dict[int, Mix]] = defaultdict(dict)
+    groups: dict[OpGroup, dict[int, Mix]] = defaultdict(dict)
     spans: dict[frozenset[str], dict[str, int]] = {}
     firsts: dict[object, int] = {}  # the compiler evaluates a repeated expression once
     same_as: dict[int, int] = {}
@@ -151,7 +155,7 @@ def _groups(
         if op.id in reduced:
             axes = _axes(kernel.ops[op.inputs[0]], lengths)
             across = axes[min(reduced[op.id].axis or 0, len(axes) - 1)] if axes else None
-            groups[Group(op.loop, axes, (), across)][op.id] = mix
+            groups[OpGroup(op.loop, axes, (), across)][op.id] = mix
             continue
         if op.variables not in spans:
             spans[op.variables] = _equal_neighbours(kernel, op)
@@ -160,7 +164,7 @@ def _groups(
             ranges.add(op.id)
             same = dict.fromkeys(same, VECTOR_BYTES)
         shared = tuple((axis, max(count, need.get(axis, 1))) for axis, count in same.items())
-        groups[Group(op.loop, tuple(same), shared)][op.id] = mix
+        groups[OpGroup(op.loop, tuple(same), shared)][op.id] = mix
     return groups
 
 

@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from kernlint.analysis.diff.groups import Group, Placed, likeness
+from kernlint.analysis.diff.groups import GraphKernel, KernelGroup, likeness
 
 _CONTAINED = 0.75
 _LEAST_ARITHMETIC = 2  # a single operation fits anywhere
 
 
-def absorb(left: Group, found: list[Group]) -> list[Group]:
+def absorb(left: KernelGroup, found: list[KernelGroup]) -> list[KernelGroup]:
     """`found` with more members, and any new groups. What finds a place is taken out of `left`."""
-    groups = [*found, *(Group([p], []) for p in left.old), *(Group([], [p]) for p in left.new)]
+    groups = [*found, *(KernelGroup([p], []) for p in left.old), *(KernelGroup([], [p]) for p in left.new)]
     _spread([(group.old, group.new) for group in groups])
     _spread([(group.new, group.old) for group in groups])
     left.old = [placed for group in groups if not group.new for placed in group.old]
@@ -28,13 +28,13 @@ def absorb(left: Group, found: list[Group]) -> list[Group]:
 class _Home:
     """A group, seen from one side: the kernels `beside` a newcomer, and those `across` from it."""
 
-    def __init__(self, beside: list[Placed], across: list[Placed]) -> None:
+    def __init__(self, beside: list[GraphKernel], across: list[GraphKernel]) -> None:
         self.beside, self.across = beside, across
         self.arithmetic = _arithmetic(across)
         self.unexplained = self.arithmetic - _arithmetic(beside)
         self.source_ops = {op for placed in across for op in placed.kernel.source_ops}
 
-    def fit(self, placed: Placed) -> float:
+    def fit(self, placed: GraphKernel) -> float:
         same_size = any(other.elements <= 2 * placed.elements <= 4 * other.elements for other in self.across)
         ops, arithmetic = set(placed.kernel.source_ops), placed.arithmetic
         if not same_size or 2 * len(ops & self.source_ops) < len(ops):
@@ -46,16 +46,16 @@ class _Home:
             return 0
         return likeness(arithmetic, self.unexplained)
 
-    def receive_one_launch(self, placed: Placed) -> None:
+    def receive_one_launch(self, placed: GraphKernel) -> None:
         share = next((other for other in self.beside if other.kernel is placed.kernel), None)
         if share is None:
-            self.beside.append(share := Placed(placed.graph, placed.kernel, 0))
+            self.beside.append(share := GraphKernel(placed.graph, placed.kernel, 0))
         share.launches += 1
         placed.launches -= 1
         self.unexplained -= placed.arithmetic
 
 
-def _spread(sides: list[tuple[list[Placed], list[Placed]]]) -> None:
+def _spread(sides: list[tuple[list[GraphKernel], list[GraphKernel]]]) -> None:
     homes = [home for beside, across in sides if (home := _Home(beside, across)).unexplained]
     for placed, spare, members in sorted(_spare(sides), key=lambda each: -each[0].arithmetic.total()):
         fits = {home: home.fit(placed) for home in homes if home.beside is not members}
@@ -69,7 +69,9 @@ def _spread(sides: list[tuple[list[Placed], list[Placed]]]) -> None:
             members.remove(placed)
 
 
-def _spare(sides: list[tuple[list[Placed], list[Placed]]]) -> Iterator[tuple[Placed, int, list[Placed]]]:
+def _spare(
+    sides: list[tuple[list[GraphKernel], list[GraphKernel]]],
+) -> Iterator[tuple[GraphKernel, int, list[GraphKernel]]]:
     for members, across in sides:
         needed = sum(other.launches for other in across)
         for placed in members:
@@ -77,7 +79,7 @@ def _spare(sides: list[tuple[list[Placed], list[Placed]]]) -> Iterator[tuple[Pla
                 yield placed, placed.launches - needed, members
 
 
-def _arithmetic(members: list[Placed]) -> Counter[str]:
+def _arithmetic(members: list[GraphKernel]) -> Counter[str]:
     total: Counter[str] = Counter()
     for placed in members:
         total.update({op: count * placed.launches for op, count in placed.arithmetic.items()})

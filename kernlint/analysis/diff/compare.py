@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from kernlint.analysis.diff import unknowns
 from kernlint.analysis.diff.findings import FindingRecord, compare_findings, record_of
-from kernlint.analysis.diff.groups import Group, Placed
+from kernlint.analysis.diff.groups import GraphKernel, KernelGroup
 from kernlint.analysis.diff.match import match_kernels, pair_graphs
 from kernlint.analysis.diff.records import (
     CallChange,
-    Change,
+    ChangeKind,
     Diff,
     GraphChange,
     GraphSummary,
@@ -40,7 +40,7 @@ _NOISE_US = 5
 _NOTABLE_SHARE = 0.02
 _COMPARED = ("kind", "launches", "loads", "bytes_moved", "spills")
 _COMPARED_IN_GRAPHS = ("kernels", "launches", "library_calls", "bytes_moved", "peak_bytes")
-_ORDER: tuple[Change, ...] = ("fused", "split", "regrouped", "changed", "added", "removed")
+_ORDER: tuple[ChangeKind, ...] = ("fused", "split", "regrouped", "changed", "added", "removed")
 
 
 class Analyzed(NamedTuple):
@@ -86,14 +86,14 @@ def diff(old: Analyzed, new: Analyzed) -> Diff:
     )
 
 
-def _records(side: Analyzed, groups: list[list[Placed]]) -> list[FindingRecord]:
+def _records(side: Analyzed, groups: list[list[GraphKernel]]) -> list[FindingRecord]:
     """Here a finding's origin is the group of its kernel, which says more than a baseline can remember."""
     origins = {(p.graph.id, p.kernel.name): str(index) for index, group in enumerate(groups) for p in group}
     return [replace(record_of(f, None), origin=origins.get((f.graph, f.kernel or ""))) for f in side.findings]
 
 
-def _kernel_change(group: Group, old: ProgramAnalysis, new: ProgramAnalysis) -> KernelChange:
-    kinds: dict[tuple[int, int], Change] = {
+def _kernel_change(group: KernelGroup, old: ProgramAnalysis, new: ProgramAnalysis) -> KernelChange:
+    kinds: dict[tuple[int, int], ChangeKind] = {
         (0, 1): "added",
         (1, 0): "removed",
         (1, 1): "changed",
@@ -108,7 +108,7 @@ def _kernel_change(group: Group, old: ProgramAnalysis, new: ProgramAnalysis) -> 
     )
 
 
-def _kernel(placed: Placed, analysis: GraphAnalysis) -> KernelSummary:
+def _kernel(placed: GraphKernel, analysis: GraphAnalysis) -> KernelSummary:
     kernel = placed.kernel
     times, figures = analysis.kernel_times(kernel), running(analysis.configs(kernel))
     share = placed.launches / len(times) if times else 1

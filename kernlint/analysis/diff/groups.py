@@ -16,7 +16,7 @@ _PLUMBING = ("cast", "broadcast_to", "expand", "store", "load", "where", "and")
 
 
 @dataclass(eq=False)
-class Placed:
+class GraphKernel:
     """Some or all of the launches of a kernel, and the graph that defines it."""
 
     graph: Graph
@@ -42,15 +42,15 @@ class Placed:
 
 
 @dataclass(eq=False)
-class Group:
-    old: list[Placed]
-    new: list[Placed]
+class KernelGroup:
+    old: list[GraphKernel]
+    new: list[GraphKernel]
 
-    def take(self, old: list[Placed], new: list[Placed]) -> Group:
+    def take(self, old: list[GraphKernel], new: list[GraphKernel]) -> KernelGroup:
         """Move these into a group of their own."""
         self.old = [placed for placed in self.old if placed not in old]
         self.new = [placed for placed in self.new if placed not in new]
-        return Group(old, new)
+        return KernelGroup(old, new)
 
 
 def likeness(one: Counter[str], other: Counter[str]) -> float:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from kernlint.analysis.diff.absorb import absorb
-from kernlint.analysis.diff.groups import Group, Placed, likeness
+from kernlint.analysis.diff.groups import GraphKernel, KernelGroup, likeness
 from kernlint.model.graph import Graph
 
 _ALIKE_GRAPHS = 0.2
@@ -41,12 +41,12 @@ def pair_graphs(old: Sequence[Graph], new: Sequence[Graph]) -> list[tuple[Graph 
     return [*pairs, *((graph, None) for i, graph in enumerate(old) if i not in taken)]
 
 
-def match_kernels(pairs: Sequence[tuple[Graph | None, Graph | None]]) -> list[Group]:
+def match_kernels(pairs: Sequence[tuple[Graph | None, Graph | None]]) -> list[KernelGroup]:
     """Every launch of both dumps is in exactly one group. A kernel launched many times can be in several."""
-    groups: list[Group] = []
-    strays = Group([], [])
+    groups: list[KernelGroup] = []
+    strays = KernelGroup([], [])
     for old, new in pairs:
-        left = Group(_placed(old), _placed(new))
+        left = KernelGroup(_placed(old), _placed(new))
         same = [*_pair_equal(left, lambda p: (p.kernel.digest, p.launches)), *_pair_equal(left, _digest)]
         found = [*same, *_pair_equal(left, _same_work_and_size)]
         if _names_are_stable(same):
@@ -57,7 +57,7 @@ def match_kernels(pairs: Sequence[tuple[Graph | None, Graph | None]]) -> list[Gr
         strays.new += left.new
     # A graph break that came or went moves kernels from one graph to another.
     groups += [*_pair_equal(strays, _digest), *_pair_equal(strays, _same_work_and_size)]
-    return [*groups, *(Group([p], []) for p in strays.old), *(Group([], [p]) for p in strays.new)]
+    return [*groups, *(KernelGroup([p], []) for p in strays.old), *(KernelGroup([], [p]) for p in strays.new)]
 
 
 def _same_direction(old: Graph, new: Graph) -> bool:
@@ -71,43 +71,45 @@ def _contents(graph: Graph) -> Counter[str]:
     return Counter([*ops, *digests, *inputs, *(call.target for call in graph.calls)])
 
 
-def _placed(graph: Graph | None) -> list[Placed]:
+def _placed(graph: Graph | None) -> list[GraphKernel]:
     if graph is None:
         return []
     launches = Counter(launch.kernel for launch in graph.launches)
-    return [Placed(graph, k, launches[k.name] if graph.has_wrapper else 1) for k in graph.kernels]
+    return [GraphKernel(graph, k, launches[k.name] if graph.has_wrapper else 1) for k in graph.kernels]
 
 
-def _digest(placed: Placed) -> Hashable:
+def _digest(placed: GraphKernel) -> Hashable:
     return placed.kernel.digest
 
 
-def _same_work(placed: Placed) -> Hashable:
+def _same_work(placed: GraphKernel) -> Hashable:
     return placed.structure, frozenset(placed.kernel.source_ops)
 
 
-def _same_work_and_size(placed: Placed) -> Hashable:
+def _same_work_and_size(placed: GraphKernel) -> Hashable:
     return _same_work(placed), placed.elements
 
 
-def _pair_equal(left: Group, key: Callable[[Placed], Hashable]) -> list[Group]:
-    waiting: dict[Hashable, list[Placed]] = defaultdict(list)
+def _pair_equal(left: KernelGroup, key: Callable[[GraphKernel], Hashable]) -> list[KernelGroup]:
+    waiting: dict[Hashable, list[GraphKernel]] = defaultdict(list)
     for placed in reversed(left.old):
         waiting[key(placed)].append(placed)
-    found = [Group([waiting[key(placed)].pop()], [placed]) for placed in left.new if waiting[key(placed)]]
+    found = [
+        KernelGroup([waiting[key(placed)].pop()], [placed]) for placed in left.new if waiting[key(placed)]
+    ]
     taken = {placed for group in found for placed in (*group.old, *group.new)}
     left.old, left.new = ([p for p in side if p not in taken] for side in (left.old, left.new))
     return found
 
 
-def _names_are_stable(same: list[Group]) -> bool:
+def _names_are_stable(same: list[KernelGroup]) -> bool:
     """Editing a model renumbers its FX nodes, and `mul_12` is then another multiplication."""
     named = [(g.old[0].kernel.source_nodes, g.new[0].kernel.source_nodes) for g in same]
     agree = [old == new for old, new in named if old and new]
     return sum(agree) >= _STABLE_NAMES * len(agree)
 
 
-def _group_by_nodes(left: Group) -> Iterator[Group]:
+def _group_by_nodes(left: KernelGroup) -> Iterator[KernelGroup]:
     """Join each kernel to the one on the other side that computes most of its FX nodes."""
     everyone = [*left.old, *left.new]
     spread = Counter(node for placed in everyone for node in set(placed.kernel.source_nodes))
@@ -120,7 +122,7 @@ def _group_by_nodes(left: Group) -> Iterator[Group]:
         for placed in side:
             # A node that many kernels recompute says little about any of them.
             weights = {node: 1 / max(spread[node] - 1, 1) for node in placed.kernel.source_nodes}
-            shares: dict[Placed, float] = defaultdict(float)
+            shares: dict[GraphKernel, float] = defaultdict(float)
             for node, weight in weights.items():
                 for other in holders[node]:
                     shares[other] += weight / sum(weights.values())
@@ -132,8 +134,8 @@ def _group_by_nodes(left: Group) -> Iterator[Group]:
         yield left.take([p for p in left.old if p in members], [p for p in left.new if p in members])
 
 
-def _pair_alike(left: Group) -> Iterator[Group]:
-    def score(pair: tuple[Placed, Placed]) -> tuple[float, bool]:
+def _pair_alike(left: KernelGroup) -> Iterator[KernelGroup]:
+    def score(pair: tuple[GraphKernel, GraphKernel]) -> tuple[float, bool]:
         return likeness(pair[0].work, pair[1].work), pair[0].elements == pair[1].elements
 
     pairs = ((old, new) for old in left.old for new in left.new if old.work and new.work)

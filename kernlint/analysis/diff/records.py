@@ -12,7 +12,7 @@ from kernlint.model.finding import Finding, Severity
 from kernlint.model.graph import Graph
 from kernlint.model.source import Location, Skipped
 
-Change = Literal["fused", "split", "regrouped", "changed", "added", "removed"]
+ChangeKind = Literal["fused", "split", "regrouped", "changed", "added", "removed"]
 _Number = TypeVar("_Number", int, float)
 
 
@@ -77,7 +77,7 @@ class KernelTotals:
 class KernelChange:
     """Kernels that do the same work. `regrouped` is several into several."""
 
-    change: Change
+    change: ChangeKind
     old: tuple[KernelSummary, ...]
     new: tuple[KernelSummary, ...]
 

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import count
 from typing import Literal, NamedTuple, get_args
 
-from kernlint.analysis.step.work import Work
+from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Buffer
 from kernlint.model.observed import Entered, ObservedStep, Resized
 
@@ -23,35 +23,35 @@ CATEGORIES: tuple[Category, ...] = get_args(Category)
 _GRANULE = 512  # the allocator rounds each request up to this
 
 
-class Piece(NamedTuple):
+class Allocation(NamedTuple):
     bytes: int
     category: Category
-    maker: Work | None = None
+    maker: StepWork | None = None
     buffer: Buffer | None = None  # of the maker's graph
 
 
 class Holdings:
-    """Pieces are known by the id of their block. What the capture did not see has a key below 0."""
+    """Allocations are known by the id of their block. What the capture did not see has a key below 0."""
 
     def __init__(self) -> None:
-        self.pieces: dict[int, Piece] = {}
+        self.live: dict[int, Allocation] = {}
         self.totals: Counter[Category] = Counter()
         self._keys = count(-1, -1)
 
-    def add(self, piece: Piece) -> int:
-        self.put(key := next(self._keys), piece)
+    def add(self, held: Allocation) -> int:
+        self.put(key := next(self._keys), held)
         return key
 
-    def put(self, key: int, piece: Piece) -> None:
+    def put(self, key: int, held: Allocation) -> None:
         self.drop(key)
-        if piece.bytes:
-            self.pieces[key] = piece = piece._replace(bytes=-(-piece.bytes // _GRANULE) * _GRANULE)
-            self.totals[piece.category] += piece.bytes
+        if held.bytes:
+            self.live[key] = held = held._replace(bytes=-(-held.bytes // _GRANULE) * _GRANULE)
+            self.totals[held.category] += held.bytes
 
-    def drop(self, key: int) -> Piece | None:
-        if piece := self.pieces.pop(key, None):
-            self.totals[piece.category] -= piece.bytes
-        return piece
+    def drop(self, key: int) -> Allocation | None:
+        if held := self.live.pop(key, None):
+            self.totals[held.category] -= held.bytes
+        return held
 
 
 def categories(step: ObservedStep) -> dict[int, Category]:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from kernlint.analysis import source_lines
-from kernlint.analysis.memory.holdings import CATEGORIES, Category, Piece
-from kernlint.analysis.memory.replay import Replay
+from kernlint.analysis.memory.holdings import CATEGORIES, Allocation, Category
+from kernlint.analysis.memory.replay import MemoryReplay
 from kernlint.analysis.memory.workspaces import cublas_bytes
-from kernlint.analysis.step.work import OPTIMIZER, Work
+from kernlint.analysis.step.work import OPTIMIZER, StepWork
 from kernlint.model.config import Evidence
 from kernlint.model.device import Card
 from kernlint.model.graph import Call, Launch
-from kernlint.model.observed import Block, ObservedStep, Resized
+from kernlint.model.observed import MemoryBlock, ObservedStep, Resized
 from kernlint.model.run import UserLine
 
 __all__ = ["CATEGORIES", "Holder", "Moment", "ProcessMemory", "process_memory"]
@@ -64,26 +64,26 @@ class ProcessMemory:
 
 
 def process_memory(
-    step: ObservedStep, work: Mapping[int, Work], card: Card | None
+    step: ObservedStep, work: Mapping[int, StepWork], card: Card | None
 ) -> tuple[ProcessMemory, list[Holder]]:
     """With every single tensor that is alive at the peak."""
     lasting = list(_unseen(step, work, card))
     extra: Counter[Category] = Counter({holder.category: 0 for holder in lasting})
     for holder in lasting:
         extra[holder.category] += holder.bytes
-    replay = Replay(step, work)
+    replay = MemoryReplay(step, work)
     moments = [(at, replay.holdings.totals + extra) for at in replay.moments()]
     totals = [sum(sizes.values()) for _, sizes in moments]
     highest = max(range(len(moments)), key=lambda at: (totals[at], moments[at][0] is not None))
     stretch = -(-len(moments) // _MOST_MOMENTS)
     starts = range(0, len(moments), stretch)
     shown = (max(range(at, min(at + stretch, len(moments))), key=totals.__getitem__) for at in starts)
-    again = Replay(step, work)
+    again = MemoryReplay(step, work)
     next(islice(again.moments(), highest, None))
     blocks = {block.id: block for block in step.blocks}
     tensors = [
         *lasting,
-        *(_holder(step, blocks.get(key), piece) for key, piece in again.holdings.pieces.items()),
+        *(_holder(step, blocks.get(key), held) for key, held in again.holdings.live.items()),
     ]
     peak = _moment(*moments[highest])
     memory = ProcessMemory(
@@ -100,7 +100,7 @@ def process_memory(
     return memory, tensors
 
 
-def _unseen(step: ObservedStep, work: Mapping[int, Work], card: Card | None) -> Iterator[Holder]:
+def _unseen(step: ObservedStep, work: Mapping[int, StepWork], card: Card | None) -> Iterator[Holder]:
     """What stays allocated and is no tensor of the program's."""
     if step.allocated is not None:
         sizes = {block.id: block.bytes for block in step.blocks}
@@ -124,7 +124,7 @@ def _unseen(step: ObservedStep, work: Mapping[int, Work], card: Card | None) -> 
                 yield Holder(f"constants of graph {graph.id}", "weights", size)
 
 
-def _moment(at: tuple[Work, Launch | Call] | None, sizes: Mapping[Category, int]) -> Moment:
+def _moment(at: tuple[StepWork, Launch | Call] | None, sizes: Mapping[Category, int]) -> Moment:
     by_category = {category: sizes.get(category, 0) for category in CATEGORIES}
     if at is None:
         return Moment("between steps", "forward", by_category)
@@ -138,18 +138,18 @@ def _moment(at: tuple[Work, Launch | Call] | None, sizes: Mapping[Category, int]
     return Moment(f"{graph.phase or 'compiled'} graph {graph.id}{inside}", work.phase, by_category)
 
 
-def _holder(step: ObservedStep, block: Block | None, piece: Piece) -> Holder:
-    maker = piece.maker
+def _holder(step: ObservedStep, block: MemoryBlock | None, held: Allocation) -> Holder:
+    maker = held.maker
     place = step.places[block.place] if block else maker and maker.place
     line, module = (place.line, place.module) if place else (None, None)
     name = block and block.name
     if block and name and block.role:
         name, line = f"gradient of {name}" if block.role == "gradients" else name, None
-    elif maker and maker.analysis and piece.buffer:
-        made = source_lines.name_of(maker.analysis, piece.buffer)
-        name = made.label if made else f"{piece.buffer.name} of {maker.analysis.graph.id}"
+    elif maker and maker.analysis and held.buffer:
+        made = source_lines.name_of(maker.analysis, held.buffer)
+        name = made.label if made else f"{held.buffer.name} of {maker.analysis.graph.id}"
         module, line = (maker.module(made.module), made.line) if made else (module, line)
-    elif piece.category == "workspaces":
+    elif held.category == "workspaces":
         name = "a library call's scratch"
     elif maker and maker.call:
         name = name or maker.call.target.rpartition(".")[2]
@@ -157,7 +157,7 @@ def _holder(step: ObservedStep, block: Block | None, piece: Piece) -> Holder:
         module = OPTIMIZER
     if name is None and line and (assigned := re.match(r"([\w.]+) = ", line.code or "")):
         name = assigned[1]
-    return Holder(name or "a tensor", piece.category, piece.bytes, 1, module, line)
+    return Holder(name or "a tensor", held.category, held.bytes, 1, module, line)
 
 
 def _folded(tensors: Iterable[Holder]) -> tuple[Holder, ...]:

@@ -10,20 +10,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.memory.holdings import Holdings, Piece, categories
+from kernlint.analysis.memory.holdings import Allocation, Holdings, categories
 from kernlint.analysis.memory.lifetimes import on_device
 from kernlint.analysis.memory.pairs import storage_of
 from kernlint.analysis.memory.workspaces import scratch_bytes
-from kernlint.analysis.step.work import Work
+from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Allocate, Call, Free, Graph, Launch, Reuse
 from kernlint.model.observed import Called, ObservedStep, Resized
 
-Moments = Iterator[tuple[Work, Launch | Call] | None]  # None at either end of the step
+Moments = Iterator[tuple[StepWork, Launch | Call] | None]  # None at either end of the step
 _SAME_SIZES = 0.02
 
 
-class Replay:
-    def __init__(self, step: ObservedStep, work: Mapping[int, Work]) -> None:
+class MemoryReplay:
+    def __init__(self, step: ObservedStep, work: Mapping[int, StepWork]) -> None:
         self.holdings = Holdings()  # at the moment that `moments` has last given
         self.complete = True
         self._step, self._work = step, work
@@ -36,7 +36,7 @@ class Replay:
             if isinstance(event, Resized):
                 self._largest[event.block] = max(self._largest[event.block], event.bytes)
         for block in step.blocks:
-            self.holdings.put(block.id, Piece(block.bytes, self._categories[block.id]))
+            self.holdings.put(block.id, Allocation(block.bytes, self._categories[block.id]))
 
     def moments(self) -> Moments:
         yield None
@@ -45,13 +45,13 @@ class Replay:
             work = self._work.get(index)
             if isinstance(event, Resized):
                 if not (event.bytes and event.block in self._sized):
-                    self.holdings.put(event.block, Piece(event.bytes, self._categories[event.block]))
+                    self.holdings.put(event.block, Allocation(event.bytes, self._categories[event.block]))
                     made.append(event.block)
                 self._sized.discard(event.block)
             elif work and work.call:
                 for block in made:
-                    if self._places[block] == work.event.place and (piece := self.holdings.pieces.get(block)):
-                        self.holdings.put(block, piece._replace(maker=work))
+                    if self._places[block] == work.event.place and (held := self.holdings.live.get(block)):
+                        self.holdings.put(block, held._replace(maker=work))
                 made = []
                 yield from self._during(work, work.call)
             elif isinstance(event, Called) and work and work.analysis and work.analysis.memory:
@@ -61,13 +61,13 @@ class Replay:
                 self.complete = False
         yield None
 
-    def _during(self, work: Work, action: Launch | Call) -> Moments:
+    def _during(self, work: StepWork, action: Launch | Call) -> Moments:
         scratch = scratch_bytes(action) if isinstance(action, Call) and self._step.device == "cuda" else 0
-        key = self.holdings.add(Piece(scratch, "workspaces", work))
+        key = self.holdings.add(Allocation(scratch, "workspaces", work))
         yield work, action
         self.holdings.drop(key)
 
-    def _graph(self, work: Work, call: Called, analysis: GraphAnalysis) -> Moments:
+    def _graph(self, work: StepWork, call: Called, analysis: GraphAnalysis) -> Moments:
         graph, holdings, scale = analysis.graph, self.holdings, self._scale(analysis.graph, call)
         returned = zip(graph.outputs, call.outputs, strict=False)
         roles = {t.buffer: self._categories.get(block) for t, block in returned if t and block is not None}
@@ -75,13 +75,13 @@ class Replay:
         for action in graph.actions:
             if isinstance(action, (Allocate, Reuse)):
                 buffer = graph.buffers[action.buffer]
-                piece = Piece(
+                held = Allocation(
                     round((buffer.bytes or 0) * scale), roles.get(buffer.id) or "temporaries", work, buffer
                 )
                 if isinstance(action, Allocate) and on_device(graph, buffer):
-                    keys[buffer.storage] = holdings.add(piece)
+                    keys[buffer.storage] = holdings.add(held)
                 elif buffer.storage in keys and (before := holdings.drop(keys[buffer.storage])):
-                    keys[buffer.storage] = holdings.add(piece._replace(bytes=before.bytes))
+                    keys[buffer.storage] = holdings.add(held._replace(bytes=before.bytes))
             elif isinstance(action, Free):
                 if action.storage in keys:
                     holdings.drop(keys.pop(action.storage))
@@ -117,15 +117,15 @@ class Replay:
                 continue
             if block not in given:
                 self._sized.add(block)
-                if storage.id in keys and (piece := holdings.drop(keys.pop(storage.id))):
-                    size = piece.bytes + (holdings.pieces[block].bytes if block in holdings.pieces else 0)
-                    holdings.put(block, piece._replace(bytes=size, category=self._categories[block]))
+                if storage.id in keys and (held := holdings.drop(keys.pop(storage.id))):
+                    size = held.bytes + (holdings.live[block].bytes if block in holdings.live else 0)
+                    holdings.put(block, held._replace(bytes=size, category=self._categories[block]))
             elif (
                 tensor.buffer in saved
                 and storage.id in keys
-                and (piece := holdings.drop(keys.pop(storage.id)))
+                and (held := holdings.drop(keys.pop(storage.id)))
             ):
-                self._copies[block].append(holdings.add(piece._replace(category="saved activations")))
+                self._copies[block].append(holdings.add(held._replace(category="saved activations")))
 
     def _scale(self, graph: Graph, call: Called) -> float:
         """A wrapper with symbolic sizes is read at one set of them. Other calls go by their results."""

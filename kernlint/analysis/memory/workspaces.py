@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from kernlint.analysis.arithmetic import Convolution, call_shape
+from kernlint.analysis.arithmetic import ConvolutionShape, call_shape
 from kernlint.model.device import Card
 from kernlint.model.dtypes import HALF_PRECISION
 from kernlint.model.graph import Call, Tensor
@@ -31,7 +31,7 @@ def scratch_bytes(call: Call) -> int:
     name = call.target.rpartition(".")[2]
     if "attention_backward" in name and len(call.reads) > 2:
         return _for_attention_backward(call.reads[1], call.reads[2])
-    if name.startswith("convolution") and isinstance(shape := call_shape(call), Convolution):
+    if name.startswith("convolution") and isinstance(shape := call_shape(call), ConvolutionShape):
         return _for_convolution(call, shape)
     return _bytes(call.writes) if name == "sort" else 0
 
@@ -43,7 +43,7 @@ def _for_attention_backward(query: Tensor, key: Tensor) -> int:
     return 4 * (query.elements or 0) + (2 * group * (key.bytes or 0) if group > 1 else 0)
 
 
-def _for_convolution(call: Call, shape: Convolution) -> int:
+def _for_convolution(call: Call, shape: ConvolutionShape) -> int:
     """Copies into the layout that the kernel wants. benchmarks/process_peak/scratch.py measures them."""
     *images, weight = call.reads[: 2 + shape.backward]
     channels_last = _has_channels_last(images[-1]) or _has_channels_last(weight)

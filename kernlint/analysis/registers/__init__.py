@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from kernlint.analysis.registers.constants import Calibration
 from kernlint.analysis.registers.fitted import FITTED
 from kernlint.analysis.registers.pressure import Pressure
-from kernlint.analysis.registers.spans import pinch_points
+from kernlint.analysis.registers.spans import pressure_points
 from kernlint.inductor.heuristics.tiles import next_power_of_2
 from kernlint.model.config import LaunchConfig, Range
 from kernlint.model.device import WARP_SIZE
@@ -79,7 +79,7 @@ def live_registers_by_line(kernel: Kernel, config: LaunchConfig) -> dict[int, in
     by_line: dict[int, int] = {}
     for op, total in zip(kernel.ops, totals, strict=False):
         if op.opcode != "arg":
-            # Away from the pinch points the compiler reorders work so as to stay under their peak.
+            # Away from the pressure points the compiler reorders work so as to stay under their peak.
             by_line[op.line] = max(by_line.get(op.line, 0), min(round(total), demand.value))
     return by_line
 
@@ -94,7 +94,7 @@ def pressure_of(kernel: Kernel) -> Pressure | None:
     if kernel.digest not in _pressures:
         if len(_pressures) >= _KERNELS_REMEMBERED:
             _pressures.clear()
-        _pressures[kernel.digest] = Pressure(kernel, pinch_points(kernel)) if _is_covered(kernel) else None
+        _pressures[kernel.digest] = Pressure(kernel, pressure_points(kernel)) if _is_covered(kernel) else None
     return _pressures.get(kernel.digest)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class Constants(NamedTuple):
+class RegisterConstants(NamedTuple):
     """Those of one class of kernels."""
 
     weights: Mapping[str, float]  # registers for each word of a term
@@ -16,8 +16,8 @@ class Constants(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    mix_order: Constants
-    other: Constants
+    mix_order: RegisterConstants
+    other: RegisterConstants
 
-    def of(self, kind: str) -> Constants:
+    def of(self, kind: str) -> RegisterConstants:
         return self.mix_order if kind == "mix_order" else self.other

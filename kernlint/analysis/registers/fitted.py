@@ -1,9 +1,9 @@
 """Written by benchmarks/registers/fit.py."""
 
-from kernlint.analysis.registers.constants import Calibration, Constants
+from kernlint.analysis.registers.constants import Calibration, RegisterConstants
 
 FITTED = Calibration(
-    mix_order=Constants(
+    mix_order=RegisterConstants(
         weights={
             "base": 14.89,
             "accumulator": 0.84,
@@ -23,7 +23,7 @@ FITTED = Calibration(
         },
         power=1.05,
     ),
-    other=Constants(
+    other=RegisterConstants(
         weights={
             "base": 8.0,
             "accumulator": 1.05,

@@ -17,7 +17,7 @@ _VECTOR_BYTES = 16
 _ALIGNED, _UNALIGNED = 1024, 1001
 
 
-class Stream(NamedTuple):
+class AccessShape(NamedTuple):
     """How one load or store moves through memory."""
 
     axes: Axes
@@ -25,7 +25,7 @@ class Stream(NamedTuple):
     width: int  # how many of them one instruction can move
 
 
-class Layout(NamedTuple):
+class ThreadLayout(NamedTuple):
     elements: Mapping[Expr, float]  # that one thread holds, along each axis
     threads: Mapping[Expr, int]  # side by side, along each axis
 
@@ -33,22 +33,22 @@ class Layout(NamedTuple):
         return math.prod([self.elements[axis] for axis in axes])
 
 
-def stream_of(kernel: Kernel, access: Access, axes: Axes) -> Stream:
+def access_shape(kernel: Kernel, access: Access, axes: Axes) -> AccessShape:
     widest = _VECTOR_BYTES // (item_bytes(access.dtype) or _VECTOR_BYTES)
     if not access.variables:  # a hand-written kernel names no index variables: assume the usual case
-        return Stream(axes, access.shape[-1] if access.shape else None, widest)
+        return AccessShape(axes, access.shape[-1] if access.shape else None, widest)
     at = _stand_ins(kernel, access.index) | {variable.name: 0 for variable in access.variables}
     start = evaluate(access.index, at)
     steps = [evaluate(access.index, at | {variable.name: 1}) for variable in access.variables]
     if start is None or None in steps:
-        return Stream(axes, None, 1)
+        return AccessShape(axes, None, 1)
     strides = [(step or 0) - start for step in steps]
     for position, variable in enumerate(access.variables):
         if strides[position] == 1 and variable.divisor == 1:
             extent = evaluate(variable.extent, _stand_ins(kernel, variable.extent)) or 1
             width = math.gcd(widest, extent, start, *strides[:position], *strides[position + 1 :])
-            return Stream(axes, f"{variable.axis.upper()}BLOCK", width)
-    return Stream(axes, None, 1)
+            return AccessShape(axes, f"{variable.axis.upper()}BLOCK", width)
+    return AccessShape(axes, None, 1)
 
 
 def _stand_ins(kernel: Kernel, expr: Expr) -> dict[str, int]:
@@ -58,8 +58,8 @@ def _stand_ins(kernel: Kernel, expr: Expr) -> dict[str, int]:
 
 
 def lay_out(
-    streams: Sequence[Stream], lengths: Mapping[Expr, int], used: Mapping[Expr, int], threads: int
-) -> Layout:
+    streams: Sequence[AccessShape], lengths: Mapping[Expr, int], used: Mapping[Expr, int], threads: int
+) -> ThreadLayout:
     """Threads fill the axis that memory is contiguous on, a vector each, and then the other axes.
 
     `used` is how much of an axis lies within the tensor, where the text fixes that.
@@ -84,4 +84,4 @@ def lay_out(
         # Rounds that lie wholly past the end of the tensor are compiled away.
         rounds = -(-min(length, used.get(axis, length)) // (side_by_side[axis] * width))
         elements[axis] = rounds * width
-    return Layout(elements, side_by_side)
+    return ThreadLayout(elements, side_by_side)

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from kernlint.analysis.registers.layout import Layout, Stream, lay_out, stream_of
-from kernlint.analysis.registers.spans import Liveness, Span
-from kernlint.analysis.registers.values import Axes, Value, kernel_values
+from kernlint.analysis.registers.layout import AccessShape, ThreadLayout, access_shape, lay_out
+from kernlint.analysis.registers.spans import Liveness, LiveRange
+from kernlint.analysis.registers.values import Axes, RegisterValue, kernel_values
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import WARP_SIZE
 from kernlint.model.expr import Expr, evaluate
@@ -20,12 +20,12 @@ _LARGEST_BLOCK = 1 << 20  # Triton refuses more
 _REDUCTION_AXES = ("R0_BLOCK", "RBLOCK")  # the second up to torch 2.6
 
 
-class Part(NamedTuple):
+class SubKernel(NamedTuple):
     """A kernel, or one sub-kernel of a foreach kernel: each has blocks of its own."""
 
     blocks: Mapping[Axes, Axes]  # for the axes of each value: those of the block that it is laid out with
-    streams: tuple[Stream, ...]
-    spans: tuple[Span, ...]  # from and to positions in `Pressure.points`
+    streams: tuple[AccessShape, ...]
+    spans: tuple[LiveRange, ...]  # from and to positions in `Pressure.points`
 
 
 class Pressure:
@@ -36,24 +36,24 @@ class Pressure:
         self._constants = kernel.constants
         self._columns = kernel.constants.get("r0_numel", kernel.constants.get("rnumel", 0))
         self._is_mix_order = kernel.kind == "mix_order"
-        groups: dict[int | None, list[Value]] = defaultdict(list)
+        groups: dict[int | None, list[RegisterValue]] = defaultdict(list)
         for value in kernel_values(kernel):
             groups[value.op.branch if kernel.kind == "foreach" else None].append(value)
         self._parts = [self._part(kernel, values) for values in groups.values()]
         self.most_accesses = max((len(part.streams) for part in self._parts), default=0)
 
-    def _part(self, kernel: Kernel, values: Sequence[Value]) -> Part:
+    def _part(self, kernel: Kernel, values: Sequence[RegisterValue]) -> SubKernel:
         accesses = {access.op: access for access in kernel.accesses}
         streams = {
-            v.op.id: stream_of(kernel, accesses[v.op.id], v.axes) for v in values if v.op.id in accesses
+            v.op.id: access_shape(kernel, accesses[v.op.id], v.axes) for v in values if v.op.id in accesses
         }
         merged: dict[tuple[str, Axes, int, int], float] = defaultdict(float)
         for term, axes, start, stop, words in Liveness(kernel, values, streams).spans():
             first, last = bisect_left(self.points, start), bisect_left(self.points, stop)
             if first < last:
                 merged[term, axes, first, last] += words
-        spans = tuple(Span(*key, words) for key, words in merged.items())
-        return Part(_blocks(values), tuple(streams.values()), spans)
+        spans = tuple(LiveRange(*key, words) for key, words in merged.items())
+        return SubKernel(_blocks(values), tuple(streams.values()), spans)
 
     def weighted(self, config: LaunchConfig, weights: Mapping[str, float]) -> list[float] | None:
         """The sum of the terms at each point. None if a block's size is not known."""
@@ -73,7 +73,9 @@ class Pressure:
                 changes[last] -= amount
         return list(accumulate(changes[:-1]))
 
-    def _layout(self, block: Axes, streams: Sequence[Stream], config: LaunchConfig) -> Layout | None:
+    def _layout(
+        self, block: Axes, streams: Sequence[AccessShape], config: LaunchConfig
+    ) -> ThreadLayout | None:
         sizes = {**self._constants, **config.blocks}
         lengths: dict[Expr, int] = {}
         elements = 1
@@ -86,7 +88,7 @@ class Pressure:
         within = [stream for stream in streams if stream.axes <= block]
         return lay_out(within, lengths, used, WARP_SIZE * max(1, config.num_warps))
 
-    def _spans(self, part: Part, layout: Layout, config: LaunchConfig) -> Sequence[Span]:
+    def _spans(self, part: SubKernel, layout: ThreadLayout, config: LaunchConfig) -> Sequence[LiveRange]:
         if self._is_mix_order and layout.threads.get("XBLOCK", 1) > 1:
             # Each sum over rows now waits for other threads, so the compiler keeps the order as written.
             return [
@@ -100,7 +102,7 @@ class Pressure:
         return part.spans
 
 
-def _blocks(values: Sequence[Value]) -> dict[Axes, Axes]:
+def _blocks(values: Sequence[RegisterValue]) -> dict[Axes, Axes]:
     """Most kernels have one block. A cooperative or nested reduction has more, each over all threads."""
     shapes = list(dict.fromkeys([*(value.axes for value in values), frozenset()]))
     widest = [shape for shape in shapes if not any(shape < other for other in shapes)]

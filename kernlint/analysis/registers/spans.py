@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from kernlint.analysis.registers.layout import Stream
-from kernlint.analysis.registers.values import WORD_BYTES, Axes, Value
+from kernlint.analysis.registers.layout import AccessShape
+from kernlint.analysis.registers.values import WORD_BYTES, Axes, RegisterValue
 from kernlint.model.kernel import Kernel, Loop
 
 # These expand to several instructions, whose temporaries the compiler overlaps across elements.
@@ -21,7 +21,7 @@ _FUNCTIONS = _SHORT_FUNCTIONS | _LONG_FUNCTIONS
 _BRANCHING = frozenset({"tanh", "sin", "cos", "tan", "atan2", "pow", "log1p", "erfinv", "device_assert"})
 
 
-class Span(NamedTuple):
+class LiveRange(NamedTuple):
     """`words` for each element that a thread holds of `axes`, from operation `start` until `stop`."""
 
     term: str
@@ -31,7 +31,7 @@ class Span(NamedTuple):
     words: float
 
 
-def pinch_points(kernel: Kernel) -> list[int]:
+def pressure_points(kernel: Kernel) -> list[int]:
     """The operations that the compiler cannot move work across freely.
 
     Between them it finishes one element before it starts the next, so little is live at once.
@@ -48,14 +48,16 @@ def pinch_points(kernel: Kernel) -> list[int]:
 class Liveness:
     """Finds the spans of `values`, which are all of a kernel's or those of one of its sub-kernels."""
 
-    def __init__(self, kernel: Kernel, values: Sequence[Value], streams: Mapping[int, Stream]) -> None:
+    def __init__(
+        self, kernel: Kernel, values: Sequence[RegisterValue], streams: Mapping[int, AccessShape]
+    ) -> None:
         self._values, self._streams = values, streams
         self._loops: dict[int | None, Loop] = {loop.id: loop for loop in kernel.loops}
         self._is_looped = kernel.kind == "reduction"
         self._stretches = _stretches(kernel)
         self._earliest = self._earliest_schedule(kernel)
 
-    def spans(self) -> Iterator[Span]:
+    def spans(self) -> Iterator[LiveRange]:
         for value in self._values:
             if not value.axes:
                 continue
@@ -82,32 +84,32 @@ class Liveness:
             earliest[op.id] = position
         return earliest
 
-    def _temporaries(self, value: Value) -> Iterator[Span]:
+    def _temporaries(self, value: RegisterValue) -> Iterator[LiveRange]:
         """What an operation needs while it runs. The compiler spreads that over its whole stretch."""
         op, stretch = value.op, self._stretches[value.op.id]
         where = value.axes, stretch.start, stretch.stop
         if self._is_looped and value.from_data:
-            yield Span("loop_operation", *where, 1)
+            yield LiveRange("loop_operation", *where, 1)
         if op.id in self._streams:
-            yield Span("address", *where, 1 / self._streams[op.id].width)
+            yield LiveRange("address", *where, 1 / self._streams[op.id].width)
             if op.opcode == "load":
-                yield Span("in_flight", *where, value.item_bytes / WORD_BYTES)
+                yield LiveRange("in_flight", *where, value.item_bytes / WORD_BYTES)
         elif op.opcode.startswith("rand"):
-            yield Span("random", *where, 1)
+            yield LiveRange("random", *where, 1)
         elif op.opcode in _SHORT_FUNCTIONS and value.from_data:
-            yield Span("short_function", *where, _words(value))
+            yield LiveRange("short_function", *where, _words(value))
         elif op.opcode in _LONG_FUNCTIONS and value.from_data:
-            yield Span("long_function", *where, _words(value))
+            yield LiveRange("long_function", *where, _words(value))
 
-    def _accumulator(self, value: Value) -> Iterator[Span]:
+    def _accumulator(self, value: RegisterValue) -> Iterator[LiveRange]:
         """Updated in place: the phi stands for it in its loop, and the last value after it."""
         op, loop = value.op, self._loops.get(value.op.loop)
         if loop and op.opcode == "phi":
-            yield Span("accumulator", value.axes, op.id, loop.ops.stop, _words(value))
+            yield LiveRange("accumulator", value.axes, op.id, loop.ops.stop, _words(value))
         elif loop and value.readers:
-            yield Span("accumulator", value.axes, loop.ops.stop, value.readers[-1].op.id, _words(value))
+            yield LiveRange("accumulator", value.axes, loop.ops.stop, value.readers[-1].op.id, _words(value))
 
-    def _data(self, value: Value) -> Iterator[Span]:
+    def _data(self, value: RegisterValue) -> Iterator[LiveRange]:
         op, axes, readers = value.op, value.axes, value.readers
         if readers[0].op.opcode == "result":  # a tuple: its items are counted
             return
@@ -115,14 +117,14 @@ class Liveness:
         only_stored = all(r.op.id in self._streams and r.item_bytes < WORD_BYTES for r in readers)
         packed = 0.5 if only_stored else value.item_bytes / WORD_BYTES
         soonest = max([self._held_until(value, r, self._earliest.get(r.op.id, r.op.id)) for r in readers])
-        yield Span("unavoidable", axes, self._earliest[op.id], soonest, packed)
+        yield LiveRange("unavoidable", axes, self._earliest[op.id], soonest, packed)
         if op.opcode == "load":  # narrow elements share registers until their first use
-            yield Span("waiting", axes, op.id, readers[0].op.id, packed)
-            yield Span("working", axes, readers[0].op.id, last, _words(value))
+            yield LiveRange("waiting", axes, op.id, readers[0].op.id, packed)
+            yield LiveRange("working", axes, readers[0].op.id, last, _words(value))
         else:
-            yield Span("working", axes, op.id, last, packed if only_stored else _words(value))
+            yield LiveRange("working", axes, op.id, last, packed if only_stored else _words(value))
 
-    def _held_until(self, value: Value, reader: Value, position: int) -> int:
+    def _held_until(self, value: RegisterValue, reader: RegisterValue, position: int) -> int:
         """What a loop reads from outside, it reads again on its next pass."""
         loop = self._loops.get(reader.op.loop)
         while loop and value.op.id not in loop.ops and reader.op.opcode != "phi":
@@ -131,7 +133,7 @@ class Liveness:
         return position
 
 
-def _words(value: Value) -> int:
+def _words(value: RegisterValue) -> int:
     return max(1, value.item_bytes // WORD_BYTES)
 
 

@@ -18,23 +18,23 @@ WORD_BYTES = 4
 
 
 @dataclass(slots=True)
-class Value:
+class RegisterValue:
     op: Op
     axes: Axes
     item_bytes: int
     from_data: bool  # as opposed to indices and bounds masks, which the compiler recomputes at will
-    inputs: list[Value]
-    readers: list[Value] = field(default_factory=list)
+    inputs: list[RegisterValue]
+    readers: list[RegisterValue] = field(default_factory=list)
     carried: bool = False  # an accumulator, or the value that replaces it
     repeats: int = 1  # how many neighbouring elements are equal, and so share a register
 
 
-def kernel_values(kernel: Kernel) -> list[Value]:
+def kernel_values(kernel: Kernel) -> list[RegisterValue]:
     """One for each operation that makes something new, in order. Views and idle casts make nothing."""
     reductions = {reduction.op for reduction in kernel.reductions}
     accumulators = {accumulator.op for accumulator in kernel.accumulators}
     runs = _runs(kernel)
-    by_op: list[Value] = []
+    by_op: list[RegisterValue] = []
     values = []
     for op in kernel.ops:
         inputs = [by_op[source] for source in op.inputs if source < op.id]
@@ -42,7 +42,7 @@ def kernel_values(kernel: Kernel) -> list[Value]:
         if inputs and (op.opcode in _VIEWS or (op.opcode == "cast" and _is_idle(op, size, inputs[0]))):
             by_op.append(inputs[0])
             continue
-        value = Value(op, _SCALAR, size, op.opcode == "load" or op.id in accumulators, inputs)
+        value = RegisterValue(op, _SCALAR, size, op.opcode == "load" or op.id in accumulators, inputs)
         for source in inputs:
             source.readers.append(value)
             value.from_data = value.from_data or source.from_data
@@ -76,7 +76,7 @@ def _runs(kernel: Kernel) -> dict[str, int]:
     return runs
 
 
-def _is_idle(cast: Op, size: int, source: Value) -> bool:
+def _is_idle(cast: Op, size: int, source: RegisterValue) -> bool:
     """Widening a load is put off until it is used, so the load stands for both."""
     widens_load = source.op.opcode == "load" and source.item_bytes <= size <= WORD_BYTES
     return widens_load or cast.dtype == source.op.dtype

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from kernlint.analysis import source_lines
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.step.work import Work, tensors_in
+from kernlint.analysis.step.work import StepWork, tensors_in
 from kernlint.model.graph import Call
 from kernlint.model.run import UserLine
 
@@ -31,7 +31,7 @@ def is_communication(call: Call) -> bool:
     return bool(_COMMUNICATES.match(call.target) or _WAITS.match(call.target))
 
 
-def collectives(work: Sequence[Work], time_of: Callable[[Work], float]) -> tuple[Collective, ...]:
+def collectives(work: Sequence[StepWork], time_of: Callable[[StepWork], float]) -> tuple[Collective, ...]:
     """The most bytes first."""
     found: dict[Collective, int] = {}
     for position, one in enumerate(work):
@@ -72,7 +72,7 @@ def _compiled(analysis: GraphAnalysis) -> Iterator[Collective]:
 
 
 def _eager(
-    one: Work, call: Call, work: Sequence[Work], position: int, time_of: Callable[[Work], float]
+    one: StepWork, call: Call, work: Sequence[StepWork], position: int, time_of: Callable[[StepWork], float]
 ) -> Collective:
     overlaps, us = one.in_background, None
     if "functional" in call.target:  # it is always asynchronous, and its wait is an operator

@@ -15,7 +15,7 @@ from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.process import Holder, ProcessMemory, process_memory
 from kernlint.analysis.step import tree
 from kernlint.analysis.step.collectives import Collective, collectives, is_communication
-from kernlint.analysis.step.work import OPTIMIZER, Work, step_work
+from kernlint.analysis.step.work import OPTIMIZER, StepWork, step_work
 from kernlint.inductor.releases import date_release
 from kernlint.model.device import Card
 from kernlint.model.graph import Call, Graph, Launch
@@ -41,7 +41,7 @@ class EagerWork:
 
 class WholeStep:
     def __init__(
-        self, step: ObservedStep, work: Mapping[int, Work], card: Card | None, where: Location
+        self, step: ObservedStep, work: Mapping[int, StepWork], card: Card | None, where: Location
     ) -> None:
         self.observed = step
         self.location = where
@@ -65,7 +65,7 @@ class WholeStep:
     def memory(self) -> ProcessMemory:
         return self._memory[0]
 
-    def gpu_us(self, work: Work) -> float:
+    def gpu_us(self, work: StepWork) -> float:
         """With a card of unknown speed, it serves only to compare."""
         if work.call is None or is_communication(work.call):
             return work.analysis.time_us if work.analysis else 0
@@ -74,7 +74,7 @@ class WholeStep:
             self._times[id(work.call)] = prediction.us if prediction else 0
         return self._times[id(work.call)]
 
-    def host_us(self, work: Work) -> float:
+    def host_us(self, work: StepWork) -> float:
         return self.cost.host_us(work.call) if work.call else work.analysis.host_us if work.analysis else 0
 
     @cached_property
@@ -121,7 +121,7 @@ class WholeStep:
         )
         return [*(share for work in self.work for share in self._time_shares(work)), *memory]
 
-    def _time_shares(self, work: Work) -> Iterator[tree.Share]:
+    def _time_shares(self, work: StepWork) -> Iterator[tree.Share]:
         """A fused kernel is billed whole to the line that does most of its work."""
         owner = OPTIMIZER if work.phase == "optimizer" else None
         if work.analysis is None:

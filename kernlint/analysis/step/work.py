@@ -10,7 +10,7 @@ from typing import Any
 
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.model.graph import Call, Tensor
-from kernlint.model.observed import Called, Entered, ObservedStep, Operand, Operator, Phase, Place, Ran
+from kernlint.model.observed import Called, CallSite, Entered, ObservedStep, Operand, Operator, PhaseName, Ran
 from kernlint.model.source import Location
 
 OPTIMIZER = "(optimizer)"  # stands where a module's name would
@@ -20,12 +20,12 @@ _PUTS_ROWS = re.compile(r"aten\.(?:_?index_put\w*_|index_(?:add|copy)_|scatter\w
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class StepWork:
     """One eager operator, or one call of a compiled graph."""
 
     event: Ran | Called
-    phase: Phase
-    place: Place
+    phase: PhaseName
+    place: CallSite
     call: Call | None = None  # an operator, in the form that a wrapper's library calls have
     analysis: GraphAnalysis | None = None  # of the graph, if it was read
     in_background: bool = False
@@ -39,11 +39,13 @@ class Work:
         return at_compile or now
 
 
-def step_work(step: ObservedStep, graphs: Mapping[str, GraphAnalysis], location: Location) -> dict[int, Work]:
+def step_work(
+    step: ObservedStep, graphs: Mapping[str, GraphAnalysis], location: Location
+) -> dict[int, StepWork]:
     """By the index of its event. `graphs` is by their keys in the capture."""
     calls = [_as_call(operator, location) for operator in step.ops]
     state = {block.id for block in step.blocks if block.role == "optimizer state"}
-    phase: Phase = "forward"
+    phase: PhaseName = "forward"
     work = {}
     for index, event in enumerate(step.events):
         if isinstance(event, Entered):
@@ -51,11 +53,13 @@ def step_work(step: ObservedStep, graphs: Mapping[str, GraphAnalysis], location:
         elif isinstance(event, (Ran, Called)):
             place = step.places[event.place]
             updates = place.in_optimizer or (isinstance(event, Called) and state.intersection(event.inputs))
-            own: Phase = "optimizer" if updates and phase != "backward" else phase
+            own: PhaseName = "optimizer" if updates and phase != "backward" else phase
             if isinstance(event, Ran):
-                work[index] = Work(event, own, place, calls[event.op], None, step.ops[event.op].in_background)
+                work[index] = StepWork(
+                    event, own, place, calls[event.op], None, step.ops[event.op].in_background
+                )
             else:
-                work[index] = Work(event, own, place, None, graphs.get(event.graph))
+                work[index] = StepWork(event, own, place, None, graphs.get(event.graph))
     return work
 
 

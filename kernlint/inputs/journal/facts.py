@@ -9,7 +9,7 @@ from kernlint.inductor.warnings import wording
 from kernlint.inputs.journal import records
 from kernlint.inputs.journal.reading import Journal
 from kernlint.model.config import LaunchConfig
-from kernlint.model.observed import ObservedStep, Place
+from kernlint.model.observed import CallSite, ObservedStep
 from kernlint.model.process import Incident, ProcessFacts
 from kernlint.model.run import BufferName, ChosenConfig, Layout, Origin, RunFacts, UserLine
 from kernlint.model.source import Location
@@ -18,7 +18,7 @@ from kernlint.probe.redaction import redact_all
 
 def run_facts(journal: Journal, key: str) -> RunFacts:
     record, sizes, inputs = journal.graphs[key], journal.sizes.get(key), journal.inputs.get(key)
-    usage = journal.usage.get(key) or records.Usage(graph=key)
+    usage = journal.usage.get(key) or records.UsageRecord(graph=key)
     known = {at: (_user_line(line[:3]), not line[3]) for at, line in enumerate(record.lines)}
 
     def origins(
@@ -62,12 +62,12 @@ def process_facts(journal: Journal) -> ProcessFacts:
     path = journal.path
     return ProcessFacts(
         Location(path, 1),
-        tuple(_incident(record, Location(path, number)) for number, record in journal.incidents.values()),
+        tuple(_event(record, Location(path, number)) for number, record in journal.incidents.values()),
         tuple(map(_observed, journal.observed)),
     )
 
 
-def _incident(record: records.Incident, location: Location) -> Incident:
+def _event(record: records.CompilerEventRecord, location: Location) -> Incident:
     said = wording(record.kind, redact_all(record.reason))
     return Incident(
         kind=record.kind,
@@ -83,8 +83,8 @@ def _incident(record: records.Incident, location: Location) -> Incident:
     )
 
 
-def _observed(record: records.Step) -> ObservedStep:
-    places = tuple(Place(place.line and _user_line(place.line), *place[1:]) for place in record.places)
+def _observed(record: records.StepRecord) -> ObservedStep:
+    places = tuple(CallSite(place.line and _user_line(place.line), *place[1:]) for place in record.places)
     return ObservedStep(
         record.device,
         record.gpu,
@@ -105,7 +105,7 @@ def _input_name(name: str, module: str | None, is_weight: bool) -> BufferName:
     return BufferName(name, name, module) if is_weight else BufferName(name)
 
 
-def _chosen(launcher: records.Launcher) -> ChosenConfig:
+def _chosen(launcher: records.LauncherRecord) -> ChosenConfig:
     config = LaunchConfig(launcher.blocks, launcher.num_warps, launcher.num_stages or 1)
     return ChosenConfig(config, launcher.registers, launcher.spill_words, launcher.shared_bytes)
 

@@ -18,16 +18,17 @@ class Journal:
     """All that one process recorded. Graphs are known by their keys."""
 
     path: str
-    graphs: dict[str, records.Graph] = field(default_factory=dict)  # in the order of compiling
+    graphs: dict[str, records.GraphRecord] = field(default_factory=dict)  # in the order of compiling
     settings: dict[str, dict[str, object]] = field(default_factory=dict)
-    chosen: dict[str, dict[str, records.Launcher]] = field(default_factory=dict)
+    chosen: dict[str, dict[str, records.LauncherRecord]] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
-    inputs: dict[str, records.Inputs] = field(default_factory=dict)
-    sizes: dict[str, records.Sizes] = field(default_factory=dict)
-    usage: dict[str, records.Usage] = field(default_factory=dict)
-    steps: records.Steps | None = None
-    observed: list[records.Step] = field(default_factory=list)
-    incidents: dict[object, tuple[int, records.Incident]] = field(default_factory=dict)  # with their lines
+    inputs: dict[str, records.InputsRecord] = field(default_factory=dict)
+    sizes: dict[str, records.SizesRecord] = field(default_factory=dict)
+    usage: dict[str, records.UsageRecord] = field(default_factory=dict)
+    steps: records.StepsRecord | None = None
+    observed: list[records.StepRecord] = field(default_factory=list)
+    # Each with its line of the journal.
+    incidents: dict[object, tuple[int, records.CompilerEventRecord]] = field(default_factory=dict)
     faults: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()  # those that hold for all its graphs
 
@@ -50,29 +51,29 @@ def _read(files: CaptureFiles, name: str, lost: list[Skipped]) -> Journal:
     settings: dict[str, object] = {}
     for number, record in _records(files, name, lost):
         match record:
-            case records.Settings():
+            case records.SettingsRecord():
                 settings = record.settings
-            case records.Graph():
+            case records.GraphRecord():
                 journal.graphs[record.graph] = record
                 journal.settings[record.graph] = settings if record.has_settings else {}
-            case records.Chosen():
+            case records.ChosenRecord():
                 journal.chosen[record.graph] = record.chosen
-            case records.Timing():
+            case records.TimingRecord():
                 journal.seconds.setdefault(record.graph, record.seconds)
-            case records.Inputs():
+            case records.InputsRecord():
                 journal.inputs[record.graph] = record
-            case records.Sizes():
+            case records.SizesRecord():
                 journal.sizes[record.graph] = record
-            case records.Usage():
+            case records.UsageRecord():
                 journal.usage[record.graph] = record
-            case records.Steps():
+            case records.StepsRecord():
                 journal.steps = record
-            case records.Step():
+            case records.StepRecord():
                 # A step that has not ended is told again as it grows, and gives way to any later one.
                 journal.observed = [*(step for step in journal.observed if step.ended), record]
-            case records.Incident():
+            case records.CompilerEventRecord():
                 journal.incidents[record.kind, record.compile_id, record.line] = number, record
-            case records.Faults():
+            case records.FaultsRecord():
                 journal.faults = record.faults
             case records.Assumptions():
                 journal.assumptions = record.assumptions

@@ -15,17 +15,17 @@ Line = tuple[str, int, str]  # path, number, code
 Node = tuple[str, str, tuple[str, ...], tuple[int, ...], str | None]  # subgraph, name, ops, lines, module
 
 
-class _Record(Struct, tag_field="record", tag=str.lower, kw_only=True):
+class _Record(Struct, tag_field="record", tag=lambda name: name.removesuffix("Record").lower(), kw_only=True):
     pass
 
 
-class Settings(_Record):
+class SettingsRecord(_Record):
     """Inductor's config and the memory budget, for the graphs that follow."""
 
     settings: dict[str, object]
 
 
-class Graph(_Record):
+class GraphRecord(_Record):
     graph: Key
     rank: int | None = None
     compile_id: str | None = None
@@ -48,7 +48,7 @@ class Graph(_Record):
     statement_lines: dict[int, tuple[Line, ...]] = {}
 
 
-class Launcher(Struct):
+class LauncherRecord(Struct):
     blocks: dict[str, int | bool]
     num_warps: Positive
     num_stages: int | None = None
@@ -57,40 +57,40 @@ class Launcher(Struct):
     shared_bytes: int | None = None
 
 
-class Chosen(_Record):
+class ChosenRecord(_Record):
     graph: Key
-    chosen: dict[str, Launcher]
+    chosen: dict[str, LauncherRecord]
 
 
-class Steps(_Record):
+class StepsRecord(_Record):
     count: int | None = None
     description: str | None = None
     calls: dict[str, Annotated[float, Meta(ge=0, lt=1e12)]] | None = None  # a step, by graph
 
 
-class Timing(_Record):
+class TimingRecord(_Record):
     graph: Key
     seconds: Annotated[float, Meta(ge=0, lt=1e9)]
 
 
-class Inputs(_Record):
+class InputsRecord(_Record):
     graph: Key
     names: tuple[tuple[str, str | None, bool] | None, ...]  # the name, its module, whether it is a weight
 
 
-class Sizes(_Record):
+class SizesRecord(_Record):
     graph: Key
     inputs: tuple[int | tuple[tuple[observed.Count, ...], tuple[int, ...]] | None, ...]
     distinct: Positive
 
 
-class Usage(_Record):
+class UsageRecord(_Record):
     graph: Key
     weights_change: bool = False
     outputs_kept: Line | None = None
 
 
-class Incident(_Record):
+class CompilerEventRecord(_Record, tag="incident"):
     """A later one of the same kind, compile and line replaces it."""
 
     kind: IncidentKind
@@ -103,14 +103,14 @@ class Incident(_Record):
     eager_function: str | None = None
 
 
-class Place(NamedTuple):
+class CallSiteRecord(NamedTuple):
     line: Line | None
     module: str | None
     eager_function: str | None
     in_optimizer: bool = False
 
 
-class Step(_Record):
+class StepRecord(_Record):
     """`model.observed.ObservedStep` says what the fields mean."""
 
     device: str
@@ -119,9 +119,9 @@ class Step(_Record):
     whole: bool
     steady: bool
     sees_ops: bool
-    places: tuple[Place, ...]
+    places: tuple[CallSiteRecord, ...]
     ops: tuple[observed.Operator, ...]
-    blocks: tuple[observed.Block, ...]
+    blocks: tuple[observed.MemoryBlock, ...]
     events: tuple[observed.Event, ...]
     allocated: int | None = None
     allocator_peak: int | None = None
@@ -137,7 +137,7 @@ class Step(_Record):
             raise ValueError("it refers to something that it does not hold")
 
 
-class Faults(_Record):
+class FaultsRecord(_Record):
     faults: tuple[str, ...]
 
 
@@ -148,16 +148,16 @@ class Assumptions(_Record):
 
 
 Record = (
-    Settings
-    | Graph
-    | Chosen
-    | Steps
-    | Timing
-    | Inputs
-    | Sizes
-    | Usage
-    | Incident
-    | Step
-    | Faults
+    SettingsRecord
+    | GraphRecord
+    | ChosenRecord
+    | StepsRecord
+    | TimingRecord
+    | InputsRecord
+    | SizesRecord
+    | UsageRecord
+    | CompilerEventRecord
+    | StepRecord
+    | FaultsRecord
     | Assumptions
 )

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .ledger import tensors_in
+from .allocations import tensors_in
 
 _ALLOCATES_ONLY = ("empty", "new_empty", "resize_", "set_", "record_stream", "_unsafe_view", "lift")
 _COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")

@@ -12,7 +12,7 @@ from .census import census
 eager_functions: set[str] = set()
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     line: Line | None = None
     module: str | None = None
     eager_function: str | None = None
@@ -23,7 +23,7 @@ def function_key(code: CodeType) -> str:
     return f"{code.co_filename}:{code.co_firstlineno}:{code.co_name}"
 
 
-def here() -> Place:
+def here() -> Position:
     lines: dict[str, tuple[str, int]] = {}
     module = function = None
     in_optimizer = False
@@ -40,4 +40,4 @@ def here() -> Place:
         in_optimizer |= code.co_name == "step" and "/torch/optim/" in code.co_filename
         frame = frame.f_back
     line = lines.get("user") or lines.get("library")
-    return Place(line and line_at(*line), module, function, in_optimizer)
+    return Position(line and line_at(*line), module, function, in_optimizer)

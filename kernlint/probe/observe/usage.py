@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import events
-from .ledger import tensors_in
+from .allocations import tensors_in
 from .places import here
 
 _WATCHED_CALLS = 64  # of each graph, on a real device

@@ -12,16 +12,16 @@ from typing import Any
 
 from ..hooks import wrap
 from .census import census
-from .places import Place
+from .places import Position
 
-_ledgers: weakref.WeakSet[Ledger] = weakref.WeakSet()
+_logs: weakref.WeakSet[AllocationLog] = weakref.WeakSet()
 
 
 @dataclass(eq=False)
-class Block:
+class TrackedBlock:
     id: int
     bytes: int
-    place: Place
+    place: Position
     role: str | None = None  # "weights", "gradients" or "optimizer state"
     name: str | None = None
     watch: Any = None
@@ -48,20 +48,20 @@ def device_of(tensor: Any) -> str:
     return str((getattr(tensor, "fake_device", None) or tensor.device).type)
 
 
-class Ledger:
+class AllocationLog:
     """Writes each change of a block's size to `events`, and starts them anew with each step."""
 
     def __init__(self, device: str) -> None:
         self.device = device
         self.fake_mode: Any = None  # the program's. The compiler's fake tensors belong to others
         self.events: list[Any] = []
-        self.at_start: dict[Block, int] = {}
-        self.seen: dict[int, Block] = {}  # in this step, by id
-        self._live: dict[int, Block] = {}  # by the address of the storage
+        self.at_start: dict[TrackedBlock, int] = {}
+        self.seen: dict[int, TrackedBlock] = {}  # in this step, by id
+        self._live: dict[int, TrackedBlock] = {}  # by the address of the storage
         self._ids = itertools.count()
         self._leaves: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         _watch_resizing()
-        _ledgers.add(self)
+        _logs.add(self)
 
     def start_step(self) -> None:
         blocks = list(self._live.values())
@@ -69,12 +69,12 @@ class Ledger:
         self.seen = {block.id: block for block in blocks}
 
     def close(self) -> None:
-        _ledgers.discard(self)
+        _logs.discard(self)
         for block in list(self._live.values()):
             block.watch = None
         self._live.clear()
 
-    def block(self, tensor: Any, made_at: Place | None = None) -> Block | None:
+    def block(self, tensor: Any, made_at: Position | None = None) -> TrackedBlock | None:
         """None off the device. A new block that was not just made was there before the step began."""
         torch = sys.modules["torch"]
         with torch._C.DisableTorchFunction():
@@ -91,7 +91,9 @@ class Ledger:
             return None
         address = storage._cdata
         if (block := self._live.get(address)) is None:
-            block = self._live[address] = Block(next(self._ids), 0 if made_at else size, made_at or Place())
+            block = self._live[address] = TrackedBlock(
+                next(self._ids), 0 if made_at else size, made_at or Position()
+            )
             block.watch = weakref.ref(storage, lambda _: self._freed(address))
             self.seen[block.id] = block
             if not made_at:
@@ -99,7 +101,7 @@ class Ledger:
         self._resize(block, size)
         return block
 
-    def blocks(self, value: Any, made_at: Place | None = None) -> list[Block]:
+    def blocks(self, value: Any, made_at: Position | None = None) -> list[TrackedBlock]:
         return [block for tensor in tensors_in(value) if (block := self.block(tensor, made_at))]
 
     def resized(self, storage: Any) -> None:
@@ -139,7 +141,7 @@ class Ledger:
             block.role, block.name = role, name or block.name
             block.place = block.place._replace(module=module or block.place.module)
 
-    def _resize(self, block: Block, size: int) -> None:
+    def _resize(self, block: TrackedBlock, size: int) -> None:
         if size != block.bytes:
             block.bytes = size
             self.events.append(("size", block.id, size))
@@ -155,7 +157,7 @@ def _watch_resizing() -> None:
     """FSDP frees and refills its gathered weights this way, which no operator shows."""
 
     def resized(_result: Any, storage: Any, *_: Any) -> None:
-        for ledger in _ledgers:
-            ledger.resized(storage)
+        for log in _logs:
+            log.resized(storage)
 
     wrap(sys.modules["torch"].UntypedStorage, "resize_", after=resized)

@@ -1,7 +1,7 @@
 """How a kernel's integers, and so its addresses, vary over its grid.
 
-Each is worked out at one typical point, together with its slope along every digit of every axis. That follows
-indices through divisions, clamps and float scales, as in pooling and upsampling.
+Each is worked out at one typical point, together with its slope along every component of every axis. That
+follows indices through divisions, clamps and float scales, as in pooling and upsampling.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from kernlint.inductor.heuristics.request import axis_name
 from kernlint.model.dtypes import is_float
 from kernlint.model.kernel import Kernel, Op
 
-_TYPICAL_POINT = 0.4142  # of each axis: a share that leaves few digits at their ends
+_TYPICAL_POINT = 0.4142  # of each axis: a share that leaves few components at their ends
 _UNCHANGED = ("expand", "broadcast_to", "reshape", "view", "trans", "permute", "bitcast", "phi", "result")
 _TESTS: Mapping[str, Callable[[Any, Any], Any]] = {
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
@@ -24,10 +24,10 @@ _TESTS: Mapping[str, Callable[[Any, Any], Any]] = {
     "or": lambda one, other: one or other,
 }
 
-Ramps = Mapping[int, float]  # by operation: loads whose value is their index times this, rounded down
+Slopes = Mapping[int, float]  # by operation: loads whose value is their index times this, rounded down
 
 
-class Digit(NamedTuple):
+class Component(NamedTuple):
     """`stride * (index // divisor % extent)` along one axis."""
 
     axis: str
@@ -37,56 +37,62 @@ class Digit(NamedTuple):
 
 
 class Pick(NamedTuple):
-    """`stride` times a loaded value, which changes whenever one of `digits` does."""
+    """`stride` times a loaded value, which changes whenever one of `components` does."""
 
-    digits: tuple[Digit, ...]
+    components: tuple[Component, ...]
     stride: float
 
 
 class Index(NamedTuple):
     value: float = 0  # at the typical point, with every loaded value taken as 0
-    digits: tuple[Digit, ...] = ()
+    components: tuple[Component, ...] = ()
     picks: tuple[Pick, ...] = ()
 
     @property
     def varies(self) -> bool:
-        return bool(self.digits or self.picks)
+        return bool(self.components or self.picks)
 
     def plus(self, other: Index) -> Index:
-        digits = self.digits or other.digits
-        if self.digits and other.digits:
+        components = self.components or other.components
+        if self.components and other.components:
             strides: dict[tuple[str, float, float], float] = {}
-            for digit in self.digits + other.digits:
-                strides[digit[:3]] = strides.get(digit[:3], 0) + digit.stride
-            digits = tuple(Digit(*key, stride) for key, stride in strides.items() if stride)
-        return Index(self.value + other.value, digits, self.picks + other.picks)
+            for part in self.components + other.components:
+                strides[part[:3]] = strides.get(part[:3], 0) + part.stride
+            components = tuple(Component(*key, stride) for key, stride in strides.items() if stride)
+        return Index(self.value + other.value, components, self.picks + other.picks)
 
     def times(self, factor: float) -> Index:
         if not factor:
             return Index()
-        digits = tuple(Digit(axis, low, extent, stride * factor) for axis, low, extent, stride in self.digits)
-        return Index(self.value * factor, digits, tuple(Pick(d, stride * factor) for d, stride in self.picks))
+        components = tuple(
+            Component(axis, low, extent, stride * factor) for axis, low, extent, stride in self.components
+        )
+        return Index(
+            self.value * factor, components, tuple(Pick(d, stride * factor) for d, stride in self.picks)
+        )
 
     def floor(self) -> Index:
         """Steps of less than one merge into longer steps of one."""
-        digits = []
-        for axis, divisor, extent, stride in self.digits:
+        components = []
+        for axis, divisor, extent, stride in self.components:
             step = min(abs(stride), 1)
             if extent * step > 1.001:
-                digits.append(Digit(axis, round(divisor / step, 6), round(extent * step, 6), stride / step))
-        return Index(math.floor(self.value + 1e-9), tuple(digits), self.picks)
+                components.append(
+                    Component(axis, round(divisor / step, 6), round(extent * step, 6), stride / step)
+                )
+        return Index(math.floor(self.value + 1e-9), tuple(components), self.picks)
 
     def modulo(self, modulus: float) -> Index:
-        digits = tuple(
-            Digit(axis, divisor, min(extent, modulus / abs(stride)), stride)
-            for axis, divisor, extent, stride in self.digits
+        components = tuple(
+            Component(axis, divisor, min(extent, modulus / abs(stride)), stride)
+            for axis, divisor, extent, stride in self.components
             if abs(stride) < modulus
         )
-        return Index(self.value % modulus, digits, self.picks)
+        return Index(self.value % modulus, components, self.picks)
 
 
 def follow(
-    kernel: Kernel, wanted: set[int], lengths: Mapping[str, int], values: Values, ramps: Ramps | None = None
+    kernel: Kernel, wanted: set[int], lengths: Mapping[str, int], values: Values, slopes: Slopes | None = None
 ) -> dict[int, Index]:
     """The `wanted` operations and all behind them, by id. `lengths` is by axis."""
     needed = set(wanted)
@@ -101,12 +107,14 @@ def follow(
             axis = _axis_of(op) if op.opcode == "arange" else "" if "x" in tiled else "x"
             length = lengths.get(axis)
             start = int((length or 0) * _TYPICAL_POINT) // 16 * 16
-            found[op.id] = Index(start, (Digit(axis, 1, length, 1),)) if length and length > 1 else Index()
+            found[op.id] = (
+                Index(start, (Component(axis, 1, length, 1),)) if length and length > 1 else Index()
+            )
         elif op.opcode in ("const", "arg"):
             number = op.value if op.opcode == "const" else values.get(op.value, op.dtype != "pointer")
             found[op.id] = Index(number if isinstance(number, (int, float)) and math.isfinite(number) else 0)
-        elif ramps and op.id in ramps:
-            found[op.id] = found[op.inputs[0]].times(ramps[op.id]).floor()
+        elif slopes and op.id in slopes:
+            found[op.id] = found[op.inputs[0]].times(slopes[op.id]).floor()
         else:
             try:
                 found[op.id] = _computed(kernel, op, [found[i] for i in op.inputs if i in found])
@@ -151,9 +159,9 @@ def _computed(kernel: Kernel, op: Op, inputs: list[Index]) -> Index:
             else other
         )
     # A load, or arithmetic that hides its slope, can be anything.
-    behind = {digit for index in inputs for digits in _all_digits(index) for digit in digits}
+    behind = {part for index in inputs for components in _all_components(index) for part in components}
     return Index(0, (), (Pick(tuple(sorted(behind)), 1),) if behind else ())
 
 
-def _all_digits(index: Index) -> list[tuple[Digit, ...]]:
-    return [index.digits, *(pick.digits for pick in index.picks)]
+def _all_components(index: Index) -> list[tuple[Component, ...]]:
+    return [index.components, *(pick.components for pick in index.picks)]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kernlint.analysis.cost.digits import follow
+from kernlint.analysis.cost.indices import follow
 from kernlint.analysis.cost.work import lengths_of
 from kernlint.analysis.traffic import launch_values
 from kernlint.model.dtypes import is_float
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kernlint.analysis.graph import GraphAnalysis
 
 
-def ramps_read(analysis: GraphAnalysis, kernel: Kernel, launch: Launch | None) -> dict[int, float]:
+def slopes_read(analysis: GraphAnalysis, kernel: Kernel, launch: Launch | None) -> dict[int, float]:
     """By the operation of each load from such a table: how far it rises from one element to the next."""
     if launch is None or not any(access.indirect for access in kernel.accesses):
         return {}
@@ -42,7 +42,7 @@ def _slope(analysis: GraphAnalysis, buffer: int) -> float | None:
             operands = kernel.ops[store.op].inputs[:2]
             found = follow(kernel, set(operands), lengths_of(kernel, values), values)
             address, value = (found[operand] for operand in operands)
-            if len(address.digits) == len(value.digits) == 1 and not (address.picks or value.picks):
-                (along,), (rise,) = address.digits, value.digits
+            if len(address.components) == len(value.components) == 1 and not (address.picks or value.picks):
+                (along,), (rise,) = address.components, value.components
                 return (rise.stride / rise.divisor) / (along.stride / along.divisor)
     return None

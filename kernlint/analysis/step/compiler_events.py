@@ -18,13 +18,13 @@ from kernlint.model.process import Incident, IncidentKind
 
 if TYPE_CHECKING:
     from kernlint.analysis.step.whole import WholeStep
-    from kernlint.analysis.step.work import Work
+    from kernlint.analysis.step.work import StepWork
 
 _LEFT_TO_A_LIBRARY = re.compile(r"mm$|conv|attention|linear|matmul|sort|topk|_local_scalar|c10d")
 
 
 @dataclass(frozen=True, slots=True)
-class Loss:
+class Slowdown:
     """What a step loses. Counts are None where no step was watched."""
 
     time_us: float | None = None  # of wall time
@@ -42,22 +42,22 @@ class Loss:
         return (self.time_us or 0) >= max(share * (self.step_us or 0), MATERIAL_TIME_US)
 
 
-def incidents(program: ProgramAnalysis, *kinds: IncidentKind) -> Iterator[list[Incident]]:
+def event_groups(program: ProgramAnalysis, *kinds: IncidentKind) -> Iterator[list[Incident]]:
     """Those of one line and reason together: every rank has them, and every function around the line."""
     groups: dict[object, list[Incident]] = defaultdict(list)
     for process in program.processes:
-        for incident in process.incidents:
-            if incident.kind in kinds:
-                limited = incident.kind == "recompile-limit"  # its reason holds the latest value
-                groups[incident.line, incident.function if limited else incident.reason].append(incident)
+        for event in process.incidents:
+            if event.kind in kinds:
+                limited = event.kind == "recompile-limit"  # its reason holds the latest value
+                groups[event.line, event.function if limited else event.reason].append(event)
     return iter(groups.values())
 
 
-def place_of(incident: Incident) -> Occurrence:
-    return Occurrence("", incident.location, user_line=incident.line)
+def place_of(event: Incident) -> Occurrence:
+    return Occurrence("", event.location, user_line=event.line)
 
 
-def cause_of(program: ProgramAnalysis, incident: Incident) -> str:
+def cause_of(program: ProgramAnalysis, event: Incident) -> str:
     """The same while the line's text is, wherever it moves. Lines with equal text go by their order."""
 
     def wording(one: Incident) -> str:
@@ -65,32 +65,32 @@ def cause_of(program: ProgramAnalysis, incident: Incident) -> str:
         return f"{what}: {(one.line and one.line.code) or ''}"
 
     alike = (
-        one for process in program.processes for one in process.incidents if wording(one) == wording(incident)
+        one for process in program.processes for one in process.incidents if wording(one) == wording(event)
     )
     lines = list(dict.fromkeys(one.line for one in alike))
-    return f"{wording(incident)} #{lines.index(incident.line)}"
+    return f"{wording(event)} #{lines.index(event.line)}"
 
 
-def graphs_of(program: ProgramAnalysis, incident: Incident) -> list[GraphAnalysis]:
+def graphs_of(program: ProgramAnalysis, event: Incident) -> list[GraphAnalysis]:
     """Those of its compile. A warning at run time names none, and may be about any graph of its log."""
-    captured = not any(a.graph.location.path == incident.location.path for a in program.analyses)
+    captured = not any(a.graph.location.path == event.location.path for a in program.analyses)
     return [
         analysis
         for analysis in program.analyses
         if (
             analysis.graph.run is not None
             if captured
-            else analysis.graph.location.path == incident.location.path
+            else analysis.graph.location.path == event.location.path
         )
-        and incident.compile_id in (None, analysis.graph.compile_id)
+        and event.compile_id in (None, analysis.graph.compile_id)
     ]
 
 
-def waiting_for_launches(program: ProgramAnalysis, group: Sequence[Incident]) -> Loss:
-    """What replaying these incidents' graphs would save."""
-    graphs = {analysis for incident in group for analysis in graphs_of(program, incident)}
+def waiting_for_launches(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
+    """What replaying these events' graphs would save."""
+    graphs = {analysis for event in group for analysis in graphs_of(program, event)}
     if not graphs:
-        return Loss()
+        return Slowdown()
     launching = sum(
         program.weight(analysis.graph.id) * analysis.cost.host_us(action)
         for analysis in graphs
@@ -98,23 +98,23 @@ def waiting_for_launches(program: ProgramAnalysis, group: Sequence[Incident]) ->
         if isinstance(action := analysis.graph.actions[index], (Launch, Call))
     )
     timed = all(analysis.rates.known for analysis in graphs)
-    return Loss(min(launching, program.split.waiting_us), program.split.total_us, is_timed=timed)
+    return Slowdown(min(launching, program.split.waiting_us), program.split.total_us, is_timed=timed)
 
 
-def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Loss:
+def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
     """What one graph in place of these breaks and eager functions would save."""
     step = program.whole_step
     if is_untraced(group[0].reason) or (step and not step.is_one_round):
-        return Loss()
+        return Slowdown()
     if step is None or not any(
         process.steps and group[0] in process.incidents for process in program.processes
     ):
         return _from_a_log(program, group[0])
-    resumed = {compile_id for incident in group for compile_id in incident.resumed}
+    resumed = {compile_id for event in group for compile_id in event.resumed}
     elsewhere = {c for process in program.processes for i in process.incidents for c in i.resumed} - resumed
-    functions = {incident.eager_function for incident in group} - {None}
+    functions = {event.eager_function for event in group} - {None}
 
-    def is_extra(work: Work) -> bool:
+    def is_extra(work: StepWork) -> bool:
         compile_id = getattr(work.event, "compile_id", None)
         return compile_id in resumed or (
             work.place.eager_function in functions and compile_id not in elsewhere
@@ -133,7 +133,7 @@ def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Loss:
     if reads_a_value(group[0].reason) and (waits := _waits_at(step, group[0])):
         saved = max(saved, waits * call_us)  # the GPU idles until the next graph has been called
         whole = max(whole, saved)
-    return Loss(saved, whole, len(calls), len(extra) - len(calls), passed, step.rates.known)
+    return Slowdown(saved, whole, len(calls), len(extra) - len(calls), passed, step.rates.known)
 
 
 def _wall(on_host: float, on_gpu: float, saved_host: float, saved_gpu: float) -> tuple[float, float]:
@@ -142,24 +142,24 @@ def _wall(on_host: float, on_gpu: float, saved_host: float, saved_gpu: float) ->
     return whole - max(on_host - saved_host, on_gpu - saved_gpu, 0), whole
 
 
-def _from_a_log(program: ProgramAnalysis, incident: Incident) -> Loss:
+def _from_a_log(program: ProgramAnalysis, event: Incident) -> Slowdown:
     """A log does not say how often a graph runs, so each that was compiled after the break counts once."""
-    graphs = [a for a in program.analyses if a.graph.location.path == incident.location.path]
-    later = [analysis for analysis in graphs if analysis.graph.location.line > incident.location.line]
+    graphs = [a for a in program.analyses if a.graph.location.path == event.location.path]
+    later = [analysis for analysis in graphs if analysis.graph.location.line > event.location.line]
     extra = len(later) - len({analysis.graph.phase for analysis in later})
     if extra <= 0:
-        return Loss()
+        return Slowdown()
     on_host, on_gpu = sum(a.host_us for a in graphs), sum(a.time_us for a in graphs)
     saved = extra * graphs[0].cost.constants.host.graph_us
-    return Loss(*_wall(on_host, on_gpu, saved, 0), is_timed=graphs[0].rates.known)
+    return Slowdown(*_wall(on_host, on_gpu, saved, 0), is_timed=graphs[0].rates.known)
 
 
-def _waits_at(step: WholeStep, incident: Incident) -> int:
+def _waits_at(step: WholeStep, event: Incident) -> int:
     reads = (work for work in step.work if work.call and work.call.target.endswith("_local_scalar_dense"))
-    return sum(work.place.line == incident.line for work in reads)
+    return sum(work.place.line == event.line for work in reads)
 
 
-def _passed_bytes(before: Work, after: Work) -> int:
+def _passed_bytes(before: StepWork, after: StepWork) -> int:
     """What a generated kernel of one graph writes, and only generated kernels of the next one read."""
     if before.analysis is None or after.analysis is None or before.phase != after.phase:
         return 0
@@ -180,7 +180,7 @@ def _passed_bytes(before: Work, after: Work) -> int:
     )
 
 
-def _fusible_us(step: WholeStep, extra: Sequence[Work]) -> float:
+def _fusible_us(step: WholeStep, extra: Sequence[StepWork]) -> float:
     """Eager operators in a row would be one kernel, which is taken to cost what the slowest of them does."""
     runs = groupby(
         extra, lambda work: work.call is not None and not _LEFT_TO_A_LIBRARY.search(work.call.target)
