@@ -16,6 +16,7 @@ from scipy.optimize import least_squares
 from benchmarks.costs.recordings import Recording, Timed, load_all
 from kernlint.analysis.cost import fitted
 from kernlint.analysis.cost.constants import CostConstants
+from kernlint.analysis.cost.demand import demands_of
 from kernlint.analysis.cost.launch_time import combined, limits
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.figures import figures_for
@@ -52,8 +53,11 @@ def _under(timed: Timed, config: dict[str, Any]) -> Callable[[Any], float] | Non
     analysis, launch_config = timed.analysis, LaunchConfig(config["blocks"], config["num_warps"])
     known = {(timed.kernel.digest, launch_config): Resources(config["n_regs"], config["n_spills"])}
     figures = figures_for(timed.kernel, launch_config, analysis.card, known)
-    demands = analysis.cost.demands(timed.kernel, timed.launch, figures)
-    return partial(_kernel_us, demands[0][1], analysis.cost.machine) if demands and demands[0][0] else None
+    cost, size = analysis.cost, analysis.times[timed.index].bytes_moved
+    if size is None:
+        return None
+    [(tiled, demand)] = demands_of(cost.work(timed.kernel, timed.launch), size, [figures], cost.machine)
+    return partial(_kernel_us, demand, cost.machine) if tiled else None
 
 
 def kernel_samples(recordings: Iterable[Recording]) -> Iterator[Sample]:
@@ -85,12 +89,12 @@ def library_samples(recordings: Iterable[Recording]) -> Iterator[Sample]:
     seen = set()
     for recording in recordings:
         for analysis in recording.traced.analyses:
-            model = CostModel(analysis)
+            model = CostModel(analysis.card)
             for index, times in analysis.profile.library_us.items():
                 call = analysis.graph.actions[index]
                 key = recording.program, call.target, tuple((t.shape, t.strides) for t in call.reads)
                 # No dump shows that TF32 is on, as it is in one recording.
-                if key not in seen and model.call(call) and recording.name != "tf32.cured":
+                if key not in seen and model.call(call).prediction and recording.name != "tf32.cured":
                     seen.add(key)
                     yield Sample(
                         recording.program, partial(_call_us, model, call), min(times), _weight(min(times))

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import kernlint
 from kernlint.analysis.cost.constants import CostConstants
-from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.traffic import launch_key
@@ -62,7 +61,7 @@ class Recording:
                 alike[launch_key(analysis.kernel_at(index), analysis.graph.actions[index])].append(index)
             for indices in alike.values():
                 us = statistics.mean(min(e.time_us for e in analysis.profile.launches[at]) for at in indices)
-                index, calls = indices[0], len(indices) * self.traced.weight(analysis.graph.id)
+                index, calls = indices[0], len(indices) * self.traced.step.calls(analysis.graph.id)
                 yield Timed(
                     analysis, index, analysis.kernel_at(index), analysis.graph.actions[index], us, calls
                 )
@@ -71,10 +70,8 @@ class Recording:
         """Afresh, under other constants."""
         cards = {analysis.graph.id: analysis.card for analysis in self.traced.analyses}
         trace = self.traced.profile.trace if with_trace else None
-        program = ProgramAnalysis([analysis.graph for analysis in self.traced.analyses], cards, trace)
-        for analysis in program.analyses:
-            analysis.cost = CostModel(analysis, constants)
-        return program
+        graphs = [analysis.graph for analysis in self.traced.analyses]
+        return ProgramAnalysis(graphs, cards, trace, constants=constants)
 
 
 def log_path(name: str, folder: str) -> Path:

@@ -15,7 +15,6 @@ from benchmarks.costs.fit import fit, samples_of
 from benchmarks.costs.recordings import FIXTURES, Recording, load_all, log_path
 from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.fitted import FITTED
-from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.timing import SHORTEST_KERNEL_US
 from kernlint.engine.findings import run_rules
@@ -71,7 +70,7 @@ def kernel_times(scored: Scored) -> Iterator[Check]:
 
 
 def step_time(scored: Scored) -> Iterator[Check]:
-    error = (scored.program.predicted_us or 0) / scored.recording.gpu_us - 1
+    error = (scored.program.step.predicted_us or 0) / scored.recording.gpu_us - 1
     yield Check(f"{scored.recording.name}: {error:+.0%}", abs(error) <= STEP_ERROR)
 
 
@@ -99,7 +98,9 @@ def directions(by_name: Mapping[str, Scored]) -> Iterator[Check]:
             row for row in csv.DictReader(file, delimiter="\t") if row["change"][:6] not in ("", "source")
         ]
     for row in rows:
-        variant, baseline = by_name[row["name"]].program, by_name[row["name"].partition(".")[0]].program
+        variant, baseline = (
+            by_name[name].program.step for name in (row["name"], row["name"].partition(".")[0])
+        )
         for column, figure in (("gpu_change", "predicted_us"), ("peak_change", "peak_bytes")):
             if abs(real := float(row[column].rstrip("%") or 0) / 100) > 0.05:
                 change = getattr(variant, figure) / getattr(baseline, figure) - 1
@@ -137,9 +138,8 @@ def compiled_spill(scored: Scored, python: str) -> str:
         [a.graph for a in program.analyses],
         {a.graph.id: a.card for a in program.analyses},
         resources={90: program.analyses[0].resources},
+        constants=scored.constants,
     )
-    for analysis in fresh.analyses:
-        analysis.cost = CostModel(analysis, scored.constants)
     finding = run_rules(fresh, choose_rules(None, (), {})).findings[0]
     us, floor = scored.kernels()[finding.graph, finding.kernel]
     return f"{finding.cost.time_us / 1000:.1f} ms for {(us - floor) / 1000:.1f} ms"

@@ -30,11 +30,6 @@ _ATTENTIONS = {
 ALIGNED_BYTES = 16
 
 
-class Arithmetic(NamedTuple):
-    operations: int
-    dtype: str | None
-
-
 class MatmulShape(NamedTuple):
     m: int
     n: int
@@ -78,6 +73,9 @@ class ConvolutionShape(NamedTuple):
     pointwise: bool  # of one tap, and so a matmul
 
 
+Shape = MatmulShape | AttentionShape | ConvolutionShape
+
+
 def runs_on_device(call: Call) -> bool:
     return not call.is_view and call.target not in ("item", "tolist")
 
@@ -110,13 +108,7 @@ def matmul_operands(call: Call) -> tuple[Tensor, Tensor] | None:
     return None
 
 
-def call_arithmetic(call: Call) -> Arithmetic | None:
-    """None for any other call, or where a size is unknown."""
-    shape = call_shape(call)
-    return shape and Arithmetic(shape.operations, shape.dtype)
-
-
-def call_shape(call: Call) -> MatmulShape | AttentionShape | ConvolutionShape | None:
+def call_shape(call: Call) -> Shape | None:
     name = call.target.removeprefix("aten.")
     if operands := matmul_operands(call):
         shape = _matmul(*operands, *call.writes)
@@ -128,8 +120,10 @@ def call_shape(call: Call) -> MatmulShape | AttentionShape | ConvolutionShape | 
     return _convolution(call, name == "convolution_backward") if call_kind(call) == "convolution" else None
 
 
-def template_shape(kernel: Kernel, launch: Launch) -> MatmulShape | AttentionShape | None:
+def template_shape(kernel: Kernel, launch: Launch | None) -> MatmulShape | AttentionShape | None:
     """Flex attention's blocks are data. Where it has a block mask, that is taken to skip half of them."""
+    if kernel.kind != "template" or launch is None:
+        return None
     tensors = launch.tensors
     queries, keys = _shape(tensors.get("arg_Q")), _shape(tensors.get("arg_K"))
     if len(queries) > 2 and len(keys) > 2:

@@ -1,6 +1,7 @@
 """Which actions of a graph write and read each buffer."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from kernlint.inductor.metadata import metadata
@@ -89,6 +90,16 @@ class Dataflow:
     def updated_from(self, buffer: int) -> int | None:
         before = self._predecessor.get(buffer)
         return before if before is not None and self.updated_into(before) == buffer else None
+
+    def with_unused_names(self, sizes: Mapping[int, int]) -> dict[int, int]:
+        """Inductor may allocate a buffer under one name, and rename it before any kernel has touched it."""
+        every = dict(sizes)
+        for action in reversed(self._graph.actions):
+            if isinstance(action, Reuse) and action.buffer in every:
+                is_own = self._graph.buffers[action.previous].origin in ("allocation", "reuse")
+                if is_own and not self.writers(action.previous):
+                    every.setdefault(action.previous, every[action.buffer])
+        return every
 
     def _reads_old_contents(self, index: int, buffer: int) -> bool:
         action = self._graph.actions[index]

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from kernlint.analysis import source_lines
-from kernlint.analysis.action_times import call_time, launch_time
+from kernlint.analysis import origins
 from kernlint.analysis.arithmetic import runs_on_device
-from kernlint.analysis.cost.model import CostModel
+from kernlint.analysis.cost.constants import CostConstants
+from kernlint.analysis.cost.fitted import FITTED
+from kernlint.analysis.cost.graph_costs import GraphCosts
+from kernlint.analysis.cost.index_tables import index_tables
 from kernlint.analysis.dataflow import Dataflow
-from kernlint.analysis.figures import config_figures
-from kernlint.analysis.memory import Saved, Timeline, timeline
+from kernlint.analysis.figures import Known, config_figures, spilling
+from kernlint.analysis.memory.lifetimes import Saved, Timeline, timeline
 from kernlint.analysis.memory.training import StepMemory
-from kernlint.analysis.peak_drop import peak_drop
 from kernlint.analysis.timing import ActionTime, Rates
 from kernlint.analysis.trace.join import GraphProfile
 from kernlint.analysis.trace.launches import fits_shape
-from kernlint.analysis.traffic import Traffic, launch_key, launch_traffic
+from kernlint.analysis.traffic import Traffic
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.inductor.settings import CUDA_GRAPHS, stated
-from kernlint.model.config import ConfigFigures, LaunchConfig, Resources
+from kernlint.model.config import ConfigFigures
 from kernlint.model.device import Card
 from kernlint.model.finding import Occurrence
 from kernlint.model.graph import Buffer, Call, Graph, Launch
@@ -33,7 +35,7 @@ from kernlint.model.trace import GpuEvent
 if TYPE_CHECKING:
     from kernlint.analysis.patterns.flow import Flow
 
-KnownResources = Mapping[tuple[str, LaunchConfig], Resources]
+_UNEXPLAINED = 1.5  # times a prediction. How much a kernel spills is what its text shows least
 
 
 class GraphAnalysis:
@@ -43,9 +45,10 @@ class GraphAnalysis:
         self,
         graph: Graph,
         card: Card | None,
-        resources: KnownResources | None = None,
+        resources: Known | None = None,
         profile: GraphProfile | None = None,
         saved: Mapping[int, Saved] | None = None,
+        constants: CostConstants = FITTED,
     ) -> None:
         self.graph = graph
         self.release = graph.release
@@ -59,7 +62,7 @@ class GraphAnalysis:
         self.saved = saved or {}  # of a backward graph: what its forward graph made
         self.cuda_graphs_skipped = False  # torch said so
         self._configs: dict[str, tuple[ConfigFigures, ...]] = {}
-        self._traffic: dict[object, Traffic | None] = {}
+        self._constants = constants
 
     @cached_property
     def dataflow(self) -> Dataflow:
@@ -95,22 +98,18 @@ class GraphAnalysis:
     def configs(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
         """The configs that Inductor will choose among, with the best figures at hand for each."""
         if kernel.name not in self._configs:
-            figures = config_figures(kernel, self.release, self.card, self.resources, self._chosen(kernel))
-            self._configs[kernel.name] = figures
+            chosen = self._chosen_in_trace(kernel)
+            self._configs[kernel.name] = (
+                config_figures(kernel, self.release, self.card, self.resources, chosen)
+                if chosen
+                else self.cost.configs(kernel)
+            )
         return self._configs[kernel.name]
 
-    def untraced_configs(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
-        """As `configs`, without what a trace adds."""
-        if self.traced(kernel) is None:
-            return self.configs(kernel)
-        chosen = self.graph.run.chosen.get(kernel.name) if self.graph.run else None
-        return config_figures(kernel, self.release, self.card, self.resources, chosen)
-
-    def _chosen(self, kernel: Kernel) -> ChosenConfig | None:
-        if self.graph.run and kernel.name in self.graph.run.chosen:
-            return self.graph.run.chosen[kernel.name]
+    def _chosen_in_trace(self, kernel: Kernel) -> ChosenConfig | None:
+        """A capture's own record goes before a trace."""
         event = self.traced(kernel)
-        if event is None:
+        if event is None or (self.graph.run and kernel.name in self.graph.run.chosen):
             return None
         launch = next(reversed(list(self.launches_of(kernel).values())), None)
         candidates = candidate_configs(kernel, self.release, self.card)
@@ -134,14 +133,18 @@ class GraphAnalysis:
         return events[-1] if events else None
 
     def traffic(self, kernel: Kernel, launch: Launch | None) -> Traffic | None:
-        if (key := launch_key(kernel, launch)) not in self._traffic:
-            self._traffic[key] = launch_traffic(kernel, launch)
-        return self._traffic[key]
+        return self.cost.traffic(kernel, launch)
 
     @cached_property
-    def cost(self) -> CostModel:
+    def cost(self) -> GraphCosts:
         """What this graph's launches and calls take on its card, and what others would."""
-        return CostModel(self)
+        return GraphCosts(self.graph, self.card, self.resources, self._index_tables, self._constants)
+
+    @cached_property
+    def _index_tables(self) -> Mapping[int, float]:
+        made = self.forward._index_tables if self.forward else {}
+        saved = {at: made[each.buffer] for at, each in self.saved.items() if each.buffer in made}
+        return dict(index_tables(self.graph, self.dataflow)) | saved
 
     @cached_property
     def times(self) -> Mapping[int, ActionTime]:
@@ -149,16 +152,34 @@ class GraphAnalysis:
         times = {}
         for index, action in enumerate(self.graph.actions):
             if isinstance(action, Launch):
-                times[index] = launch_time(self, self.graph.kernel(action.kernel), action, index)
+                times[index] = self._launch_time(self.graph.kernel(action.kernel), action, index)
             elif isinstance(action, Call) and runs_on_device(action):
-                times[index] = call_time(self, action, index)
+                times[index] = self._with_trace(self.cost.call_time(action), index)
         return times
+
+    @property
+    def library_calls(self) -> dict[int, Call]:
+        """Those that run on the device."""
+        return {at: call for at in self.times if isinstance(call := self.graph.actions[at], Call)}
+
+    def _with_trace(self, time: ActionTime, key: int) -> ActionTime:
+        return replace(time, measured_us=self.profile.time_us(key)) if self.profile else time
+
+    def _launch_time(self, kernel: Kernel | None, launch: Launch | None, key: int) -> ActionTime:
+        time = self._with_trace(
+            self.cost.launch_time(kernel, launch) if kernel else ActionTime(None, None), key
+        )
+        predicted = time.prediction
+        if kernel and predicted and time.us > _UNEXPLAINED * predicted.us and spilling(self.configs(kernel)):
+            reason = "it spills its registers to local memory"
+            return replace(time, prediction=predicted._replace(limited_by="spills", reason=reason))
+        return time
 
     def kernel_times(self, kernel: Kernel) -> tuple[ActionTime, ...]:
         """One for each launch. A kernel that came without its wrapper counts as launched once."""
         if self.graph.has_wrapper:
             return tuple(self.times[index] for index in self.launches_of(kernel))
-        return (launch_time(self, kernel, None, self._profile_keys(kernel)[0]),)
+        return (self._launch_time(kernel, None, self._profile_keys(kernel)[0]),)
 
     @cached_property
     def every_time(self) -> tuple[ActionTime, ...]:
@@ -216,9 +237,29 @@ class GraphAnalysis:
             return self.step_memory.low
         return self.memory.peak_bytes if self.memory else None
 
+    @property
+    def least_peak(self) -> int:
+        """What is live for certain while it runs, even where some sizes are unknown."""
+        own = self.memory.at_least if self.memory else 0
+        return max(own, self.step_memory.peaks[self.graph.id]) if self.step_memory else own
+
     def peak_drop(self, sizes: Mapping[int, int]) -> int | None:
         """How far the peak would fall if these buffers, by id, had these sizes instead."""
-        return peak_drop(self, sizes)
+        if self.memory is None or self.memory.peak_bytes is None:
+            return None
+        sizes = self.dataflow.with_unused_names(sizes)
+        drops = {self.graph.id: self.memory.peak_bytes - self.memory.peak_with(sizes)}
+        if self.step_memory and (backward := self.backward) and (memory := backward.memory):
+            # A saved tensor also weighs on the backward graph, and on every graph until then.
+            resized = {at: sizes[made.buffer] for at, made in backward.saved.items() if made.buffer in sizes}
+            carried = {
+                each.buffer: each.bytes for each in memory.lifetimes if each.buffer in resized and each.bytes
+            }
+            order = self.step_memory.graphs
+            between = order[order.index(self.graph.id) + 1 : order.index(backward.graph.id)]
+            drops |= dict.fromkeys(between, sum(size - resized[at] for at, size in carried.items()))
+            drops[backward.graph.id] = memory.at_least - memory.peak_with({at: resized[at] for at in carried})
+        return self.step_drops(drops)
 
     def step_drop(self, drop: int) -> int:
         """What is left of a drop in this graph's own peak, given the other graphs of its step."""
@@ -242,14 +283,24 @@ class GraphAnalysis:
 
         `op` names the ATen operator whose line of the user's is meant.
         """
+        run, line = self.graph.run, None
+        if run:
+            line = origins.line_for(run, self._wrapper_line(kernel, buffer), kernel, buffer, location, op)
         return Occurrence(
             graph=self.graph.id,
             location=location or (buffer or kernel or self.graph).location,
             kernel=kernel.name if kernel else None,
             buffer=buffer.name if buffer else None,
-            user_line=source_lines.line_for(self, kernel, buffer, location, op),
+            user_line=line,
         )
+
+    def _wrapper_line(self, kernel: Kernel | None, buffer: Buffer | None) -> int | None:
+        """Where the wrapper runs the kernel on the buffer, or failing that uses either."""
+        users = (*self.dataflow.writers(buffer.id), *self.dataflow.readers(buffer.id)) if buffer else ()
+        launches = self.launches_of(kernel) if kernel else {}
+        index = next((index for index in users if index in launches), next(iter(launches or users), None))
+        return None if index is None else self.graph.actions[index].location.line
 
     def name_of(self, buffer: Buffer) -> BufferName | None:
         """What the user's program calls it. Only a capture knows."""
-        return source_lines.name_of(self, buffer)
+        return origins.name_of(self.graph, self.dataflow, buffer)

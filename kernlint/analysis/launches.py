@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.cost.model import Edit
+from kernlint.analysis.cost.graph_costs import Edit
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.work import KernelWork
 from kernlint.analysis.graph import GraphAnalysis

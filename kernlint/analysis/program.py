@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from kernlint.analysis.cards import card_for
-from kernlint.analysis.cost.split import Gain, StepSplit, gains, step_split
-from kernlint.analysis.graph import GraphAnalysis, KnownResources
+from kernlint.analysis.cost.constants import CostConstants
+from kernlint.analysis.cost.fitted import FITTED
+from kernlint.analysis.cost.split import Gain, StepSplit, gains
+from kernlint.analysis.figures import Known
+from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.pairs import find_pairs
 from kernlint.analysis.memory.training import step_memories
+from kernlint.analysis.step.step import Step, phases_of
+from kernlint.analysis.step.whole import WholeStep, whole_step
 from kernlint.analysis.trace.join import Profile, join_trace
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.model.device import Card
 from kernlint.model.graph import Graph
-from kernlint.model.process import ProcessFacts
+from kernlint.model.process import Incident, ProcessFacts
 from kernlint.model.trace import Trace
-
-if TYPE_CHECKING:
-    from kernlint.analysis.step.whole import WholeStep
 
 
 class ProgramAnalysis:
@@ -28,8 +29,9 @@ class ProgramAnalysis:
         graphs: Sequence[Graph],
         cards: Mapping[str, Card | None],
         trace: Trace | None = None,
-        resources: Mapping[int, KnownResources] | None = None,
+        resources: Mapping[int, Known] | None = None,
         processes: Sequence[ProcessFacts] = (),
+        constants: CostConstants = FITTED,
     ) -> None:
         """`cards` is by graph id, and `resources` by compute capability."""
         self.processes = tuple(processes)
@@ -52,6 +54,7 @@ class ProgramAnalysis:
                 resources.get(card.cc) if resources and card else None,
                 self.profile.graphs[graph.id] if self.profile else None,
                 saved.get(graph.id),
+                constants,
             )
             for graph in graphs
         )
@@ -64,57 +67,69 @@ class ProgramAnalysis:
         for step in self.steps:
             for graph_id in step.graphs:
                 self[graph_id].step_memory = step
-        if self.processes:
-            self._mark_skipped_cuda_graphs()
-
-    def _mark_skipped_cuda_graphs(self) -> None:
-        from kernlint.analysis.step.compiler_events import event_groups, graphs_of
-
-        for event in (each for group in event_groups(self, "cudagraph-skip") for each in group):
-            for analysis in graphs_of(self, event):
+        for event in self.compiler_events:
+            for analysis in self.graphs_of(event) if event.kind == "cudagraph-skip" else ():
                 analysis.cuda_graphs_skipped = True
 
     def __getitem__(self, graph_id: str) -> GraphAnalysis:
         return self._by_id[graph_id]
 
-    def weight(self, graph_id: str) -> float:
-        """How often a step calls a graph. Once, unless a capture or a trace says."""
-        analysis = self[graph_id]
-        if self.profile and analysis.profile and analysis.profile.calls:
-            return analysis.profile.calls / (self.profile.steps or 1)
-        return 1 if analysis.calls is None else analysis.calls
+    @property
+    def compiler_events(self) -> list[Incident]:
+        return [event for process in self.processes for event in process.incidents]
+
+    def graphs_of(self, event: Incident) -> list[GraphAnalysis]:
+        """Those of its compile. A warning at run time names none, and may be about any graph of its log."""
+        logged = [a for a in self.analyses if a.graph.location.path == event.location.path]
+        graphs = logged or [analysis for analysis in self.analyses if analysis.graph.run]
+        return [analysis for analysis in graphs if event.compile_id in (None, analysis.graph.compile_id)]
 
     @cached_property
-    def time_us(self) -> float:
-        """The GPU time of a step's graphs, by the best figures at hand."""
-        return sum(analysis.time_us * self.weight(analysis.graph.id) for analysis in self.analyses)
+    def step(self) -> Step:
+        """Every total of a step comes from here."""
+        whole = whole_step(self.processes, self.analyses, self.profile)
+        return whole or Step(phases_of(self.analyses, self.profile), self.analyses, self.profile)
 
-    @cached_property
-    def predicted_us(self) -> float | None:
-        """The same, with no time taken from a trace."""
-        known = [
-            a.predicted_us * self.weight(a.graph.id) for a in self.analyses if a.predicted_us is not None
-        ]
-        return sum(known) if known else None
-
-    @cached_property
+    @property
     def whole_step(self) -> WholeStep | None:
-        """The process through one step. Only a capture shows it."""
-        if not any(process.steps for process in self.processes):
-            return None
-        from kernlint.analysis.step.whole import whole_step
+        """`step`, if a capture watched it."""
+        return self.step if isinstance(self.step, WholeStep) else None
 
-        return whole_step(self)
-
-    @cached_property
-    def split(self) -> StepSplit:
-        return step_split(self)
+    def step_of(self, graph_id: str | None) -> Step:
+        """Graphs of separate files, as in a cache folder, need not run together unless a run saw them."""
+        if not graph_id or (own := self[graph_id]).calls is not None or (own.graph.run and self.whole_step):
+            return self.step
+        paired, path = own.step_memory.graphs if own.step_memory else (), own.graph.location.path
+        together = [a for a in self.analyses if a.graph.location.path == path or a.graph.id in paired]
+        return (
+            self.step
+            if len(together) == len(self.analyses)
+            else Step(phases_of(together, self.profile), together)
+        )
 
     @cached_property
     def gains(self) -> tuple[Gain, ...]:
         """The generated kernels that run above their floors, those with most to gain first."""
-        return tuple(sorted(gains(self), key=lambda gain: -gain.waste_us))
+        return tuple(sorted(gains(self.step), key=lambda gain: -gain.waste_us))
 
-    @cached_property
+    def weight(self, graph_id: str) -> float:
+        return self.step.calls(graph_id)
+
+    @property
+    def time_us(self) -> float:
+        return self.step.gpu_us
+
+    @property
+    def predicted_us(self) -> float | None:
+        return self.step.predicted_us
+
+    @property
     def peak_bytes(self) -> int | None:
-        return max(filter(None, (analysis.peak_bytes for analysis in self.analyses)), default=None)
+        return self.step.peak_bytes
+
+    @property
+    def split(self) -> StepSplit:
+        step = self.step
+        return StepSplit(
+            step.by_kind, step.gpu_us, step.waiting_us, step.wall_us, step.evidence, step.untimed
+        )

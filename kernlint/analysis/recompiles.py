@@ -32,8 +32,7 @@ class Recompiles(NamedTuple):
         compile_id = self.variants[0].graph.compile_id
         return compile_id is not None and any(
             event.kind == "recompile-limit" and _frame(event.compile_id or "") == _frame(compile_id)
-            for process in program.processes
-            for event in process.incidents
+            for event in program.compiler_events
         )
 
 

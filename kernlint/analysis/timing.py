@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from kernlint.analysis.arithmetic import Kind
 from kernlint.analysis.cards import find_card
-from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.model.config import Evidence
 from kernlint.model.device import Card
@@ -36,20 +35,17 @@ class Rates:
         """Microseconds that a healthy kernel takes to move them."""
         return self.roofline_for_bytes(count) / EFFICIENCY
 
-    def roofline_for_matmul(self, operations: float, dtype: str | None, tf32: bool = True) -> float:
-        """A dump does not say whether TF32 is allowed, and a floor must assume that it is."""
-        return operations / Machine.of(self.card).matmul_peak(dtype, tf32)
-
 
 @dataclass(frozen=True, slots=True)
 class ActionTime:
-    """One launch or library call."""
+    """One launch, library call or eager operator."""
 
     bytes_moved: int | None
     floor_us: float | None  # estimated
     measured_us: float | None = None
     prediction: Prediction | None = None
     kind: Kind = "generated"
+    flops: int | None = None  # counted for matmuls, attention and convolutions
 
     @property
     def predicted_us(self) -> float | None:
@@ -98,6 +94,3 @@ class ActionTime:
         if self.measured_us is not None:
             return "measured"
         return self.prediction.evidence if self.prediction else "estimated"
-
-
-StepTime = ActionTime  # its released name

@@ -31,7 +31,7 @@ def assumptions(program: ProgramAnalysis) -> Iterator[str]:
                 "the sizes that steps had" if graph.run and graph.run.inputs else "the dump's example values"
             )
             yield f"sizes are symbolic; figures use {used} ({shown})"
-        if any(getattr(step, "conditional", False) for step in graph.steps):
+        if any(getattr(action, "conditional", False) for action in graph.actions):
             yield "a graph branches or loops on run-time values; each arm is counted once"
         if graph.kernels and not graph.has_wrapper:
             yield "kernels came without their wrapper, so the rules about buffers and launches did not apply"

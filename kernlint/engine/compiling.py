@@ -17,6 +17,9 @@ from kernlint.model.kernel import TILED_KINDS, Kernel
 from kernlint.model.source import Skipped
 from kernlint.runtime.compile.batch import Key, compile_configs
 
+# Compiling a kernel can change what a report says of it from this share of its graph's time.
+_WORTH_COMPILING = 0.02
+
 
 @dataclass
 class Compilation:
@@ -68,7 +71,8 @@ def _next_jobs(
         for kernel in graph.kernels:
             chosen = graph.run.chosen.get(kernel.name) if graph.run else None
             figures = config_figures(kernel, graph.release, card, known, chosen)
-            is_slow = kernel.kind in TILED_KINDS and analysis.cost.worth_compiling(kernel)
+            waste = sum(time.waste_us or 0 for time in analysis.kernel_times(kernel))
+            is_slow = kernel.kind in TILED_KINDS and waste >= _WORTH_COMPILING * analysis.time_us > 0
             wanted = [
                 each.config for each in (figures if everything else contenders(figures) if is_slow else ())
             ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.finding import MATERIAL_BYTES, MATERIAL_SHARE, MATERIAL_TIME_US, Cost
 
@@ -22,25 +21,15 @@ def is_nil(cost: Cost) -> bool:
 def matters(costs: Mapping[str, Cost], program: ProgramAnalysis, share: float = MATERIAL_SHARE) -> bool:
     """Whether these costs of one call, by graph, together reach `share` of a step's time or peak memory."""
     for graph, cost in costs.items():
-        analysis = program[graph]
-        if (cost.memory_bytes or 0) >= max(share * (analysis.peak_bytes or float("inf")), MATERIAL_BYTES):
+        step = program.step_of(graph)
+        if (cost.memory_bytes or 0) >= max(share * (step.peak_bytes or float("inf")), MATERIAL_BYTES):
             return True
-        step = {other.graph.id: other.time_us for other in _same_step(analysis, program)}
-        lost = sum((each.time_us or 0) * program.weight(at) for at, each in costs.items() if at in step)
-        whole = sum(time * program.weight(at) for at, time in step.items())
-        is_sure = analysis.rates.known or cost.evidence == "measured"
-        if lost >= max(share * whole, MATERIAL_TIME_US * (1 if is_sure else _MARGIN_FOR_AN_UNKNOWN_CARD)):
+        lost = sum((each.time_us or 0) * step.calls(at) for at, each in costs.items())
+        is_sure = (
+            program[graph].rates.known if graph else step.has_known_card
+        ) or cost.evidence == "measured"
+        if lost >= max(
+            share * step.gpu_us, MATERIAL_TIME_US * (1 if is_sure else _MARGIN_FOR_AN_UNKNOWN_CARD)
+        ):
             return True
     return False
-
-
-def _same_step(analysis: GraphAnalysis, program: ProgramAnalysis) -> list[GraphAnalysis]:
-    """Graphs of separate files, as in a cache folder, need not run together unless a run has counted them."""
-    paired = analysis.step_memory.graphs if analysis.step_memory else ()
-    return [
-        other
-        for other in program.analyses
-        if other.graph.location.path == analysis.graph.location.path
-        or other.graph.id in paired
-        or None not in (analysis.calls, other.calls)
-    ]

@@ -62,12 +62,12 @@ def analyze(
     explained = {item.location for item in read.skipped}  # the reader knows best why text is missing
     skipped = [*read.skipped, *(item for g in graphs for item in g.skipped if item.location not in explained)]
     graphs = [
-        graph for graph in graphs if graph.kernels or graph.steps or (graph.has_wrapper and graph.complete)
+        graph for graph in graphs if graph.kernels or graph.actions or (graph.has_wrapper and graph.complete)
     ]
     # Without code there may still be torch's warnings to report.
-    has_incidents = any(process.incidents for process in read.processes)
+    has_events = any(process.incidents for process in read.processes)
     no_code = None if graphs or allow_empty else _no_code_error(read, skipped)
-    if no_code and not has_incidents:
+    if no_code and not has_events:
         raise no_code
     skipped += read.empty
     notes = list(_contradictions(graphs, release))
@@ -86,7 +86,7 @@ def analyze(
     program = ProgramAnalysis(graphs, cards, trace, resources, processes=read.processes)
     comments = Comments(_user_lines(program))
     findings, failures, ignored = run_rules(
-        program, rules if graphs or has_incidents else (), (*ignored_places, comments), ignored_rules
+        program, rules if graphs or has_events else (), (*ignored_places, comments), ignored_rules
     )
     if no_code and read.empty and not any(finding.reaches("warning") for finding in findings):
         raise no_code
@@ -106,7 +106,7 @@ def analyze(
 
 
 def _user_lines(program: ProgramAnalysis) -> Iterator[UserLine]:
-    yield from (each.line for process in program.processes for each in process.incidents if each.line)
+    yield from (event.line for event in program.compiler_events if event.line)
     for run in filter(None, (analysis.graph.run for analysis in program.analyses)):
         yield from filter(None, (run.compile_site,))
         for lines in (*run.user_lines.values(), *run.statement_lines.values()):

@@ -3,18 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib import import_module
 
 WARP_SIZE = 32
 Version = tuple[int, int]
-
-
-def __getattr__(name: str) -> Version:
-    """Third-party rules may import these two from here."""
-    if name not in ("OLDEST_KNOWN", "NEWEST_KNOWN"):
-        raise AttributeError(name)
-    version: Version = getattr(import_module("kernlint.inductor.releases"), name)
-    return version
 
 
 @dataclass(frozen=True, slots=True)

@@ -125,7 +125,6 @@ class Call:
 
 
 Action: TypeAlias = Allocate | Reuse | Free | Launch | Call
-Step: TypeAlias = Action  # the name that third-party rules know
 Phase = Literal["forward", "backward", "inference"]
 
 

@@ -10,7 +10,6 @@ from msgspec import Meta, Struct
 from kernlint.model.run import UserLine
 
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
-PhaseName = Literal["forward", "backward", "optimizer"]  # "forward" is all that is neither of the others
 
 
 class CallSite(NamedTuple):
@@ -71,7 +70,7 @@ class Called(Struct, frozen=True, array_like=True, tag="call"):
 
 
 class Entered(Struct, frozen=True, array_like=True, tag="phase"):
-    phase: PhaseName
+    phase: Literal["forward", "backward", "optimizer"]  # "forward" is all that is neither of the others
 
 
 Event = Resized | Ran | Called | Entered

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from kernlint.model.observed import ObservedStep
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
-
-if TYPE_CHECKING:
-    from kernlint.model.observed import ObservedStep
 
 IncidentKind = Literal[
     "graph-break", "eager-frame", "recompile-limit", "cudagraph-skip", "cudagraph-rerecord"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.step.step import Step
 from kernlint.engine.comments import unused_notice
 from kernlint.engine.result import Report
 from kernlint.model.finding import SEVERITIES, Finding
@@ -21,11 +21,12 @@ class _SideBySide(ProgramAnalysis):
         self.pairs = [pair for program in programs for pair in program.pairs]
         self.steps = [step for program in programs for step in program.steps]
         self.processes = tuple(process for program in programs for process in program.processes)
-        self.whole_step = None
-        self._each = {analysis.graph.id: analysis for analysis in self.analyses}
+        self.step = Step([phase for program in programs for phase in program.step.phases], self.analyses)
+        self._by_id = {analysis.graph.id: analysis for analysis in self.analyses}
+        self._owners = {analysis.graph.id: program for program in programs for analysis in program.analyses}
 
-    def __getitem__(self, graph_id: str) -> GraphAnalysis:
-        return self._each[graph_id]
+    def step_of(self, graph_id: str | None) -> Step:
+        return self._owners[graph_id].step_of(graph_id) if graph_id else self.step
 
 
 def merge_reports(named: Mapping[str, Report]) -> Report:
@@ -46,7 +47,7 @@ def merge_reports(named: Mapping[str, Report]) -> Report:
             )
         )
         for finding in report.findings:
-            places = tuple(replace(place, graph=ids.get(place.graph, "")) for place in finding.occurrences)
+            places = tuple(replace(at, graph=ids[at.graph]) if at.graph else at for at in finding.occurrences)
             findings.append(replace(finding, occurrences=places))
     # A comment that one program does not need may serve another.
     used = {unused_notice(comment) for report in reports for comment in report.used_comments}

@@ -38,7 +38,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from kernlint.analysis.memory.training import least_peak
+from kernlint.analysis.step.step import Step, outside_graphs
 from kernlint.analysis.step.whole import WholeStep
 from kernlint.inductor.settings import MEMORY_BUDGET, stated
 from kernlint.model.finding import Occurrence
@@ -56,7 +56,7 @@ _SHARDING = ("allgather", "all_gather")
 @rule("out-of-memory", scope="program", needs_material_cost=False)
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     if (step := program.whole_step) is None:
-        yield from _from_graphs(program)
+        yield from _from_graphs(program.step)
     elif (memory := step.memory).card_bytes and memory.peak_bytes > _ROOM * memory.card_bytes:
         kinds = Counter(memory.at_peak).most_common()
         details = [
@@ -64,9 +64,7 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
             ", ".join(f"{kind} {format_bytes(size)}" for kind, size in kinds if size),
             *(f"{format_bytes(h.bytes)}: {f'{h.count} of ' * (h.count > 1)}{h}" for h in memory.holders[:3]),
         ]
-        place = Occurrence(
-            "", step.location, user_line=next((h.line for h in memory.holders if h.line), None)
-        )
+        place = outside_graphs(step.location, next((h.line for h in memory.holders if h.line), None))
         large = (kind for kind, size in kinds if size >= _LARGE * memory.peak_bytes)
         remedies = [remedy for kind in large for remedy in _remedies(kind, step, program)]
         yield _finding(memory.peak_bytes, memory.complete, memory.card_bytes, place, details, remedies)
@@ -101,12 +99,12 @@ def _remedies(kind: str, step: WholeStep, program: ProgramAnalysis) -> Iterator[
         yield _SMALLER
 
 
-def _from_graphs(program: ProgramAnalysis) -> Iterator[Finding]:
-    worst = max(program.analyses, key=least_peak, default=None)
+def _from_graphs(step: Step) -> Iterator[Finding]:
+    worst, peak = max(step.analyses, key=lambda analysis: analysis.least_peak, default=None), step.peak_bytes
     card = worst.card.memory_bytes if worst and worst.card and not worst.card.assumed else None
-    if worst and card and least_peak(worst) > card:
+    if worst and card and peak and peak > card:
         details = ["that is the graphs' tensors alone; `kernlint capture` sees the whole process"]
-        yield _finding(least_peak(worst), False, card, worst.at(), details, [_SMALLER])
+        yield _finding(peak, False, card, worst.at(), details, [_SMALLER])
 
 
 def _finding(

@@ -38,7 +38,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kernlint.analysis.memory.training import least_peak
+from kernlint.analysis.step.step import outside_graphs
 from kernlint.model.finding import Occurrence
 from kernlint.rule import Cost, Finding, Option, Options, ProgramAnalysis, Remedy, finding, rule
 from kernlint.text import format_bytes
@@ -53,27 +53,26 @@ _OPTIONS = {
 
 @rule("over-budget", scope="program", options=_OPTIONS)
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
-    analyses, step = program.analyses, program.whole_step if options["process-memory"] is not None else None
-    if step:
-        peak, place = step.memory.peak_bytes, Occurrence("", step.location)
-        yield from _memory("process-memory", options, peak, place, None if step.memory.complete else place)
+    step, analyses = program.step, program.analyses
+    if whole := program.whole_step:
+        place = outside_graphs(whole.location)
+        unknown = place if whole.peak_is_lower_bound else None
+        yield from _memory("process-memory", options, whole.peak_bytes, place, unknown)
     if not analyses:
         return
-    worst = max(analyses, key=least_peak)
-    unsized = next((a.at() for a in analyses if not a.memory or a.memory.peak_bytes is None), None)
-    yield from _memory("peak-memory", options, least_peak(worst), worst.at(), unsized)
-    if not step:  # a dump shows only the graphs' share
-        yield from _memory("process-memory", options, least_peak(worst), worst.at(), worst.at())
+    peak, place = step.graphs_peak_bytes or 0, max(analyses, key=lambda analysis: analysis.least_peak).at()
+    yield from _memory("peak-memory", options, peak, place, step.unsized.at() if step.unsized else None)
+    if not whole:  # a dump shows only the graphs' share
+        yield from _memory("process-memory", options, peak, place, place)
     if (budget := options["launches"]) is not None:
-        counts = {a: len(a.times) * program.weight(a.graph.id) for a in analyses}
-        if (launches := round(sum(counts.values()))) > budget:
+        launches = step.launches + step.library_calls
+        data = {"budget": "launches", "limit": budget, "value": launches}
+        if launches > budget:
             message = f"a step makes {launches} launches; the budget is {budget:.0f}"
-            data = {"budget": "launches", "limit": budget, "value": launches}
-            place = max(counts, key=counts.__getitem__).at()
+            place = max(analyses, key=lambda a: len(a.times) * step.calls(a.graph.id)).at()
             yield finding("error", "high", message, cause="launches", at=place, offers=[_REMEDY], data=data)
         elif unread := next((a for a in analyses if not (a.graph.has_wrapper and a.graph.complete)), None):
             message = f"the launch budget could not be checked in full: a step makes at least {launches}"
-            data = {"budget": "launches", "limit": budget, "value": launches}
             yield finding("note", "high", message, cause="unknown launches", at=unread.at(), data=data)
 
 

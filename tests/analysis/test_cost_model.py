@@ -143,12 +143,12 @@ def test_a_step_is_split_by_kind(tmp_path):
         return (buf0, )
     """
     program = analyze_text(tmp_path, module_text(call, {"a": tensor(4096, 4096)}), gpu="h100").program
-    assert [kind for kind, us in program.split.gpu.items() if us] == ["matmul", "communication"]
-    assert program.split.gpu_us == pytest.approx(program.predicted_us)
+    assert [kind for kind, us in program.step.by_kind.items() if us] == ["matmul", "communication"]
+    assert program.step.gpu_us == pytest.approx(program.step.predicted_us)
 
 
 def test_a_step_waits_for_its_host_unless_it_is_replayed():
-    plain, replayed = (analyzed(name).program.split for name in ("bert_serve", "bert_serve.cudagraphs"))
+    plain, replayed = (analyzed(name).program.step for name in ("bert_serve", "bert_serve.cudagraphs"))
     assert plain.waiting_us > 2 * plain.gpu_us
     assert replayed.waiting_us == 0
 
@@ -158,7 +158,7 @@ def test_a_program_is_predicted_by_constants_fitted_on_others():
     constants = fit.fit(fit.samples_of(others))
     unseen = recordings.load("phi3_prefill", "later")
     assert constants != FITTED
-    assert unseen.analysed(constants).predicted_us == pytest.approx(unseen.gpu_us, rel=0.15)
+    assert unseen.analysed(constants).step.predicted_us == pytest.approx(unseen.gpu_us, rel=0.15)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 import kernlint
 from benchmarks.cost_accuracy import score
-from kernlint.analysis.arithmetic import call_arithmetic
+from kernlint.analysis.arithmetic import call_shape
 from kernlint.analysis.traffic import launch_traffic
 from tests.generated import analyze_text, copy, empty, module_text, parse, pointwise, tensor
 from tests.support import analyzed
@@ -56,7 +56,7 @@ def test_broadcasts_and_repeated_loads_count_once(indices, elements):
 
 def test_operations_of_library_calls():
     def operations(name):
-        return [work.operations for call in analyzed(name).graphs[0].calls if (work := call_arithmetic(call))]
+        return [work.operations for call in analyzed(name).graphs[0].calls if (work := call_shape(call))]
 
     assert operations("odd_matmul") == [2 * 8192 * 4095 * 8191]
     assert operations("causal_mask") == [4 * 4 * 16 * 4096 * 4096 * 128]

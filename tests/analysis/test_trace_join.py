@@ -104,7 +104,7 @@ def test_a_bad_trace_is_a_clear_error(tmp_path, text, cause):
 def test_a_trace_of_the_same_kernels_at_other_sizes_is_not_joined(name, other):
     report = profiled(name, trace(other))
     assert set(measured(report.program)) == {None}
-    assert report.program.split.evidence == "estimated"
+    assert report.program.step.evidence == "estimated"
     assert any("same program" in note for note in report.assumptions)
 
 
@@ -137,7 +137,7 @@ def test_work_on_another_stream_is_not_billed_to_the_graph(tmp_path):
 
     plain, busy = profiled("ce_scaled").program, edited(tmp_path, "ce_scaled", add_copies)
     assert measured(busy) == measured(plain)
-    assert busy.split.gpu == pytest.approx(plain.split.gpu)
+    assert busy.step.by_kind == pytest.approx(plain.step.by_kind)
 
 
 def test_the_names_of_a_rocm_trace_match(tmp_path):
@@ -154,19 +154,19 @@ def test_library_calls_in_a_row_get_their_own_kernels():
         analysis.times[at] for at, action in enumerate(analysis.graph.actions) if isinstance(action, Call)
     ]
     assert all(time.floor_us < time.measured_us < max(5 * time.floor_us, 10) for time in times)
-    assert report.program.time_us == pytest.approx(report.program.profile.total_us / 3, rel=0.03)
+    assert report.program.step.gpu_us == pytest.approx(report.program.profile.total_us / 3, rel=0.03)
 
 
 def test_a_trace_gives_the_split_and_leaves_predictions_alone():
     traced, plain = profiled("bert_serve").program, kernlint.analyze(dump("bert_serve"), gpu="h100").program
     assert traced.predicted_us == plain.predicted_us
-    assert traced.split.gpu_us == pytest.approx(1000 * truth("bert_serve")["gpu_ms"], rel=0.05)
-    assert traced.split.gpu["generated"] == pytest.approx(1000 * truth("bert_serve")["triton_ms"], rel=0.05)
-    assert traced.split.waiting_us > traced.split.gpu_us
+    assert traced.step.gpu_us == pytest.approx(1000 * truth("bert_serve")["gpu_ms"], rel=0.05)
+    assert traced.step.generated_us == pytest.approx(1000 * truth("bert_serve")["triton_ms"], rel=0.05)
+    assert traced.step.waiting_us > traced.step.gpu_us
 
 
 def test_a_step_that_keeps_the_gpu_busy_hardly_waits():
-    split = profiled("tall_rmsnorm_8192").program.split
+    split = profiled("tall_rmsnorm_8192").program.step
     assert split.waiting_us < 0.005 * split.gpu_us
 
 

@@ -8,7 +8,7 @@ import pytest
 import kernlint
 from kernlint.analysis.memory.workspaces import scratch_bytes
 from kernlint.analysis.step.collectives import collectives
-from kernlint.analysis.step.work import StepWork
+from kernlint.analysis.step.work import graph_work
 from kernlint.model.graph import Call, Tensor
 from kernlint.model.source import Location
 from tests.generated import analyze_text, copy, empty, module_text, tensor
@@ -34,7 +34,7 @@ def test_twelve_layers_and_an_optimizer_with_and_without_a_gpu(name):
     measured = json.loads((ROOT / "benchmarks/process_peak/measured/block_by_block.json").read_text())
     report = report_on(name)
     assert report.program.whole_step.memory.peak_bytes == pytest.approx(measured["peak_bytes"], rel=0.05)
-    assert report.program.peak_bytes < 0.2 * measured["peak_bytes"]  # which is all that its graphs show
+    assert report.program.step.graphs_peak_bytes < 0.2 * measured["peak_bytes"]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_compiled_collective_overlaps_what_stands_before_its_wait(tmp_path, ov
     [analysis] = analyze_text(
         tmp_path, module_text(call, inputs, [copy("triton_poi_0", elements=1 << 20)])
     ).analyses
-    [found] = collectives([StepWork(None, "forward", None, None, analysis)] * 3, lambda work: 0)
+    [found] = collectives([graph_work(analysis, "forward")] * 3)
     assert (found.op, found.calls, found.overlaps) == ("all_reduce", 3, overlaps)
     assert found.bytes == analysis.graph.inputs["x"].bytes and bool(found.overlap_us) == overlaps
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernlint.analysis.cost.access import SECTOR_BYTES
@@ -38,7 +39,16 @@ class Demand(NamedTuple):
     passes: int = 0  # of one block, through all its loops
 
 
-def demand_of(work: KernelWork, figures: ConfigFigures, machine: Machine, needed_bytes: float) -> Demand:
+def demands_of(
+    work: KernelWork | None, needed_bytes: float, configs: Sequence[ConfigFigures], machine: Machine
+) -> list[tuple[ConfigFigures | None, Demand]]:
+    """One for each config, or a single one where the text does not show the kernel's tiling."""
+    if work and work.streams and configs:
+        return [(figures, _tiled(work, figures, machine, needed_bytes)) for figures in configs]
+    return [(None, _streaming(work, needed_bytes, machine))]
+
+
+def _tiled(work: KernelWork, figures: ConfigFigures, machine: Machine, needed_bytes: float) -> Demand:
     tiling = Tiling(work, figures, machine)
     streams = list(stream_moves(work, tiling, machine))
     moves = Moves(*map(sum, zip(*(moves for _, moves in streams), strict=True)))
@@ -93,8 +103,8 @@ def _compiled(real: Instructions, passes: int, estimated: Mix, spilled: float) -
     return mix, count("local_load", "local_store")
 
 
-def streaming_demand(work: KernelWork | None, needed_bytes: float, machine: Machine) -> Demand:
-    """For a kernel whose tiling the text does not show: taken to fill the card and move each byte once."""
+def _streaming(work: KernelWork | None, needed_bytes: float, machine: Machine) -> Demand:
+    """Taken to fill the card and move each byte once."""
     elements = math.prod(work.lengths.values()) if work else 0
     mixes = [mix for mixes in work.groups.values() for mix in mixes.values()] if work else []
     threads = machine.sms * _STREAMING_BLOCKS * _STREAMING_WARPS * WARP_SIZE

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from kernlint.analysis.arithmetic import ALIGNED_BYTES, AttentionShape, ConvolutionShape, MatmulShape
+from kernlint.analysis.arithmetic import ALIGNED_BYTES, AttentionShape, ConvolutionShape, MatmulShape, Shape
 from kernlint.analysis.cost.constants import LibraryConstants
 from kernlint.analysis.cost.machine import Machine
 from kernlint.model.dtypes import HALF_PRECISION
@@ -42,11 +42,7 @@ _SCATTER_CYCLES = 2  # for each update
 
 
 def shaped_us(
-    shape: MatmulShape | AttentionShape | ConvolutionShape,
-    size: float,
-    tf32: bool,
-    machine: Machine,
-    c: LibraryConstants,
+    shape: Shape, size: float, tf32: bool, machine: Machine, c: LibraryConstants
 ) -> tuple[float, bool]:
     """The time of a call that moves `size` bytes, and whether arithmetic limits it."""
     memory = size / (machine.memory_bytes * c.memory_efficiency)

@@ -1,24 +1,21 @@
-"""The cost model of one graph: what its launches and calls take, and what others would."""
+"""The cost model: what work takes on a card. It needs no graph."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from kernlint.analysis.arithmetic import (
     ALIGNED_BYTES,
     AttentionShape,
-    ConvolutionShape,
     MatmulShape,
+    Shape,
     call_kind,
     call_shape,
-    template_shape,
 )
 from kernlint.analysis.cost.constants import CostConstants
-from kernlint.analysis.cost.demand import Demand, demand_of, streaming_demand
+from kernlint.analysis.cost.demand import demands_of
 from kernlint.analysis.cost.fitted import FITTED
-from kernlint.analysis.cost.index_tables import slopes_read
 from kernlint.analysis.cost.launch_time import combined, limits
 from kernlint.analysis.cost.library_time import (
     SMALLEST_OPERATOR_US,
@@ -30,147 +27,79 @@ from kernlint.analysis.cost.library_time import (
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.reasons import explain, limiting
-from kernlint.analysis.cost.work import KernelWork, work_of
-from kernlint.analysis.figures import contenders, figures_for
-from kernlint.analysis.traffic import launch_key
-from kernlint.inductor.launch_configs import candidate_configs
+from kernlint.analysis.cost.work import KernelWork
+from kernlint.analysis.timing import ActionTime, Rates
 from kernlint.model.config import ConfigFigures
+from kernlint.model.device import Card
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Call, Launch
-from kernlint.model.kernel import Kernel
 from kernlint.text import format_bytes
 
-if TYPE_CHECKING:
-    from kernlint.analysis.graph import GraphAnalysis
-
-Edit = Callable[[KernelWork], KernelWork]
-# Compiling a kernel can change what a report says of it from this share of its graph's time.
-_WORTH_COMPILING = 0.02
 _LAUNCHES_OF_A_SHORT_KERNEL = 5
 
 
 class CostModel:
     """All times are microseconds of the GPU, but for `host_us`. Nothing here is taken from a trace."""
 
-    def __init__(self, analysis: GraphAnalysis, constants: CostConstants = FITTED) -> None:
-        self._analysis = analysis
+    def __init__(
+        self, card: Card | None, matmul_precision: str | None = None, constants: CostConstants = FITTED
+    ) -> None:
         self.constants = constants
-        self.machine = Machine.of(analysis.rates.card)
-        run = analysis.graph.run
-        self._tf32 = bool(run and run.matmul_precision in ("high", "medium"))  # torch's default is off
-        self._work: dict[object, KernelWork | None] = {}
-        self._predictions: dict[object, Prediction | None] = {}
+        self.rates = Rates.of(card)
+        self.machine = Machine.of(self.rates.card)
+        self._tf32 = matmul_precision in ("high", "medium")  # torch's default is off
+        # A dump does not say whether TF32 is allowed, and a roofline must assume that it is.
+        self._may_be_tf32 = matmul_precision != "highest"
 
-    def work(self, kernel: Kernel, launch: Launch | None) -> KernelWork | None:
-        if (key := launch_key(kernel, launch)) not in self._work:
-            self._work[key] = work_of(kernel, launch, slopes_read(self._analysis, kernel, launch))
-        return self._work[key]
-
-    def kernel(
+    def launch(
         self,
-        kernel: Kernel,
-        launch: Launch | None,
-        figures: ConfigFigures | None = None,
+        work: KernelWork | None,
+        size: int,
+        configs: Sequence[ConfigFigures],
         without: Limit | None = None,
-        edit: Edit | None = None,
-    ) -> Prediction | None:
-        """One launch, under `figures` or else the fastest of the configs that Inductor times.
-
-        `without` takes one limit away, and `edit` changes what the kernel does.
-        """
-        if figures or without or edit:
-            return self._predict(kernel, launch, figures, without, edit)
-        if (key := launch_key(kernel, launch)) not in self._predictions:
-            self._predictions[key] = self._predict(kernel, launch, None, None, None)
-        return self._predictions[key]
-
-    def demands(
-        self,
-        kernel: Kernel,
-        launch: Launch | None,
-        figures: ConfigFigures | None = None,
-        edit: Edit | None = None,
-    ) -> list[tuple[ConfigFigures | None, Demand]]:
-        """What a launch asks of the GPU under each config that may run. Empty where its bytes are unknown."""
-        traffic = self._analysis.traffic(kernel, launch)
-        if traffic is None or kernel.kind == "cpp" or (kernel.device and kernel.device.type == "cpu"):
-            return []
-        work = self.work(kernel, launch)
-        if work and edit:
-            work = edit(work)
-        every = (figures,) if figures else self._contenders(kernel) if work and work.streams else ()
-        if not (work and work.streams and every):
-            return [(None, streaming_demand(work, traffic.total, self.machine))]
-        return [(each, demand_of(work, each, self.machine, traffic.total)) for each in every]
-
-    def _contenders(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
-        """With no known card, a reference card stands in, so that launches can be ranked."""
-        analysis, card = self._analysis, self.machine.card
-        if analysis.card:
-            every = contenders(analysis.untraced_configs(kernel))
-            return tuple(figures for figures in every if figures.chosen or not figures.conditional) or every
-        return contenders(
-            [figures_for(kernel, c, card) for c in candidate_configs(kernel, analysis.release, card)]
+    ) -> Prediction:
+        """A kernel that must move `size` bytes, under the fastest of `configs`."""
+        c, machine = self.constants.kernels, self.machine
+        options = (
+            (figures, demand, limits(demand, machine, c, without))
+            for figures, demand in demands_of(work, size, configs, machine)
         )
-
-    def _predict(
-        self,
-        kernel: Kernel,
-        launch: Launch | None,
-        figures: ConfigFigures | None,
-        without: Limit | None,
-        edit: Edit | None,
-    ) -> Prediction | None:
-        c = self.constants.kernels
-        options = [
-            (*found, limits(found[1], self.machine, c, without))
-            for found in self.demands(kernel, launch, figures, edit)
-        ]
-        if not options:
-            return None
         figures, demand, parts = min(options, key=lambda option: combined(option[2], c))
-        if kernel.kind == "template" and launch and (shape := template_shape(kernel, launch)):
-            return self._shaped(shape, demand.needed_bytes)
         us = combined(parts, c)
-        limit = (
-            "launch"
-            if us < _LAUNCHES_OF_A_SHORT_KERNEL * c.launch_us
-            else limiting(parts, demand, figures, self.machine)
-        )
-        reason, lines = explain(limit, self.work(kernel, launch), demand, figures, self.machine)
+        is_short = us < _LAUNCHES_OF_A_SHORT_KERNEL * c.launch_us
+        limit = "launch" if is_short else limiting(parts, demand, figures, machine)
+        reason, lines = explain(limit, work, demand, figures, machine)
         is_compiled = figures is not None and figures.evidence != "estimated"
         return Prediction(us, limit, reason, lines, parts, "compiled" if is_compiled else "estimated")
 
-    def worth_compiling(self, kernel: Kernel) -> bool:
-        """Whether its real instructions and spills could change what a report says."""
-        waste = sum(time.waste_us or 0 for time in self._analysis.kernel_times(kernel))
-        return waste >= _WORTH_COMPILING * self._analysis.time_us > 0
-
-    def call(self, call: Call) -> Prediction | None:
-        """A library call, of this graph or of none. None where a size is unknown, or it runs on the host."""
+    def call(self, call: Call) -> ActionTime:
+        """A library call or an eager operator. It has no prediction where a size is unknown."""
         sizes = [tensor.bytes for tensor in dict.fromkeys((*call.reads, *call.writes))]
-        size, name, c = sum(filter(None, sizes)), call.target.rpartition(".")[2], self.constants.library
-        if call_kind(call) == "communication" and (None not in sizes or "wait" in name):
+        known, kind, shape = sum(filter(None, sizes)), call_kind(call), call_shape(call)
+        size, name, prediction = None if None in sizes else known, call.target.rpartition(".")[2], None
+        if kind == "communication" and (size is not None or "wait" in name):
             largest = max(filter(None, sizes), default=0)
-            return Prediction(
-                collective_us(name, largest, self.machine), "bandwidth", f"it sends {format_bytes(largest)}"
-            )
-        if shape := call_shape(call):
-            return self._shaped(shape, size)
-        if None in sizes:
-            return None
-        us = other_us(call, size, self.machine, c)
-        return Prediction(
-            us, "bandwidth" if us > 2 * SMALLEST_OPERATOR_US else "launch", f"it moves {format_bytes(size)}"
-        )
+            us = collective_us(name, largest, self.machine)
+            prediction = Prediction(us, "bandwidth", f"it sends {format_bytes(largest)}")
+        elif shape:
+            prediction = self.shaped(shape, known)
+        elif size is not None:
+            us = other_us(call, size, self.machine, self.constants.library)
+            limit: Limit = "bandwidth" if us > 2 * SMALLEST_OPERATOR_US else "launch"
+            prediction = Prediction(us, limit, f"it moves {format_bytes(size)}")
+        roofline = self.roofline_us(known, shape, self._may_be_tf32)
+        return ActionTime(size, roofline, None, prediction, kind, shape.operations if shape else None)
+
+    def roofline_us(self, size: int, shape: Shape | None, tf32: bool) -> float:
+        """At the card's peak rates."""
+        arithmetic = shape.operations / self.machine.matmul_peak(shape.dtype, tf32) if shape else 0
+        return max(self.rates.roofline_for_bytes(size), arithmetic)
 
     def transfer(self, size: int) -> Prediction:
         us = SMALLEST_OPERATOR_US + transfer_us(size)
         return Prediction(us, "bandwidth", f"it copies {format_bytes(size)} between the host and the card")
 
-    def _shaped(
-        self, shape: MatmulShape | AttentionShape | ConvolutionShape, size: float, tf32: bool | None = None
-    ) -> Prediction:
+    def shaped(self, shape: Shape, size: float, tf32: bool | None = None) -> Prediction:
         tf32 = self._tf32 if tf32 is None else tf32
         us, computes = shaped_us(shape, size, tf32, self.machine, self.constants.library)
         if computes:
@@ -196,7 +125,7 @@ class CostModel:
         shape = MatmulShape(
             m, n, k, dtype, batch, ALIGNED_BYTES if aligned else min(math.gcd(n * width, k * width), 8)
         )
-        return self._shaped(shape, batch * (m * k + k * n + m * n) * width, tf32).us
+        return self.shaped(shape, batch * (m * k + k * n + m * n) * width, tf32).us
 
     def attention(
         self,
@@ -216,7 +145,7 @@ class CostModel:
             batch * heads, queries, keys, head_dim, dtype, causal, backward, masked, backend=backend
         )
         elements = 2 * shape.rows * (queries + keys) * head_dim * (1 + backward)
-        return self._shaped(shape, elements * (item_bytes(dtype) or 2)).us
+        return self.shaped(shape, elements * (item_bytes(dtype) or 2)).us
 
     def host_us(self, action: Launch | Call) -> float:
         """What the host spends to issue it."""

@@ -16,10 +16,9 @@ from kernlint.inductor.heuristics.request import axis_name
 from kernlint.model.dtypes import is_float, item_bytes
 from kernlint.model.expr import UNKNOWN, evaluate
 from kernlint.model.graph import Launch
-from kernlint.model.kernel import Access, Kernel, Op
+from kernlint.model.kernel import TILED_KINDS, Access, Kernel, Op
 
 Axes = tuple[str, ...]
-TILED_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order", "split_scan")
 
 
 class Stream(NamedTuple):

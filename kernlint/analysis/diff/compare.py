@@ -27,10 +27,12 @@ from kernlint.analysis.figures import running
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.pairs import missing_backward
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.step.step import Step, StepPhase
+from kernlint.analysis.step.work import graph_work
 from kernlint.inductor.launch_configs import describe
 from kernlint.model.config import Resources
 from kernlint.model.finding import Finding
-from kernlint.model.graph import Call, Graph
+from kernlint.model.graph import Graph
 from kernlint.model.source import Skipped
 
 # Two traces of the same code differ by less than this.
@@ -77,7 +79,7 @@ def diff(old: Analyzed, new: Analyzed) -> Diff:
             for index, how in findings.worse.items()
         ),
         gone_findings=tuple(old.findings[index] for index in findings.gone),
-        kernels=tuple(sorted(kernels, key=lambda change: _rank(change, new.program.time_us))),
+        kernels=tuple(sorted(kernels, key=lambda change: _rank(change, new.program.step.gpu_us))),
         calls=tuple(sorted(_call_changes(old.program, new.program), key=_call_rank)),
         graphs=tuple(change for change in graphs if _graph_differs(change)),
         unchanged_kernels=unchanged,
@@ -166,45 +168,47 @@ def _rank(change: KernelChange, whole_us: float) -> tuple[bool, float, int, floa
     return True, -max(lost, 0), _ORDER.index(change.change), -size
 
 
-def _totals(analyses: Sequence[GraphAnalysis], step_peak: int | None = None) -> Totals:
-    unknown = unknowns.of_graphs(analyses)
-    peak = max([step_peak or 0, *(analysis.memory.at_least for analysis in analyses if analysis.memory)])
-    launches = [time for a in analyses for kernel in a.graph.kernels for time in a.kernel_times(kernel)]
-    calls = [analysis.times[index] for analysis in analyses for index in _calls(analysis)]
-    measured = [time.measured_us for time in launches if time.measured_us is not None]
+def _totals(step: Step, peak: int | None, peak_is_lower_bound: bool) -> Totals:
+    unknown = unknowns.of_step(step, peak_is_lower_bound)
+    launches = (
+        (a, time) for a in step.analyses for kernel in a.graph.kernels for time in a.kernel_times(kernel)
+    )
+    measured = [step.calls(a.graph.id) * time.us for a, time in launches if time.measured_us is not None]
     return Totals(
-        kernels=sum(len(analysis.graph.kernels) for analysis in analyses),
-        launches=len(launches),
-        library_calls=len(calls),
-        bytes_moved=total(time.bytes_moved for time in (*launches, *calls)),
-        peak_bytes=peak or (None if "peak_bytes" in unknown else 0),
-        peak_is_lower_bound=bool(peak) and "peak_bytes" in unknown,
-        predicted_us=None if "predicted_us" in unknown else sum(a.predicted_us or 0 for a in analyses),
+        kernels=sum(len(analysis.graph.kernels) for analysis in step.analyses),
+        launches=step.launches,
+        library_calls=step.library_calls,
+        bytes_moved=step.bytes_moved,
+        peak_bytes=peak or (None if peak_is_lower_bound else 0),
+        peak_is_lower_bound=bool(peak) and peak_is_lower_bound,
+        predicted_us=None if "predicted_us" in unknown else step.predicted_us or 0,
         time_us=sum(measured) if measured else None,
         unknown=unknown,
+        step_us=step.gpu_us if step.evidence == "measured" else None,
     )
 
 
-def _step_time(program: ProgramAnalysis) -> float | None:
-    profile = program.profile
-    return profile.total_us / profile.steps if profile and profile.steps else None
-
-
 def _side(side: Analyzed) -> Side:
-    analyses = side.program.analyses
-    cards = dict.fromkeys(a.card.name for a in analyses if a.card)
-    releases = dict.fromkeys(str(analysis.release) for analysis in analyses)
-    totals = replace(_totals(analyses, side.program.peak_bytes), step_us=_step_time(side.program))
-    graphs = tuple(analysis.graph for analysis in analyses)
-    torch, card = ", ".join(releases), ", ".join(cards) or None
-    lacks_backward = bool(missing_backward(side.program.pairs))
-    return Side(side.name, torch, card, totals, tuple(side.skipped), graphs, lacks_backward)
+    program, step = side.program, side.program.step
+    return Side(
+        side.name,
+        torch=", ".join(dict.fromkeys(str(analysis.release) for analysis in program.analyses)),
+        card=", ".join(dict.fromkeys(a.card.name for a in program.analyses if a.card)) or None,
+        totals=_totals(step, step.peak_bytes, step.peak_is_lower_bound),
+        skipped=tuple(side.skipped),
+        graphs=tuple(analysis.graph for analysis in program.analyses),
+        lacks_backward=bool(missing_backward(program.pairs)),
+        whole_step=program.whole_step is not None,
+    )
 
 
 def _graph(graph: Graph | None, program: ProgramAnalysis) -> GraphSummary | None:
     if graph is None:
         return None
-    return GraphSummary(graph.id, graph.phase, graph.compile_id, graph.location, _totals([program[graph.id]]))
+    analysis = program[graph.id]
+    once = Step([StepPhase("call", 1, [graph_work(analysis, "call")])], [analysis])
+    totals = _totals(once, analysis.memory.at_least if analysis.memory else None, once.peak_is_lower_bound)
+    return GraphSummary(graph.id, graph.phase, graph.compile_id, graph.location, totals)
 
 
 def _graph_differs(change: GraphChange) -> bool:
@@ -217,14 +221,10 @@ def _graph_differs(change: GraphChange) -> bool:
     )
 
 
-def _calls(analysis: GraphAnalysis) -> dict[int, Call]:
-    return {at: call for at in analysis.times if isinstance(call := analysis.graph.actions[at], Call)}
-
-
 def _call_times(program: ProgramAnalysis) -> dict[str, list[float | None]]:
     times = defaultdict(list)
     for analysis in program.analyses:
-        for index, call in _calls(analysis).items():
+        for index, call in analysis.library_calls.items():
             times[call.target].append(analysis.times[index].measured_us)
     return times
 

@@ -1,4 +1,4 @@
-"""What `kernlint diff` finds. Counts, bytes and times are for one call of a graph; None is unknown."""
+"""What `kernlint diff` finds. Figures are for one call of a graph, or a side's step. None is unknown."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ class KernelChange:
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    """A graph, or all the graphs of one side."""
+    """One call of a graph, or a step of one side."""
 
     kernels: int
     launches: int
@@ -150,6 +150,9 @@ class Side:
     skipped: tuple[Skipped, ...]
     graphs: tuple[Graph, ...] = field(default=(), repr=False)
     lacks_backward: bool = False  # of one of its forward graphs
+    whole_step: bool = (
+        False  # its totals have the eager work and the process's memory, as a capture shows them
+    )
 
     @property
     def complete(self) -> bool:

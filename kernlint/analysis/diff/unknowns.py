@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from kernlint.analysis.figures import running
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.step.step import Step
+from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Call, Launch
 from kernlint.model.kernel import Kernel
 from kernlint.text import short_name
 
 _NO_CARD = "the dump names no card that kernlint knows; give one with --gpu"
+_NOT_WATCHED = "the capture did not see all of a step"
 
 
 def of_kernel(analysis: GraphAnalysis, kernel: Kernel) -> dict[str, str]:
@@ -25,29 +28,46 @@ def of_kernel(analysis: GraphAnalysis, kernel: Kernel) -> dict[str, str]:
     return reasons
 
 
-def of_graphs(analyses: Sequence[GraphAnalysis]) -> dict[str, str]:
+def of_step(step: Step, peak_is_lower_bound: bool) -> dict[str, str]:
     """The first reason for each figure."""
-    return dict(reversed([pair for analysis in analyses for pair in _of_graph(analysis)]))
+    reasons = [pair for a in step.analyses if step.calls(a.graph.id) for pair in _of_graph(a)]
+    reasons += (pair for _, work in step.all_work() if not work.analysis for pair in _outside_graphs(work))
+    if not step.has_known_card:
+        reasons.append(("predicted_us", _NO_CARD))
+    if peak_is_lower_bound:
+        reasons.append(("peak_bytes", _of_peak(step.unsized) if step.unsized else _NOT_WATCHED))
+    return dict(reversed(reasons))
 
 
 def _of_graph(analysis: GraphAnalysis) -> Iterator[tuple[str, str]]:
-    graph, memory = analysis.graph, analysis.memory
+    graph = analysis.graph
     for kernel in graph.kernels:
         yield from _of_launches(analysis, kernel)
     for index, time in analysis.times.items():
-        action = graph.actions[index]
-        if isinstance(action, Call) and time.bytes_moved is None:
-            yield "bytes_moved", _unsized(analysis, _buffers(action)) or f"{action.target} is not understood"
+        if time.bytes_moved is None:
+            action = graph.actions[index]
+            name = action.target if isinstance(action, Call) else action.location
+            yield "bytes_moved", _unsized(analysis, _buffers(action)) or f"{name} is not understood"
     if not analysis.rates.known:
         yield "predicted_us", _NO_CARD
     for index in analysis.untimed if graph.has_wrapper else ():
         action = graph.actions[index]
         yield "predicted_us", _unsized(analysis, _buffers(action)) or f"{action.location} has no estimate"
-    if memory is None:
-        yield "peak_bytes", f"{graph.id} came without its wrapper"
-    elif memory.peak_bytes is None:
-        unread = f"part of the wrapper of {graph.id} could not be read"
-        yield "peak_bytes", _unsized(analysis, memory.unsized) or unread
+
+
+def _outside_graphs(work: StepWork) -> Iterator[tuple[str, str]]:
+    reason = f"an eager {work.call.target} has unknown sizes" if work.call else "a graph could not be read"
+    if work.bytes_moved is None:
+        yield "bytes_moved", reason
+    if not all(time.is_known for time in work.times):
+        yield "predicted_us", reason
+
+
+def _of_peak(analysis: GraphAnalysis) -> str:
+    if analysis.memory is None:
+        return f"{analysis.graph.id} came without its wrapper"
+    unread = f"part of the wrapper of {analysis.graph.id} could not be read"
+    return _unsized(analysis, analysis.memory.unsized) or unread
 
 
 def _of_launches(analysis: GraphAnalysis, kernel: Kernel) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from kernlint.analysis import source_lines
 from kernlint.analysis.memory.holdings import CATEGORIES, Allocation, Category
 from kernlint.analysis.memory.replay import MemoryReplay
 from kernlint.analysis.memory.workspaces import cublas_bytes
@@ -18,8 +17,6 @@ from kernlint.model.device import Card
 from kernlint.model.graph import Call, Launch
 from kernlint.model.observed import MemoryBlock, ObservedStep, Resized
 from kernlint.model.run import UserLine
-
-__all__ = ["CATEGORIES", "Holder", "Moment", "ProcessMemory", "process_memory"]
 
 _MOST_MOMENTS = 240
 
@@ -146,7 +143,7 @@ def _holder(step: ObservedStep, block: MemoryBlock | None, held: Allocation) -> 
     if block and name and block.role:
         name, line = f"gradient of {name}" if block.role == "gradients" else name, None
     elif maker and maker.analysis and held.buffer:
-        made = source_lines.name_of(maker.analysis, held.buffer)
+        made = maker.analysis.name_of(held.buffer)
         name = made.label if made else f"{held.buffer.name} of {maker.analysis.graph.id}"
         module, line = (maker.module(made.module), made.line) if made else (module, line)
     elif held.category == "workspaces":

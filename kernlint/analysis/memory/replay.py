@@ -16,7 +16,7 @@ from kernlint.analysis.memory.pairs import storage_of
 from kernlint.analysis.memory.workspaces import scratch_bytes
 from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Allocate, Call, Free, Graph, Launch, Reuse
-from kernlint.model.observed import Called, ObservedStep, Resized
+from kernlint.model.observed import Called, ObservedStep, Ran, Resized
 
 Moments = Iterator[tuple[StepWork, Launch | Call] | None]  # None at either end of the step
 _SAME_SIZES = 0.02
@@ -48,9 +48,9 @@ class MemoryReplay:
                     self.holdings.put(event.block, Allocation(event.bytes, self._categories[event.block]))
                     made.append(event.block)
                 self._sized.discard(event.block)
-            elif work and work.call:
+            elif isinstance(event, Ran) and work and work.call:
                 for block in made:
-                    if self._places[block] == work.event.place and (held := self.holdings.live.get(block)):
+                    if self._places[block] == event.place and (held := self.holdings.live.get(block)):
                         self.holdings.put(block, held._replace(maker=work))
                 made = []
                 yield from self._during(work, work.call)

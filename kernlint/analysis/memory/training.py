@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from kernlint.analysis.memory.lifetimes import Timeline, on_device
 from kernlint.analysis.memory.pairs import Pair, storage_of
 from kernlint.model.graph import Buffer, Graph
-
-if TYPE_CHECKING:
-    from kernlint.analysis.graph import GraphAnalysis
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,12 +20,6 @@ class StepMemory:
     low: int  # if the program drops each output as soon as it can
     high: int  # if it keeps them all until the step ends, and has eager code between the graphs
     peaks: Mapping[str, int]  # the low figure while each graph runs
-
-
-def least_peak(analysis: GraphAnalysis) -> int:
-    """What is live for certain while a graph runs, even where some sizes are unknown."""
-    own = analysis.memory.at_least if analysis.memory else 0
-    return max(own, analysis.step_memory.peaks[analysis.graph.id]) if analysis.step_memory else own
 
 
 def _bytes(graph: Graph, buffers: Iterable[Buffer]) -> int:

@@ -1,1 +1,1 @@
-"""A whole step of a captured program: its graphs, and all that happens between them."""
+"""One round of the user's loop: its graphs, and with a capture all that happens between them."""

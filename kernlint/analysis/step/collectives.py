@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice, takewhile
 
-from kernlint.analysis import source_lines
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.origins import origins
 from kernlint.analysis.step.work import StepWork, tensors_in
 from kernlint.model.graph import Call
 from kernlint.model.run import UserLine
@@ -31,20 +33,14 @@ def is_communication(call: Call) -> bool:
     return bool(_COMMUNICATES.match(call.target) or _WAITS.match(call.target))
 
 
-def collectives(work: Sequence[StepWork], time_of: Callable[[StepWork], float]) -> tuple[Collective, ...]:
+def collectives(work: Sequence[StepWork]) -> tuple[Collective, ...]:
     """The most bytes first."""
-    found: dict[Collective, int] = {}
+    found: Counter[Collective] = Counter()
     for position, one in enumerate(work):
         if one.analysis:
-            each = list(_compiled(one.analysis))
-        else:
-            each = (
-                [_eager(one, one.call, work, position, time_of)]
-                if one.call and _COMMUNICATES.match(one.call.target)
-                else []
-            )
-        for collective in each:
-            found[collective] = found.get(collective, 0) + 1
+            found.update(_compiled(one.analysis))
+        elif one.call and _COMMUNICATES.match(one.call.target):
+            found[_eager(one, one.call, islice(work, position + 1, None))] += 1
     counted = (replace(collective, calls=calls) for collective, calls in found.items())
     return tuple(sorted(counted, key=lambda collective: -(collective.bytes or 0) * collective.calls))
 
@@ -66,22 +62,16 @@ def _compiled(analysis: GraphAnalysis) -> Iterator[Collective]:
         computing = [
             at for at in between if at in analysis.times and not (at in calls and is_communication(calls[at]))
         ]
-        line = next((origin.line for origin in source_lines.origins(graph, call)), None)
+        line = next((origin.line for origin in origins(graph, call)), None)
         us = sum(analysis.times[at].us for at in computing) if analysis.rates.known else None
         yield Collective(_name(call), _bytes(call), 1, bool(computing), us, line, graph.id)
 
 
-def _eager(
-    one: StepWork, call: Call, work: Sequence[StepWork], position: int, time_of: Callable[[StepWork], float]
-) -> Collective:
+def _eager(one: StepWork, call: Call, later: Iterable[StepWork]) -> Collective:
     overlaps, us = one.in_background, None
     if "functional" in call.target:  # it is always asynchronous, and its wait is an operator
-        us = 0.0
-        for later in range(position + 1, len(work)):
-            other = work[later].call
-            if other and _WAITS.match(other.target):
-                break
-            us += time_of(work[later])
+        meanwhile = takewhile(lambda work: not (work.call and _WAITS.match(work.call.target)), later)
+        us = sum((work.us for work in meanwhile if not (work.call and is_communication(work.call))), 0.0)
         overlaps = us > 0
     return Collective(_name(call), _bytes(call), 1, overlaps, us, one.place.line, None)
 

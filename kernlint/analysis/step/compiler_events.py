@@ -7,18 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import TYPE_CHECKING
 
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.step.step import outside_graphs
+from kernlint.analysis.step.whole import WholeStep
+from kernlint.analysis.step.work import StepWork
 from kernlint.inductor.warnings import is_untraced, reads_a_value
 from kernlint.model.finding import MATERIAL_TIME_US, Cost, Occurrence
 from kernlint.model.graph import Call, Launch
 from kernlint.model.process import Incident, IncidentKind
-
-if TYPE_CHECKING:
-    from kernlint.analysis.step.whole import WholeStep
-    from kernlint.analysis.step.work import StepWork
 
 _LEFT_TO_A_LIBRARY = re.compile(r"mm$|conv|attention|linear|matmul|sort|topk|_local_scalar|c10d")
 
@@ -45,16 +43,15 @@ class Slowdown:
 def event_groups(program: ProgramAnalysis, *kinds: IncidentKind) -> Iterator[list[Incident]]:
     """Those of one line and reason together: every rank has them, and every function around the line."""
     groups: dict[object, list[Incident]] = defaultdict(list)
-    for process in program.processes:
-        for event in process.incidents:
-            if event.kind in kinds:
-                limited = event.kind == "recompile-limit"  # its reason holds the latest value
-                groups[event.line, event.function if limited else event.reason].append(event)
+    for event in program.compiler_events:
+        if event.kind in kinds:
+            limited = event.kind == "recompile-limit"  # its reason holds the latest value
+            groups[event.line, event.function if limited else event.reason].append(event)
     return iter(groups.values())
 
 
 def place_of(event: Incident) -> Occurrence:
-    return Occurrence("", event.location, user_line=event.line)
+    return outside_graphs(event.location, event.line)
 
 
 def cause_of(program: ProgramAnalysis, event: Incident) -> str:
@@ -64,41 +61,23 @@ def cause_of(program: ProgramAnalysis, event: Incident) -> str:
         what = one.function if one.kind == "recompile-limit" else one.reason
         return f"{what}: {(one.line and one.line.code) or ''}"
 
-    alike = (
-        one for process in program.processes for one in process.incidents if wording(one) == wording(event)
-    )
-    lines = list(dict.fromkeys(one.line for one in alike))
+    lines = list(dict.fromkeys(one.line for one in program.compiler_events if wording(one) == wording(event)))
     return f"{wording(event)} #{lines.index(event.line)}"
-
-
-def graphs_of(program: ProgramAnalysis, event: Incident) -> list[GraphAnalysis]:
-    """Those of its compile. A warning at run time names none, and may be about any graph of its log."""
-    captured = not any(a.graph.location.path == event.location.path for a in program.analyses)
-    return [
-        analysis
-        for analysis in program.analyses
-        if (
-            analysis.graph.run is not None
-            if captured
-            else analysis.graph.location.path == event.location.path
-        )
-        and event.compile_id in (None, analysis.graph.compile_id)
-    ]
 
 
 def waiting_for_launches(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
     """What replaying these events' graphs would save."""
-    graphs = {analysis for event in group for analysis in graphs_of(program, event)}
+    graphs = {analysis for event in group for analysis in program.graphs_of(event)}
     if not graphs:
         return Slowdown()
     launching = sum(
-        program.weight(analysis.graph.id) * analysis.cost.host_us(action)
+        program.step.calls(analysis.graph.id) * analysis.cost.host_us(action)
         for analysis in graphs
         for index in analysis.times
         if isinstance(action := analysis.graph.actions[index], (Launch, Call))
     )
     timed = all(analysis.rates.known for analysis in graphs)
-    return Slowdown(min(launching, program.split.waiting_us), program.split.total_us, is_timed=timed)
+    return Slowdown(min(launching, program.step.waiting_us), program.step.wall_us, is_timed=timed)
 
 
 def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
@@ -111,7 +90,7 @@ def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
     ):
         return _from_a_log(program, group[0])
     resumed = {compile_id for event in group for compile_id in event.resumed}
-    elsewhere = {c for process in program.processes for i in process.incidents for c in i.resumed} - resumed
+    elsewhere = {compile_id for event in program.compiler_events for compile_id in event.resumed} - resumed
     functions = {event.eager_function for event in group} - {None}
 
     def is_extra(work: StepWork) -> bool:
@@ -124,22 +103,14 @@ def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
     calls = [work for work in extra if work.analysis]
     passed = sum(_passed_bytes(before, work) for before, work in pairwise(step.work) if is_extra(work))
     call_us = step.cost.constants.host.graph_us
-    saved_host = sum(step.host_us(work) if work.call else call_us for work in extra)
+    saved_host = sum(work.host_us if work.call else call_us for work in extra)
     if functions and not any(work.analysis and not is_extra(work) for work in step.work):
         saved_host = max(saved_host - call_us, 0)  # one graph would remain
-    saved_gpu = step.rates.time_for_bytes(2 * passed) + _fusible_us(step, extra)
-    on_host = sum(map(step.host_us, step.work))
-    saved, whole = _wall(on_host, sum(map(step.gpu_us, step.work)), saved_host, saved_gpu)
+    saved_gpu = step.rates.time_for_bytes(2 * passed) + _fusible_us(extra)
+    saved = step.wall_saving(saved_host, saved_gpu)
     if reads_a_value(group[0].reason) and (waits := _waits_at(step, group[0])):
         saved = max(saved, waits * call_us)  # the GPU idles until the next graph has been called
-        whole = max(whole, saved)
-    return Slowdown(saved, whole, len(calls), len(extra) - len(calls), passed, step.rates.known)
-
-
-def _wall(on_host: float, on_gpu: float, saved_host: float, saved_gpu: float) -> tuple[float, float]:
-    """The saving and the whole. Host and GPU work side by side, so the slower of them sets the pace."""
-    whole = max(on_host, on_gpu)
-    return whole - max(on_host - saved_host, on_gpu - saved_gpu, 0), whole
+    return Slowdown(saved, step.wall_us, len(calls), len(extra) - len(calls), passed, step.rates.known)
 
 
 def _from_a_log(program: ProgramAnalysis, event: Incident) -> Slowdown:
@@ -149,9 +120,9 @@ def _from_a_log(program: ProgramAnalysis, event: Incident) -> Slowdown:
     extra = len(later) - len({analysis.graph.phase for analysis in later})
     if extra <= 0:
         return Slowdown()
-    on_host, on_gpu = sum(a.host_us for a in graphs), sum(a.time_us for a in graphs)
-    saved = extra * graphs[0].cost.constants.host.graph_us
-    return Slowdown(*_wall(on_host, on_gpu, saved, 0), is_timed=graphs[0].rates.known)
+    step, cost = program.step_of(later[0].graph.id), later[0].cost
+    saved = step.wall_saving(extra * cost.constants.host.graph_us, 0)
+    return Slowdown(saved, step.wall_us, is_timed=graphs[0].rates.known)
 
 
 def _waits_at(step: WholeStep, event: Incident) -> int:
@@ -180,10 +151,10 @@ def _passed_bytes(before: StepWork, after: StepWork) -> int:
     )
 
 
-def _fusible_us(step: WholeStep, extra: Sequence[StepWork]) -> float:
+def _fusible_us(extra: Sequence[StepWork]) -> float:
     """Eager operators in a row would be one kernel, which is taken to cost what the slowest of them does."""
     runs = groupby(
         extra, lambda work: work.call is not None and not _LEFT_TO_A_LIBRARY.search(work.call.target)
     )
-    times = [list(map(step.gpu_us, run)) for fuses, run in runs if fuses]
+    times = [[work.us for work in run] for fuses, run in runs if fuses]
     return sum(sum(run) - max(run) for run in times)

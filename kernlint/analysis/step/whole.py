@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
-from kernlint.analysis import source_lines
 from kernlint.analysis.cards import card_for
+from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.process import Holder, ProcessMemory, process_memory
+from kernlint.analysis.origins import origins
 from kernlint.analysis.step import tree
 from kernlint.analysis.step.collectives import Collective, collectives, is_communication
-from kernlint.analysis.step.work import OPTIMIZER, StepWork, step_work
-from kernlint.inductor.releases import date_release
-from kernlint.model.device import Card
-from kernlint.model.graph import Call, Graph, Launch
+from kernlint.analysis.step.step import Step, phases_of
+from kernlint.analysis.step.work import OPTIMIZER, StepWork, watched_work
+from kernlint.analysis.trace.join import Profile
+from kernlint.model.graph import Call, Launch
 from kernlint.model.observed import Called, Entered, ObservedStep
 from kernlint.model.process import ProcessFacts
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
-
-if TYPE_CHECKING:
-    from kernlint.analysis.program import ProgramAnalysis
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,23 +36,27 @@ class EagerWork:
     line: UserLine | None
 
 
-class WholeStep:
+class WholeStep(Step):
+    """A step that a capture watched."""
+
     def __init__(
-        self, step: ObservedStep, work: Mapping[int, StepWork], card: Card | None, where: Location
+        self, step: ObservedStep, where: Location, analyses: Sequence[GraphAnalysis], profile: Profile | None
     ) -> None:
-        self.observed = step
-        self.location = where
-        # The cost model belongs to a graph, and a step may have none.
-        called = (one.analysis for one in work.values() if one.analysis)
-        model = next(called, None) or GraphAnalysis(Graph("", where, date_release("", None), None, ()), card)
-        self.cost, self.rates = model.cost, model.rates
+        self.observed, self.location = step, where
+        graphs = _by_key(analyses)
+        called = [graphs[key] for key in _keys_called(step) if key in graphs]
+        cards = (analysis.card for analysis in analyses if analysis.card)
+        self._card = next(cards, None) or card_for(None, step.gpu_name) if step.device == "cuda" else None
+        self.cost: CostModel = called[0].cost if called else CostModel(self._card)
+        self.rates = self.cost.rates
+        self._work_by_event = watched_work(step, graphs, self.cost, where)
         # A loop with no graph and no optimizer shows no end of a round, so its rounds run together.
         passes = sum(isinstance(event, Entered) and event.phase == "backward" for event in step.events)
-        self.is_one_round = step.ended or (passes < 2 and any(one.analysis for one in work.values()))
-        self.work = tuple(work.values()) if self.is_one_round else ()
+        self.is_one_round = step.ended or (passes < 2 and bool(called))
+        self.work = tuple(self._work_by_event.values()) if self.is_one_round else ()  # in order
         self._is_timed = self.rates.known and self.is_one_round
-        self._card, self._work_by_event = card, work
-        self._times: dict[int, float] = {}
+        super().__init__(phases_of(analyses, profile, self.work), analyses, profile)
+        self.has_known_card |= self.rates.known
 
     @cached_property
     def _memory(self) -> tuple[ProcessMemory, list[Holder]]:
@@ -65,25 +66,21 @@ class WholeStep:
     def memory(self) -> ProcessMemory:
         return self._memory[0]
 
-    def gpu_us(self, work: StepWork) -> float:
-        """With a card of unknown speed, it serves only to compare."""
-        if work.call is None or is_communication(work.call):
-            return work.analysis.time_us if work.analysis else 0
-        if id(work.call) not in self._times:
-            prediction = self.cost.call(work.call)
-            self._times[id(work.call)] = prediction.us if prediction else 0
-        return self._times[id(work.call)]
+    @property
+    def peak_bytes(self) -> int:
+        return self.memory.peak_bytes
 
-    def host_us(self, work: StepWork) -> float:
-        return self.cost.host_us(work.call) if work.call else work.analysis.host_us if work.analysis else 0
+    @property
+    def peak_is_lower_bound(self) -> bool:
+        return not self.memory.complete
 
     @cached_property
     def time(self) -> Mapping[str, float | None]:
-        """GPU time, without that of eager collectives."""
+        """GPU time, by where it comes from."""
         times = dict.fromkeys(("compiled", "eager", "optimizer"), 0.0)
-        for work in self.work:
+        for frequency, work in self.all_work():
             kind = "optimizer" if work.phase == "optimizer" else "eager" if work.call else "compiled"
-            times[kind] += self.gpu_us(work)
+            times[kind] += frequency * work.us
         known = {kind: self.observed.sees_ops or kind == "compiled" for kind in times}
         return {kind: us if self._is_timed and known[kind] else None for kind, us in times.items()}
 
@@ -93,7 +90,7 @@ class WholeStep:
         times: dict[tuple[str, str, UserLine | None], list[float]] = defaultdict(list)
         for work in self.work:
             if work.call and not is_communication(work.call):
-                times[work.call.target, work.phase, work.place.line].append(self.gpu_us(work))
+                times[work.call.target, work.phase, work.place.line].append(work.us)
         return tuple(
             EagerWork(op, phase, len(each), sum(each) if self._is_timed else None, line)
             for (op, phase, line), each in sorted(times.items(), key=lambda entry: -sum(entry[1]))
@@ -101,7 +98,7 @@ class WholeStep:
 
     @cached_property
     def collectives(self) -> tuple[Collective, ...]:
-        return collectives(self.work, self.gpu_us)
+        return collectives(self.work)
 
     @cached_property
     def by_module(self) -> tree.Part:
@@ -119,44 +116,47 @@ class WholeStep:
             )
             for h in self._memory[1]
         )
-        return [*(share for work in self.work for share in self._time_shares(work)), *memory]
-
-    def _time_shares(self, work: StepWork) -> Iterator[tree.Share]:
-        """A fused kernel is billed whole to the line that does most of its work."""
-        owner = OPTIMIZER if work.phase == "optimizer" else None
-        if work.analysis is None:
-            yield tree.Share(owner or work.place.module, work.place.line, self.gpu_us(work))
-            return
-        graph = work.analysis.graph
-        for index, time in work.analysis.times.items():
-            action = graph.actions[index]
-            found = source_lines.origins(graph, action) if isinstance(action, (Launch, Call)) else ()
-            line = found[0].line if found else work.place.line
-            module = next((origin.module for origin in found if origin.ops and origin.line == line), None)
-            yield tree.Share(owner or work.module(module), line, time.us)
+        counted = self.all_work() if self.is_one_round else ()
+        return [*(share for frequency, work in counted for share in _time_shares(work, frequency)), *memory]
 
 
-def whole_step(program: ProgramAnalysis) -> WholeStep | None:
+def _time_shares(work: StepWork, frequency: float) -> Iterator[tree.Share]:
+    """A fused kernel is billed whole to the line that does most of its work."""
+    owner = OPTIMIZER if work.phase == "optimizer" else None
+    if work.analysis is None:
+        yield tree.Share(owner or work.place.module, work.place.line, frequency * work.us)
+        return
+    graph = work.analysis.graph
+    for index, time in work.analysis.times.items():
+        action = graph.actions[index]
+        found = origins(graph, action) if isinstance(action, (Launch, Call)) else ()
+        line = found[0].line if found else work.place.line
+        module = next((origin.module for origin in found if origin.ops and origin.line == line), None)
+        yield tree.Share(owner or work.module(module), line, frequency * time.us if time.is_known else 0)
+
+
+def whole_step(
+    processes: Sequence[ProcessFacts], analyses: Sequence[GraphAnalysis], profile: Profile | None
+) -> WholeStep | None:
     """Of the steps that were watched best, the one with the highest peak."""
-    graphs = {PurePath(a.graph.location.path).stem: a for a in program.analyses if a.graph.run}
+    graphs = _by_key(analyses)
 
-    def quality(seen: tuple[ProcessFacts, ObservedStep]) -> tuple[bool, ...]:
-        calls = [event.graph for event in seen[1].events if isinstance(event, Called)]
-        step = seen[1]
-        return bool(step.events), all(key in graphs for key in calls), step.sees_ops, step.whole, step.steady
+    def quality(step: ObservedStep) -> tuple[bool, ...]:
+        is_read = graphs.keys() >= set(_keys_called(step))
+        return bool(step.events), is_read, step.sees_ops, step.whole, step.steady
 
-    seen = [(process, step) for process in program.processes for step in process.steps]
-    if not seen:
-        return None
-    best = max(map(quality, seen))
-    candidates = [
-        WholeStep(step, step_work(step, graphs, process.location), _card(program, step), process.location)
-        for process, step in seen
-        if quality((process, step)) == best
-    ]
-    return max(candidates, key=lambda candidate: candidate.memory.peak_bytes)
+    seen = [(step, process.location) for process in processes for step in process.steps]
+    best = max((quality(step) for step, _ in seen), default=None)
+    candidates = (WholeStep(step, where, analyses, profile) for step, where in seen if quality(step) == best)
+    return max(candidates, key=lambda candidate: candidate.peak_bytes, default=None)
 
 
-def _card(program: ProgramAnalysis, step: ObservedStep) -> Card | None:
-    cards = (analysis.card for analysis in program.analyses if analysis.card)
-    return next(cards, None) or card_for(None, step.gpu_name) if step.device == "cuda" else None
+def _by_key(analyses: Sequence[GraphAnalysis]) -> dict[str, GraphAnalysis]:
+    """As their capture knows them."""
+    return {
+        PurePath(analysis.graph.location.path).stem: analysis for analysis in analyses if analysis.graph.run
+    }
+
+
+def _keys_called(step: ObservedStep) -> list[str]:
+    return [event.graph for event in step.events if isinstance(event, Called)]

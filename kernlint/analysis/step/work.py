@@ -1,4 +1,4 @@
-"""The operators and graph calls of an observed step, each with what it costs."""
+"""The graph calls and eager operators of a step, each with what it costs."""
 
 from __future__ import annotations
 
@@ -8,27 +8,48 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
+from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.timing import ActionTime
 from kernlint.model.graph import Call, Tensor
-from kernlint.model.observed import Called, CallSite, Entered, ObservedStep, Operand, Operator, PhaseName, Ran
+from kernlint.model.observed import Called, CallSite, Entered, ObservedStep, Operand, Operator, Ran
 from kernlint.model.source import Location
 
 OPTIMIZER = "(optimizer)"  # stands where a module's name would
 _OVERWRITES = re.compile(r"aten\.(?:_foreach_)?(?:copy_|zero_|fill_|normal_|uniform_|\w+_like|new_\w+)$")
 _PICKS_ROWS = ("aten.embedding", "aten.index", "aten.index_select", "aten.gather", "aten.nll_loss_forward")
 _PUTS_ROWS = re.compile(r"aten\.(?:_?index_put\w*_|index_(?:add|copy)_|scatter\w*_)$")
+_NOWHERE = CallSite(None, None, None, False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class StepWork:
     """One eager operator, or one call of a compiled graph."""
 
-    event: Ran | Called
-    phase: PhaseName
-    place: CallSite
-    call: Call | None = None  # an operator, in the form that a wrapper's library calls have
+    phase: str
+    times: tuple[ActionTime, ...]  # of the operator, or of each launch and library call of the graph
+    host_us: float
     analysis: GraphAnalysis | None = None  # of the graph, if it was read
+    call: Call | None = None  # the operator, in the form that a wrapper's library calls have
     in_background: bool = False
+    # These two only where a capture watched it.
+    event: Ran | Called | None = None
+    place: CallSite = _NOWHERE
+
+    @property
+    def us(self) -> float:
+        """On the GPU, without what has no known time."""
+        return sum(time.us for time in self.times if time.is_known)
+
+    @property
+    def bytes_moved(self) -> int | None:
+        sizes = [time.bytes_moved for time in self.times]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    @property
+    def flops(self) -> int | None:
+        """Of its matmuls, attention and convolutions, as far as their shapes are known."""
+        return sum(time.flops or 0 for time in self.times) or None
 
     def module(self, at_compile: str | None) -> str | None:
         """Where a part of the graph is in this call: one block's graph may serve every layer."""
@@ -39,27 +60,35 @@ class StepWork:
         return at_compile or now
 
 
-def step_work(
-    step: ObservedStep, graphs: Mapping[str, GraphAnalysis], location: Location
+def graph_work(analysis: GraphAnalysis | None, phase: str) -> StepWork:
+    """A graph that could not be read counts as one call of unknown time."""
+    if analysis is None:
+        return StepWork(phase, (ActionTime(None, None, kind="other"),), 0)
+    return StepWork(phase, analysis.every_time, analysis.host_us, analysis)
+
+
+def watched_work(
+    step: ObservedStep, graphs: Mapping[str, GraphAnalysis], cost: CostModel, location: Location
 ) -> dict[int, StepWork]:
     """By the index of its event. `graphs` is by their keys in the capture."""
     calls = [_as_call(operator, location) for operator in step.ops]
+    costs = [((cost.call(call),), cost.host_us(call)) for call in calls]
     state = {block.id for block in step.blocks if block.role == "optimizer state"}
-    phase: PhaseName = "forward"
-    work = {}
+    phase, work = "forward", {}
     for index, event in enumerate(step.events):
         if isinstance(event, Entered):
             phase = event.phase
         elif isinstance(event, (Ran, Called)):
             place = step.places[event.place]
             updates = place.in_optimizer or (isinstance(event, Called) and state.intersection(event.inputs))
-            own: PhaseName = "optimizer" if updates and phase != "backward" else phase
+            own = "optimizer" if updates and phase != "backward" else phase
             if isinstance(event, Ran):
+                op = event.op
                 work[index] = StepWork(
-                    event, own, place, calls[event.op], None, step.ops[event.op].in_background
+                    own, *costs[op], None, calls[op], step.ops[op].in_background, event, place
                 )
             else:
-                work[index] = StepWork(event, own, place, None, graphs.get(event.graph))
+                work[index] = replace(graph_work(graphs.get(event.graph), own), event=event, place=place)
     return work
 
 

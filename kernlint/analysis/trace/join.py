@@ -23,6 +23,8 @@ from kernlint.model.trace import GpuEvent, Trace
 
 # Triton 2 appends what it knows of the arguments to a kernel's name, and ROCm appends `.kd`.
 _SUFFIXES = re.compile(r"(_0d[\ddec]*)?(\.kd| \[clone \.kd\])?$")
+# A longer pause in a trace is no wait for a launch: it is a compile, say, or a checkpoint.
+_LONGEST_WAIT_US = 50_000
 
 
 @dataclass(slots=True)
@@ -32,9 +34,9 @@ class GraphProfile:
     launches: dict[int, list[GpuEvent]] = field(default_factory=dict)  # by action
     library_us: dict[int, list[float]] = field(default_factory=dict)  # by action
 
-    def time_us(self, step: int) -> float | None:
+    def time_us(self, index: int) -> float | None:
         """The median over the calls, of the action with this index."""
-        times = [event.time_us for event in self.launches.get(step, ())] or self.library_us.get(step)
+        times = [event.time_us for event in self.launches.get(index, ())] or self.library_us.get(index)
         return statistics.median(times) if times else None
 
 
@@ -61,6 +63,27 @@ class Profile:
     def steps(self) -> int | None:
         """A trace without step marks has as many as its graphs' calls have in common."""
         return self.trace.steps or math.gcd(*(graph.calls for graph in self.graphs.values())) or None
+
+    @property
+    def shows_steps(self) -> bool:
+        """Whether its totals are those of the input's program."""
+        return any(graph.calls for graph in self.graphs.values())
+
+    def us_a_step(self, kind: Kind) -> float:
+        return self.by_kind.get(kind, 0) / (self.steps or 1)
+
+    @property
+    def idle_us(self) -> float:
+        """A step, leaving out the first: in it the profiler starts, and the host is not yet ahead."""
+        events, steps = self.trace.events, self.steps or 1
+        if steps > 1:
+            events, steps = events[max(len(events) // steps - 1, 0) :], steps - 1
+        idle, reached = 0.0, events[0].start_us
+        for event in events:
+            if 0 < event.start_us - reached < _LONGEST_WAIT_US:
+                idle += event.start_us - reached
+            reached = max(reached, event.start_us + event.time_us)
+        return idle / steps
 
 
 def join_trace(

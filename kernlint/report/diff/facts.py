@@ -61,6 +61,9 @@ def caveats(diff: Diff) -> Iterator[str]:
         yield "NEW is incomplete, so what looks removed may still be there"
     if diff.new.lacks_backward and not diff.old.lacks_backward:
         yield "NEW has a forward graph and not its backward, which may only be missing from the dump"
+    if diff.old.whole_step != diff.new.whole_step and not diff.is_empty:
+        whole, partial = ("OLD", "NEW") if diff.old.whole_step else ("NEW", "OLD")
+        yield f"the totals of {whole} are of a whole captured step, and those of {partial} only of its graphs"
     if diff.findings["unchecked"]:
         yield "a finding that is gone is called unchecked, and not resolved, as its code may only be missing"
     for label, side in diff.sides.items():

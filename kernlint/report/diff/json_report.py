@@ -29,7 +29,7 @@ def _side(side: Side) -> Json:
     return {
         **pick(side, "name", "torch"),
         "gpu": side.card,
-        **pick(side, "complete", "totals"),
+        **pick(side, "complete", "whole_step", "totals"),
         "skipped": skipped,
     }
 

@@ -1,0 +1,124 @@
+"""Gives the cost model what it needs of one graph's kernels, and remembers each answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from kernlint.analysis.arithmetic import kernel_kind, template_shape
+from kernlint.analysis.cost.constants import CostConstants
+from kernlint.analysis.cost.demand import Demand, demands_of
+from kernlint.analysis.cost.index_tables import slopes_read
+from kernlint.analysis.cost.model import CostModel
+from kernlint.analysis.cost.prediction import Limit, Prediction
+from kernlint.analysis.cost.work import KernelWork, work_of
+from kernlint.analysis.figures import Known, config_figures, contenders, figures_for
+from kernlint.analysis.timing import ActionTime
+from kernlint.analysis.traffic import Traffic, launch_key, launch_traffic
+from kernlint.inductor.launch_configs import candidate_configs
+from kernlint.model.config import ConfigFigures
+from kernlint.model.device import Card
+from kernlint.model.graph import Call, Graph, Launch
+from kernlint.model.kernel import Kernel
+
+Edit = Callable[[KernelWork], KernelWork]
+
+
+class GraphCosts(CostModel):
+    def __init__(
+        self,
+        graph: Graph,
+        card: Card | None,
+        resources: Known,
+        index_tables: Mapping[int, float],
+        constants: CostConstants,
+    ) -> None:
+        super().__init__(card, graph.run.matmul_precision if graph.run else None, constants)
+        self._graph, self._card, self._resources, self._index_tables = graph, card, resources, index_tables
+        self._configs: dict[str, tuple[ConfigFigures, ...]] = {}
+        self._traffic: dict[object, Traffic | None] = {}
+        self._work: dict[object, KernelWork | None] = {}
+        self._times: dict[object, ActionTime] = {}
+
+    def configs(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
+        """Without what a trace adds."""
+        if kernel.name not in self._configs:
+            graph = self._graph
+            chosen = graph.run.chosen.get(kernel.name) if graph.run else None
+            self._configs[kernel.name] = config_figures(
+                kernel, graph.release, self._card, self._resources, chosen
+            )
+        return self._configs[kernel.name]
+
+    def traffic(self, kernel: Kernel, launch: Launch | None) -> Traffic | None:
+        if (key := launch_key(kernel, launch)) not in self._traffic:
+            self._traffic[key] = launch_traffic(kernel, launch)
+        return self._traffic[key]
+
+    def work(self, kernel: Kernel, launch: Launch | None) -> KernelWork | None:
+        if (key := launch_key(kernel, launch)) not in self._work:
+            self._work[key] = work_of(kernel, launch, slopes_read(self._index_tables, kernel, launch))
+        return self._work[key]
+
+    def launch_time(self, kernel: Kernel, launch: Launch | None) -> ActionTime:
+        if (key := launch_key(kernel, launch)) not in self._times:
+            time = ActionTime(None, None, kind=kernel_kind(kernel))
+            if traffic := self.traffic(kernel, launch):
+                shape = template_shape(kernel, launch)
+                roofline = self.roofline_us(
+                    traffic.total, shape if time.kind == "matmul" else None, tf32=True
+                )
+                flops = shape.operations if shape else None
+                time = ActionTime(
+                    traffic.total, roofline, None, self.kernel(kernel, launch), time.kind, flops
+                )
+            self._times[key] = time
+        return self._times[key]
+
+    def call_time(self, call: Call) -> ActionTime:
+        """As `call`, but the graph tells which tensors are on the host."""
+        time = self.call(call)
+        devices = {self._graph.buffers[tensor.buffer].device for tensor in (*call.reads, *call.writes)}
+        if "cpu" in devices and call.target in ("copy_", "to") and len(devices) > 1 and time.bytes_moved:
+            return replace(time, prediction=self.transfer(time.bytes_moved // 2))
+        return replace(time, prediction=None) if devices == {"cpu"} else time
+
+    def kernel(
+        self,
+        kernel: Kernel,
+        launch: Launch | None,
+        figures: ConfigFigures | None = None,
+        without: Limit | None = None,
+        edit: Edit | None = None,
+    ) -> Prediction | None:
+        """One launch, under `figures` or else the fastest of the configs that Inductor times.
+
+        `without` takes one limit away, and `edit` changes what the kernel does.
+        """
+        if (size := self._bytes_on_the_card(kernel, launch)) is None:
+            return None
+        if shape := template_shape(kernel, launch):
+            return self.shaped(shape, size)
+        work = self.work(kernel, launch)
+        work = edit(work) if work and edit else work
+        return self.launch(work, size, (figures,) if figures else self._contenders(kernel), without)
+
+    def demands(self, kernel: Kernel, launch: Launch | None) -> list[tuple[ConfigFigures | None, Demand]]:
+        """What a launch asks of the GPU under each config that may run. Empty where its bytes are unknown."""
+        if (size := self._bytes_on_the_card(kernel, launch)) is None:
+            return []
+        return demands_of(self.work(kernel, launch), size, self._contenders(kernel), self.machine)
+
+    def _bytes_on_the_card(self, kernel: Kernel, launch: Launch | None) -> int | None:
+        on_host = kernel.kind == "cpp" or (kernel.device and kernel.device.type == "cpu")
+        traffic = None if on_host else self.traffic(kernel, launch)
+        return traffic.total if traffic else None
+
+    def _contenders(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
+        """With no known card, a reference card stands in, so that launches can be ranked."""
+        if self._card:
+            every = contenders(self.configs(kernel))
+            return tuple(figures for figures in every if figures.chosen or not figures.conditional) or every
+        card = self.machine.card
+        configs = candidate_configs(kernel, self._graph.release, card)
+        return contenders([figures_for(kernel, config, card) for config in configs])
