@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from kernlint.analysis import origins
 from kernlint.analysis.arithmetic import runs_on_device
@@ -17,6 +16,7 @@ from kernlint.analysis.dataflow import Dataflow
 from kernlint.analysis.figures import Known, config_figures, spilling
 from kernlint.analysis.memory.lifetimes import Saved, Timeline, timeline
 from kernlint.analysis.memory.training import StepMemory
+from kernlint.analysis.patterns.flow import Flow
 from kernlint.analysis.timing import ActionTime, Rates
 from kernlint.analysis.trace.join import GraphProfile
 from kernlint.analysis.trace.launches import fits_shape
@@ -31,9 +31,6 @@ from kernlint.model.kernel import Kernel
 from kernlint.model.run import BufferName, ChosenConfig
 from kernlint.model.source import Location
 from kernlint.model.trace import GpuEvent
-
-if TYPE_CHECKING:
-    from kernlint.analysis.patterns.flow import Flow
 
 _UNEXPLAINED = 1.5  # times a prediction. How much a kernel spills is what its text shows least
 
@@ -71,8 +68,6 @@ class GraphAnalysis:
     @cached_property
     def flow(self) -> Flow:
         """The graph as work and values, for rules to walk."""
-        from kernlint.analysis.patterns.flow import Flow
-
         return Flow(self)
 
     @cached_property

@@ -9,7 +9,7 @@ _REGISTER_STEP = 8  # a warp's registers come in units of 256
 _PARTITIONS = 4  # each has a quarter of the register file, and a warp lives in one
 
 
-def _round_up(number: int, unit: int) -> int:
+def round_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
 
 
@@ -31,10 +31,10 @@ def resident_blocks(card: Card, threads: int, registers: int, shared_bytes: int 
     warps = _warps(threads)
     limits = [card.blocks_per_sm, card.threads_per_sm // WARP_SIZE // warps]
     if registers:
-        per_warp = _round_up(registers, _REGISTER_STEP) * WARP_SIZE
+        per_warp = round_up(registers, _REGISTER_STEP) * WARP_SIZE
         limits.append(card.registers_per_sm // _PARTITIONS // per_warp * _PARTITIONS // warps)
     if shared := shared_bytes + card.shared_reserved_per_block:
-        limits.append(card.shared_per_sm // _round_up(shared, 128 if card.cc >= 80 else 256))
+        limits.append(card.shared_per_sm // round_up(shared, 128 if card.cc >= 80 else 256))
     return min(limits)
 
 

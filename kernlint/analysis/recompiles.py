@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.patterns.grouping import grouped
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.structure import structure
 from kernlint.model.graph import Graph, Sizes, Tensor
@@ -51,10 +51,7 @@ def find_recompiles(analyses: Iterable[GraphAnalysis]) -> Iterator[Recompiles]:
 def _grouped(
     analyses: Iterable[GraphAnalysis], key: Callable[[Graph], Hashable]
 ) -> dict[Hashable, list[GraphAnalysis]]:
-    groups = defaultdict(list)
-    for analysis in analyses:
-        groups[key(analysis.graph)].append(analysis)
-    return groups
+    return grouped(analyses, lambda analysis: key(analysis.graph))
 
 
 def _distinct(analyses: Iterable[GraphAnalysis], key: Callable[[Graph], Hashable]) -> list[GraphAnalysis]:

@@ -79,7 +79,8 @@ def running_as(analysis: GraphAnalysis, changed: Kernel) -> tuple[ConfigFigures,
 
 def time_over_healthy(analysis: GraphAnalysis, kernel: Kernel) -> float | None:
     """How much longer a trace shows a tiled kernel to take, in one call, than moving its bytes should."""
-    over = [time.excess_us for time in analysis.kernel_times(kernel) if time.excess_us is not None]
+    measured = (time.waste_us for time in analysis.kernel_times(kernel) if time.measured_us is not None)
+    over = [waste for waste in measured if waste is not None]
     return sum(over) if over and analysis.rates.known and kernel.kind in TILED_KINDS else None
 
 

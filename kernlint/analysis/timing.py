@@ -83,13 +83,6 @@ class ActionTime:
         return max(self.us - max(self.floor_us or self.us, SHORTEST_KERNEL_US), 0)
 
     @property
-    def excess_us(self) -> float | None:
-        """What it took beyond a healthy time, where both are known."""
-        if self.measured_us is None or self.floor_us is None:
-            return None
-        return max(self.measured_us - self.healthy_us, 0)
-
-    @property
     def evidence(self) -> Evidence:
         if self.measured_us is not None:
             return "measured"

@@ -79,7 +79,7 @@ Event = Resized | Ran | Called | Entered
 @dataclass(frozen=True, slots=True)
 class ObservedStep:
     device: str
-    gpu_name: str | None
+    gpu: str | None
     ended: bool  # if not, it is all that the program did, in which no step was recognised
     whole: bool  # from the end of one step to the end of the next
     steady: bool  # nothing was compiled in it

@@ -28,10 +28,9 @@ class AccessPattern(NamedTuple):
 
     @staticmethod
     def of(index: Index, width: int, elements: float) -> AccessPattern:
-        components = sorted(
-            (d._replace(stride=abs(d.stride)) for d in index.components), key=lambda d: d.stride
-        )
-        picks = tuple(Pick(components, max(abs(stride), 1)) for components, stride in index.picks)
+        upward = (part._replace(stride=abs(part.stride)) for part in index.components)
+        components = sorted(upward, key=lambda part: part.stride)
+        picks = tuple(Pick(behind, max(abs(stride), 1)) for behind, stride in index.picks)
         return AccessPattern(tuple(components), picks, width, elements)
 
     @property

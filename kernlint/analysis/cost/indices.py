@@ -64,12 +64,9 @@ class Index(NamedTuple):
     def times(self, factor: float) -> Index:
         if not factor:
             return Index()
-        components = tuple(
-            Component(axis, low, extent, stride * factor) for axis, low, extent, stride in self.components
-        )
-        return Index(
-            self.value * factor, components, tuple(Pick(d, stride * factor) for d, stride in self.picks)
-        )
+        components = tuple(part._replace(stride=part.stride * factor) for part in self.components)
+        picks = tuple(Pick(behind, stride * factor) for behind, stride in self.picks)
+        return Index(self.value * factor, components, picks)
 
     def floor(self) -> Index:
         """Steps of less than one merge into longer steps of one."""
@@ -77,9 +74,8 @@ class Index(NamedTuple):
         for axis, divisor, extent, stride in self.components:
             step = min(abs(stride), 1)
             if extent * step > 1.001:
-                components.append(
-                    Component(axis, round(divisor / step, 6), round(extent * step, 6), stride / step)
-                )
+                divisor, extent = round(divisor / step, 6), round(extent * step, 6)
+                components.append(Component(axis, divisor, extent, stride / step))
         return Index(math.floor(self.value + 1e-9), tuple(components), self.picks)
 
     def modulo(self, modulus: float) -> Index:
@@ -105,11 +101,9 @@ def follow(
         if op.opcode in ("arange", "program_id"):
             # A kernel that takes one row a block has no `arange` for its rows.
             axis = _axis_of(op) if op.opcode == "arange" else "" if "x" in tiled else "x"
-            length = lengths.get(axis)
-            start = int((length or 0) * _TYPICAL_POINT) // 16 * 16
-            found[op.id] = (
-                Index(start, (Component(axis, 1, length, 1),)) if length and length > 1 else Index()
-            )
+            length = lengths.get(axis, 0)
+            start = int(length * _TYPICAL_POINT) // 16 * 16
+            found[op.id] = Index(start, (Component(axis, 1, length, 1),)) if length > 1 else Index()
         elif op.opcode in ("const", "arg"):
             number = op.value if op.opcode == "const" else values.get(op.value, op.dtype != "pointer")
             found[op.id] = Index(number if isinstance(number, (int, float)) and math.isfinite(number) else 0)

@@ -8,6 +8,7 @@ import re
 from kernlint.analysis.arithmetic import ALIGNED_BYTES, AttentionShape, ConvolutionShape, MatmulShape, Shape
 from kernlint.analysis.cost.constants import LibraryConstants
 from kernlint.analysis.cost.machine import Machine
+from kernlint.analysis.occupancy import round_up
 from kernlint.model.dtypes import HALF_PRECISION
 from kernlint.model.graph import Call
 
@@ -68,10 +69,6 @@ def _older_kernels(machine: Machine, c: LibraryConstants) -> float:
     return c.older_share if machine.card.cc // 10 in (9, 10) else 1
 
 
-def _up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
-
-
 def _matmul(shape: MatmulShape, memory: float, tf32: bool, machine: Machine, c: LibraryConstants) -> _Limits:
     """Small sides are padded to the tensor cores' tiles, and each tile has a cost of its own."""
     short, long = sorted((shape.m, shape.n))
@@ -85,21 +82,21 @@ def _matmul(shape: MatmulShape, memory: float, tf32: bool, machine: Machine, c: 
         rate *= _older_kernels(machine, c) / _UNALIGNED**halvings
     if shape.adds_a_matrix:  # which is first copied into the result
         memory *= c.addend_passes
-    padded = 2 * shape.batch * _up(short, 8) * _up(long, 64) * _up(shape.k, 16)
+    padded = 2 * shape.batch * round_up(short, 8) * round_up(long, 64) * round_up(shape.k, 16)
     tiles = shape.batch * math.ceil(short / _TILE) * math.ceil(long / _TILE)
     return memory, padded / rate + tiles * c.tile_cycles / machine.sms / machine.cycles
 
 
 def _attention(shape: AttentionShape, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
     """Each score costs its matmuls, and a softmax that the other units compute."""
-    queries, keys = _up(shape.queries, 64), _up(shape.keys, 64)
+    queries, keys = round_up(shape.queries, 64), round_up(shape.keys, 64)
     scores = shape.rows * queries * (min((keys + _TILE) / 2, keys) if shape.causal else keys)
     rate = _rate(shape.dtype, True, machine, c) * (
         1 if shape.backend == "cudnn" else _older_kernels(machine, c)
     )
     if shape.dtype not in HALF_PRECISION:
         rate /= _FP32_ATTENTION
-    matmuls = 2 * (c.backward_matmuls if shape.backward else 2) * scores * _up(shape.head_dim, 32) / rate
+    matmuls = 2 * (c.backward_matmuls if shape.backward else 2) * scores * round_up(shape.head_dim, 32) / rate
     cycles = c.score_cycles + _MASK_CYCLES * shape.masked + _DROPOUT_CYCLES * shape.dropout
     softmax = scores * cycles * (_BACKWARD_SCORES if shape.backward else 1) / machine.sms / machine.cycles
     softmax += (

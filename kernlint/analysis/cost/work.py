@@ -65,11 +65,11 @@ def work_of(kernel: Kernel, launch: Launch | None, slopes: Slopes | None = None)
     values = launch_values(kernel, launch)
     if kernel.kind == "user" and launch and not kernel.opaque:
         # It does not say how its blocks map to tensors: take it to go through the largest once.
-        elements = max((tensor.elements or 0 for tensor in launch.tensors.values()), default=0)
+        largest = max((tensor.elements or 0 for tensor in launch.tensors.values()), default=0)
         mixes = {
             op.id: mix_of(kernel.ops, op) for op in kernel.ops if any(size != 1 for size in op.shape or ())
         }
-        return KernelWork(kernel, launch, values, {"x": elements}, (), {OpGroup(None, ("x",), ()): mixes})
+        return KernelWork(kernel, launch, values, {"x": largest}, (), {OpGroup(None, ("x",), ()): mixes})
     lengths = lengths_of(kernel, values)
     if kernel.kind not in TILED_KINDS or kernel.opaque or not lengths or min(lengths.values()) < 1:
         return None
@@ -81,17 +81,15 @@ def work_of(kernel: Kernel, launch: Launch | None, slopes: Slopes | None = None)
         if access.index == UNKNOWN and not access.variables and not access.indirect:
             index = _dense(axes, lengths)
         tensor = launch.tensors.get(access.pointer or "") if launch else None
-        pattern = AccessPattern.of(
-            index, item_bytes(access.dtype) or 4, (tensor and tensor.elements) or math.inf
-        )
+        elements = (tensor and tensor.elements) or math.inf
+        pattern = AccessPattern.of(index, item_bytes(access.dtype) or 4, elements)
         vector = min(pattern.vector(index.value), proven_vector(kernel, launch, access))
         vectors[access.op] = {inner.axis: vector} if (inner := pattern.inner) else {}
         key = access.kind, access.pointer, access.loop, pattern, vector
         stream = streams.get(key) or Stream(access, pattern, (), axes, vector, depths[access.op])
         streams[key] = stream._replace(starts=(*stream.starts, index.value))
-    return KernelWork(
-        kernel, launch, values, lengths, tuple(streams.values()), _groups(kernel, lengths, vectors), slopes
-    )
+    groups = _groups(kernel, lengths, vectors)
+    return KernelWork(kernel, launch, values, lengths, tuple(streams.values()), groups, slopes)
 
 
 def lengths_of(kernel: Kernel, values: Values) -> dict[str, int]:
@@ -107,9 +105,8 @@ def _axes(op: Op, lengths: Mapping[str, int]) -> Axes:
 def _dense(axes: Axes, lengths: Mapping[str, int]) -> Index:
     """A block pointer or a descriptor hides its strides. Inductor uses one only where they are regular."""
     strides = (math.prod(lengths[axis] for axis in axes[at + 1 :]) for at in range(len(axes)))
-    return Index(
-        0, tuple(Component(a, 1, lengths[a], stride) for a, stride in zip(axes, strides, strict=True))
-    )
+    components = (Component(a, 1, lengths[a], stride) for a, stride in zip(axes, strides, strict=True))
+    return Index(0, tuple(components))
 
 
 def _depths(kernel: Kernel) -> list[int]:

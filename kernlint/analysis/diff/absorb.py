@@ -13,6 +13,7 @@ from kernlint.analysis.diff.groups import GraphKernel, KernelGroup, likeness
 
 _CONTAINED = 0.75
 _LEAST_ARITHMETIC = 2  # a single operation fits anywhere
+_Sides = list[tuple[list[GraphKernel], list[GraphKernel]]]
 
 
 def absorb(left: KernelGroup, found: list[KernelGroup]) -> list[KernelGroup]:
@@ -55,7 +56,7 @@ class _Home:
         self.unexplained -= placed.arithmetic
 
 
-def _spread(sides: list[tuple[list[GraphKernel], list[GraphKernel]]]) -> None:
+def _spread(sides: _Sides) -> None:
     homes = [home for beside, across in sides if (home := _Home(beside, across)).unexplained]
     for placed, spare, members in sorted(_spare(sides), key=lambda each: -each[0].arithmetic.total()):
         fits = {home: home.fit(placed) for home in homes if home.beside is not members}
@@ -69,9 +70,7 @@ def _spread(sides: list[tuple[list[GraphKernel], list[GraphKernel]]]) -> None:
             members.remove(placed)
 
 
-def _spare(
-    sides: list[tuple[list[GraphKernel], list[GraphKernel]]],
-) -> Iterator[tuple[GraphKernel, int, list[GraphKernel]]]:
+def _spare(sides: _Sides) -> Iterator[tuple[GraphKernel, int, list[GraphKernel]]]:
     for members, across in sides:
         needed = sum(other.launches for other in across)
         for placed in members:

@@ -42,7 +42,15 @@ _NOISE_US = 5
 _NOTABLE_SHARE = 0.02
 _COMPARED = ("kind", "launches", "loads", "bytes_moved", "spills")
 _COMPARED_IN_GRAPHS = ("kernels", "launches", "library_calls", "bytes_moved", "peak_bytes")
-_ORDER: tuple[ChangeKind, ...] = ("fused", "split", "regrouped", "changed", "added", "removed")
+# By the kernels on each side, with 2 for several. Changes are listed in this order.
+_KINDS: dict[tuple[int, int], ChangeKind] = {
+    (2, 1): "fused",
+    (1, 2): "split",
+    (2, 2): "regrouped",
+    (1, 1): "changed",
+    (0, 1): "added",
+    (1, 0): "removed",
+}
 
 
 class Analyzed(NamedTuple):
@@ -95,16 +103,8 @@ def _records(side: Analyzed, groups: list[list[GraphKernel]]) -> list[FindingRec
 
 
 def _kernel_change(group: KernelGroup, old: ProgramAnalysis, new: ProgramAnalysis) -> KernelChange:
-    kinds: dict[tuple[int, int], ChangeKind] = {
-        (0, 1): "added",
-        (1, 0): "removed",
-        (1, 1): "changed",
-        (2, 1): "fused",
-        (1, 2): "split",
-        (2, 2): "regrouped",
-    }
     return KernelChange(
-        kinds[min(len(group.old), 2), min(len(group.new), 2)],
+        _KINDS[min(len(group.old), 2), min(len(group.new), 2)],
         tuple(_kernel(placed, old[placed.graph.id]) for placed in group.old),
         tuple(_kernel(placed, new[placed.graph.id]) for placed in group.new),
     )
@@ -165,7 +165,7 @@ def _rank(change: KernelChange, whole_us: float) -> tuple[bool, float, int, floa
     size = max(before.bytes_moved or 0, after.bytes_moved or 0)
     if change.new_spill:
         return False, -lost, -(after.resources.spill_words or 0), -size
-    return True, -max(lost, 0), _ORDER.index(change.change), -size
+    return True, -max(lost, 0), [*_KINDS.values()].index(change.change), -size
 
 
 def _totals(step: Step, peak: int | None, peak_is_lower_bound: bool) -> Totals:

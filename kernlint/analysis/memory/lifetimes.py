@@ -51,9 +51,9 @@ class Timeline:
     def peak_step(self) -> int:
         return self.live.index(self.at_least)
 
-    def alive_at(self, step: int) -> tuple[Lifetime, ...]:
+    def alive_at(self, index: int) -> tuple[Lifetime, ...]:
         """The largest first."""
-        alive = (life for life in self.lifetimes if life.start <= step < life.stop)
+        alive = (life for life in self.lifetimes if life.start <= index < life.stop)
         return tuple(sorted(alive, key=lambda life: -life.bytes))
 
     def peak_with(self, sizes: Mapping[int, int]) -> int:
@@ -62,8 +62,8 @@ class Timeline:
         return max(live_bytes(changed, len(self.live)))
 
 
-def live_bytes(lifetimes: list[Lifetime], steps: int) -> tuple[int, ...]:
-    changes = [0] * (steps + 1)
+def live_bytes(lifetimes: list[Lifetime], length: int) -> tuple[int, ...]:
+    changes = [0] * (length + 1)
     for life in lifetimes:
         changes[life.start] += life.bytes
         changes[life.stop] -= life.bytes
@@ -81,18 +81,18 @@ def timeline(graph: Graph, saved: Mapping[int, Saved] | None = None) -> Timeline
     starts = {buffer.id: 0 for buffer in graph.buffers if buffer.origin in ("input", "constant")}
     holder = {buffer: buffer for buffer in starts}
     stops: dict[int, int] = {}
-    for index, step in enumerate(graph.actions):
-        if isinstance(step, (Allocate, Reuse)):
-            storage = graph.buffers[step.buffer].storage
+    for index, action in enumerate(graph.actions):
+        if isinstance(action, (Allocate, Reuse)):
+            storage = graph.buffers[action.buffer].storage
             if storage in holder:
                 stops[holder[storage]] = index
-            holder[storage], starts[step.buffer] = step.buffer, index
+            holder[storage], starts[action.buffer] = action.buffer, index
         elif (
-            isinstance(step, Free)
-            and step.storage in holder
-            and not _caller_keeps(graph, step.storage, saved)
+            isinstance(action, Free)
+            and action.storage in holder
+            and not _caller_keeps(graph, action.storage, saved)
         ):
-            stops[holder[step.storage]] = index
+            stops[holder[action.storage]] = index
 
     sizes = {buffer.id: buffer.bytes for buffer in graph.buffers}
     sizes.update(_shared_sizes(saved or {}, holder, stops, end))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.patterns.grouping import grouped
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.step.step import outside_graphs
 from kernlint.analysis.step.whole import WholeStep
@@ -40,14 +40,15 @@ class Slowdown:
         return (self.time_us or 0) >= max(share * (self.step_us or 0), MATERIAL_TIME_US)
 
 
-def event_groups(program: ProgramAnalysis, *kinds: IncidentKind) -> Iterator[list[Incident]]:
+def event_groups(program: ProgramAnalysis, *kinds: IncidentKind) -> Iterable[list[Incident]]:
     """Those of one line and reason together: every rank has them, and every function around the line."""
-    groups: dict[object, list[Incident]] = defaultdict(list)
-    for event in program.compiler_events:
-        if event.kind in kinds:
-            limited = event.kind == "recompile-limit"  # its reason holds the latest value
-            groups[event.line, event.function if limited else event.reason].append(event)
-    return iter(groups.values())
+    events = (event for event in program.compiler_events if event.kind in kinds)
+    return grouped(events, lambda event: (event.line, _subject(event))).values()
+
+
+def _subject(event: Incident) -> str | None:
+    """The reason of a recompile limit holds the latest value, so it is never the same twice."""
+    return event.function if event.kind == "recompile-limit" else event.reason
 
 
 def place_of(event: Incident) -> Occurrence:
@@ -58,8 +59,7 @@ def cause_of(program: ProgramAnalysis, event: Incident) -> str:
     """The same while the line's text is, wherever it moves. Lines with equal text go by their order."""
 
     def wording(one: Incident) -> str:
-        what = one.function if one.kind == "recompile-limit" else one.reason
-        return f"{what}: {(one.line and one.line.code) or ''}"
+        return f"{_subject(one)}: {(one.line and one.line.code) or ''}"
 
     lines = list(dict.fromkeys(one.line for one in program.compiler_events if wording(one) == wording(event)))
     return f"{wording(event)} #{lines.index(event.line)}"

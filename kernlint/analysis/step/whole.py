@@ -46,7 +46,7 @@ class WholeStep(Step):
         graphs = _by_key(analyses)
         called = [graphs[key] for key in _keys_called(step) if key in graphs]
         cards = (analysis.card for analysis in analyses if analysis.card)
-        self._card = next(cards, None) or card_for(None, step.gpu_name) if step.device == "cuda" else None
+        self._card = next(cards, None) or card_for(None, step.gpu) if step.device == "cuda" else None
         self.cost: CostModel = called[0].cost if called else CostModel(self._card)
         self.rates = self.cost.rates
         self._work_by_event = watched_work(step, graphs, self.cost, where)

@@ -18,7 +18,7 @@ from kernlint.model.trace import GpuEvent
 
 Candidates = Callable[[Graph, Kernel], Sequence[LaunchConfig]]
 _GRID_FROM_AXES = ("pointwise", "reduction", "persistent_reduction", "mix_order")
-_OF_THE_FLOOR = 0.8  # a card may be clocked above its data sheet
+_OF_THE_ROOFLINE = 0.8  # a card may be clocked above its data sheet
 _BLOCK_SIZES = [1 << power for power in range(21)]
 
 
@@ -45,12 +45,8 @@ class Expected:
         self._graph, self._kernel, self._candidates = graph, kernel, candidates
         self._launch = action if isinstance(action, Launch) else None
         self._verdicts: dict[tuple[object, object], tuple[bool, bool, bool]] = {}
-        self.index, self.name, self.kind, self.is_ordered = (
-            index,
-            kernel.function,
-            kernel_kind(kernel),
-            is_ordered,
-        )
+        self.index, self.is_ordered = index, is_ordered
+        self.name, self.kind = kernel.function, kernel_kind(kernel)
         self.is_dynamic = bool(self._launch and self._launch.symbolic)
         self.sizes = tuple(self._launch.scalars.values()) if self._launch else ()
 
@@ -71,7 +67,8 @@ class Expected:
         if not (card and card.bandwidth and self._sure_bytes):
             return False
         return (
-            event.time_us < _OF_THE_FLOOR * (self._sure_bytes - (card.l2_bytes or 0)) * 1e6 / card.bandwidth
+            event.time_us
+            < _OF_THE_ROOFLINE * (self._sure_bytes - (card.l2_bytes or 0)) * 1e6 / card.bandwidth
         )
 
     @cached_property

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 
+import msgspec
+
 from kernlint.inductor.warnings import wording
 from kernlint.inputs.journal import records
 from kernlint.inputs.journal.reading import Journal
@@ -85,20 +87,9 @@ def _event(record: records.CompilerEventRecord, location: Location) -> Incident:
 
 def _observed(record: records.StepRecord) -> ObservedStep:
     places = tuple(CallSite(place.line and _user_line(place.line), *place[1:]) for place in record.places)
-    return ObservedStep(
-        record.device,
-        record.gpu,
-        record.ended,
-        record.whole,
-        record.steady,
-        record.sees_ops,
-        places,
-        record.ops,
-        record.blocks,
-        record.events,
-        record.allocated,
-        record.allocator_peak,
-    )
+    fields = msgspec.structs.asdict(record)
+    fields["places"] = places
+    return ObservedStep(**fields)
 
 
 def _input_name(name: str, module: str | None, is_weight: bool) -> BufferName:

@@ -77,7 +77,7 @@ def _make_way(mode: Any) -> None:
                 listener.tracer_starts()
 
 
-def is_collective(op: Any) -> bool:
+def _is_collective(op: Any) -> bool:
     return op.namespace in _COLLECTIVES
 
 
@@ -86,7 +86,7 @@ def does_work(op: Any, made_memory: bool) -> bool:
     name = op.overloadpacket.__name__
     if name.startswith(_ALLOCATES_ONLY) or sys.modules["torch"].Tag.inplace_view in op.tags:
         return False
-    return made_memory or op._schema.is_mutable or is_collective(op) or name == "_local_scalar_dense"
+    return made_memory or op._schema.is_mutable or _is_collective(op) or name == "_local_scalar_dense"
 
 
 def describe(op: Any, args: Any, kwargs: Any, result: Any) -> tuple[Any, ...]:
@@ -100,7 +100,7 @@ def describe(op: Any, args: Any, kwargs: Any, result: Any) -> tuple[Any, ...]:
         tuple(map(_operand, args)),
         tuple((name, _operand(value)) for name, value in kwargs.items()),
         tuple(map(_layout, written.values())),
-        is_collective(op) and (given.get("async_op") is True or _on_a_side_stream()),
+        _is_collective(op) and (given.get("async_op") is True or _on_a_side_stream()),
     )
 
 
