@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.patterns.grouping import grouped
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.structure import structure
 from kernlint.model.graph import Graph, Sizes, Tensor
@@ -31,9 +31,8 @@ class Recompiles(NamedTuple):
     def hit_the_limit(self, program: ProgramAnalysis) -> bool:
         compile_id = self.variants[0].graph.compile_id
         return compile_id is not None and any(
-            incident.kind == "recompile-limit" and _frame(incident.compile_id or "") == _frame(compile_id)
-            for process in program.processes
-            for incident in process.incidents
+            event.kind == "recompile-limit" and _frame(event.compile_id or "") == _frame(compile_id)
+            for event in program.compiler_events
         )
 
 
@@ -52,10 +51,7 @@ def find_recompiles(analyses: Iterable[GraphAnalysis]) -> Iterator[Recompiles]:
 def _grouped(
     analyses: Iterable[GraphAnalysis], key: Callable[[Graph], Hashable]
 ) -> dict[Hashable, list[GraphAnalysis]]:
-    groups = defaultdict(list)
-    for analysis in analyses:
-        groups[key(analysis.graph)].append(analysis)
-    return groups
+    return grouped(analyses, lambda analysis: key(analysis.graph))
 
 
 def _distinct(analyses: Iterable[GraphAnalysis], key: Callable[[Graph], Hashable]) -> list[GraphAnalysis]:

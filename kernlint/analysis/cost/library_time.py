@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import re
 
-from kernlint.analysis.arithmetic import ALIGNED_BYTES, Attention, Convolution, Matmul
+from kernlint.analysis.arithmetic import ALIGNED_BYTES, AttentionShape, ConvolutionShape, MatmulShape, Shape
 from kernlint.analysis.cost.constants import LibraryConstants
 from kernlint.analysis.cost.machine import Machine
+from kernlint.analysis.occupancy import round_up
 from kernlint.model.dtypes import HALF_PRECISION
 from kernlint.model.graph import Call
 
@@ -42,15 +43,15 @@ _SCATTER_CYCLES = 2  # for each update
 
 
 def shaped_us(
-    shape: Matmul | Attention | Convolution, size: float, tf32: bool, machine: Machine, c: LibraryConstants
+    shape: Shape, size: float, tf32: bool, machine: Machine, c: LibraryConstants
 ) -> tuple[float, bool]:
     """The time of a call that moves `size` bytes, and whether arithmetic limits it."""
     memory = size / (machine.memory_bytes * c.memory_efficiency)
     if not shape.operations:  # an empty tensor
         return SMALLEST_OPERATOR_US + memory, False
-    if isinstance(shape, Matmul):
+    if isinstance(shape, MatmulShape):
         fixed, (memory, arithmetic) = c.matmul_us, _matmul(shape, memory, tf32, machine, c)
-    elif isinstance(shape, Attention):
+    elif isinstance(shape, AttentionShape):
         fixed = c.attention_us * (3 if shape.backward else 1)  # its launches
         memory, arithmetic = _attention(shape, memory, machine, c)
     else:
@@ -68,11 +69,7 @@ def _older_kernels(machine: Machine, c: LibraryConstants) -> float:
     return c.older_share if machine.card.cc // 10 in (9, 10) else 1
 
 
-def _up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
-
-
-def _matmul(shape: Matmul, memory: float, tf32: bool, machine: Machine, c: LibraryConstants) -> _Limits:
+def _matmul(shape: MatmulShape, memory: float, tf32: bool, machine: Machine, c: LibraryConstants) -> _Limits:
     """Small sides are padded to the tensor cores' tiles, and each tile has a cost of its own."""
     short, long = sorted((shape.m, shape.n))
     rate = _rate(shape.dtype, tf32, machine, c)
@@ -85,21 +82,21 @@ def _matmul(shape: Matmul, memory: float, tf32: bool, machine: Machine, c: Libra
         rate *= _older_kernels(machine, c) / _UNALIGNED**halvings
     if shape.adds_a_matrix:  # which is first copied into the result
         memory *= c.addend_passes
-    padded = 2 * shape.batch * _up(short, 8) * _up(long, 64) * _up(shape.k, 16)
+    padded = 2 * shape.batch * round_up(short, 8) * round_up(long, 64) * round_up(shape.k, 16)
     tiles = shape.batch * math.ceil(short / _TILE) * math.ceil(long / _TILE)
     return memory, padded / rate + tiles * c.tile_cycles / machine.sms / machine.cycles
 
 
-def _attention(shape: Attention, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
+def _attention(shape: AttentionShape, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
     """Each score costs its matmuls, and a softmax that the other units compute."""
-    queries, keys = _up(shape.queries, 64), _up(shape.keys, 64)
+    queries, keys = round_up(shape.queries, 64), round_up(shape.keys, 64)
     scores = shape.rows * queries * (min((keys + _TILE) / 2, keys) if shape.causal else keys)
     rate = _rate(shape.dtype, True, machine, c) * (
         1 if shape.backend == "cudnn" else _older_kernels(machine, c)
     )
     if shape.dtype not in HALF_PRECISION:
         rate /= _FP32_ATTENTION
-    matmuls = 2 * (c.backward_matmuls if shape.backward else 2) * scores * _up(shape.head_dim, 32) / rate
+    matmuls = 2 * (c.backward_matmuls if shape.backward else 2) * scores * round_up(shape.head_dim, 32) / rate
     cycles = c.score_cycles + _MASK_CYCLES * shape.masked + _DROPOUT_CYCLES * shape.dropout
     softmax = scores * cycles * (_BACKWARD_SCORES if shape.backward else 1) / machine.sms / machine.cycles
     softmax += (
@@ -110,7 +107,7 @@ def _attention(shape: Attention, memory: float, machine: Machine, c: LibraryCons
     return memory, (matmuls + softmax) * (c.efficient_slowness if shape.backend == "efficient" else 1)
 
 
-def _convolution(shape: Convolution, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
+def _convolution(shape: ConvolutionShape, memory: float, machine: Machine, c: LibraryConstants) -> _Limits:
     """A matmul over padded channels. cuDNN first turns other layouts to channels-last, and back."""
     if shape.inputs <= 1 and shape.outputs < 8:  # depthwise: no matmul, so the tensor cores idle
         arithmetic = c.depthwise_slowness * shape.operations / machine.matmul_peak("float32", False)

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import TYPE_CHECKING
 
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.patterns.grouping import grouped
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.step.step import outside_graphs
+from kernlint.analysis.step.whole import WholeStep
+from kernlint.analysis.step.work import StepWork
 from kernlint.inductor.warnings import is_untraced, reads_a_value
 from kernlint.model.finding import MATERIAL_TIME_US, Cost, Occurrence
 from kernlint.model.graph import Call, Launch
 from kernlint.model.process import Incident, IncidentKind
 
-if TYPE_CHECKING:
-    from kernlint.analysis.step.whole import WholeStep
-    from kernlint.analysis.step.work import Work
-
 _LEFT_TO_A_LIBRARY = re.compile(r"mm$|conv|attention|linear|matmul|sort|topk|_local_scalar|c10d")
 
 
 @dataclass(frozen=True, slots=True)
-class Loss:
+class Slowdown:
     """What a step loses. Counts are None where no step was watched."""
 
     time_us: float | None = None  # of wall time
@@ -42,79 +40,60 @@ class Loss:
         return (self.time_us or 0) >= max(share * (self.step_us or 0), MATERIAL_TIME_US)
 
 
-def incidents(program: ProgramAnalysis, *kinds: IncidentKind) -> Iterator[list[Incident]]:
+def event_groups(program: ProgramAnalysis, *kinds: IncidentKind) -> Iterable[list[Incident]]:
     """Those of one line and reason together: every rank has them, and every function around the line."""
-    groups: dict[object, list[Incident]] = defaultdict(list)
-    for process in program.processes:
-        for incident in process.incidents:
-            if incident.kind in kinds:
-                limited = incident.kind == "recompile-limit"  # its reason holds the latest value
-                groups[incident.line, incident.function if limited else incident.reason].append(incident)
-    return iter(groups.values())
+    events = (event for event in program.compiler_events if event.kind in kinds)
+    return grouped(events, lambda event: (event.line, _subject(event))).values()
 
 
-def place_of(incident: Incident) -> Occurrence:
-    return Occurrence("", incident.location, user_line=incident.line)
+def _subject(event: Incident) -> str | None:
+    """The reason of a recompile limit holds the latest value, so it is never the same twice."""
+    return event.function if event.kind == "recompile-limit" else event.reason
 
 
-def cause_of(program: ProgramAnalysis, incident: Incident) -> str:
+def place_of(event: Incident) -> Occurrence:
+    return outside_graphs(event.location, event.line)
+
+
+def cause_of(program: ProgramAnalysis, event: Incident) -> str:
     """The same while the line's text is, wherever it moves. Lines with equal text go by their order."""
 
     def wording(one: Incident) -> str:
-        what = one.function if one.kind == "recompile-limit" else one.reason
-        return f"{what}: {(one.line and one.line.code) or ''}"
+        return f"{_subject(one)}: {(one.line and one.line.code) or ''}"
 
-    alike = (
-        one for process in program.processes for one in process.incidents if wording(one) == wording(incident)
-    )
-    lines = list(dict.fromkeys(one.line for one in alike))
-    return f"{wording(incident)} #{lines.index(incident.line)}"
+    lines = list(dict.fromkeys(one.line for one in program.compiler_events if wording(one) == wording(event)))
+    return f"{wording(event)} #{lines.index(event.line)}"
 
 
-def graphs_of(program: ProgramAnalysis, incident: Incident) -> list[GraphAnalysis]:
-    """Those of its compile. A warning at run time names none, and may be about any graph of its log."""
-    captured = not any(a.graph.location.path == incident.location.path for a in program.analyses)
-    return [
-        analysis
-        for analysis in program.analyses
-        if (
-            analysis.graph.run is not None
-            if captured
-            else analysis.graph.location.path == incident.location.path
-        )
-        and incident.compile_id in (None, analysis.graph.compile_id)
-    ]
-
-
-def waiting_for_launches(program: ProgramAnalysis, group: Sequence[Incident]) -> Loss:
-    """What replaying these incidents' graphs would save."""
-    graphs = {analysis for incident in group for analysis in graphs_of(program, incident)}
+def waiting_for_launches(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
+    """What replaying these events' graphs would save."""
+    graphs = {analysis for event in group for analysis in program.graphs_of(event)}
     if not graphs:
-        return Loss()
+        return Slowdown()
     launching = sum(
-        program.weight(analysis.graph.id) * analysis.cost.host_us(action)
+        program.step.calls(analysis.graph.id) * analysis.cost.host_us(action)
         for analysis in graphs
         for index in analysis.times
         if isinstance(action := analysis.graph.actions[index], (Launch, Call))
     )
     timed = all(analysis.rates.known for analysis in graphs)
-    return Loss(min(launching, program.split.waiting_us), program.split.total_us, is_timed=timed)
+    return Slowdown(min(launching, program.step.waiting_us), program.step.wall_us, is_timed=timed)
 
 
-def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Loss:
+def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
     """What one graph in place of these breaks and eager functions would save."""
     step = program.whole_step
     if is_untraced(group[0].reason) or (step and not step.is_one_round):
-        return Loss()
+        return Slowdown()
     if step is None or not any(
         process.steps and group[0] in process.incidents for process in program.processes
     ):
         return _from_a_log(program, group[0])
-    resumed = {compile_id for incident in group for compile_id in incident.resumed}
-    elsewhere = {c for process in program.processes for i in process.incidents for c in i.resumed} - resumed
-    functions = {incident.eager_function for incident in group} - {None}
+    resumed = {compile_id for event in group for compile_id in event.resumed}
+    elsewhere = {compile_id for event in program.compiler_events for compile_id in event.resumed} - resumed
+    functions = {event.eager_function for event in group} - {None}
 
-    def is_extra(work: Work) -> bool:
+    def is_extra(work: StepWork) -> bool:
         compile_id = getattr(work.event, "compile_id", None)
         return compile_id in resumed or (
             work.place.eager_function in functions and compile_id not in elsewhere
@@ -124,42 +103,34 @@ def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Loss:
     calls = [work for work in extra if work.analysis]
     passed = sum(_passed_bytes(before, work) for before, work in pairwise(step.work) if is_extra(work))
     call_us = step.cost.constants.host.graph_us
-    saved_host = sum(step.host_us(work) if work.call else call_us for work in extra)
+    saved_host = sum(work.host_us if work.call else call_us for work in extra)
     if functions and not any(work.analysis and not is_extra(work) for work in step.work):
         saved_host = max(saved_host - call_us, 0)  # one graph would remain
-    saved_gpu = step.rates.time_for_bytes(2 * passed) + _fusible_us(step, extra)
-    on_host = sum(map(step.host_us, step.work))
-    saved, whole = _wall(on_host, sum(map(step.gpu_us, step.work)), saved_host, saved_gpu)
+    saved_gpu = step.rates.time_for_bytes(2 * passed) + _fusible_us(extra)
+    saved = step.wall_saving(saved_host, saved_gpu)
     if reads_a_value(group[0].reason) and (waits := _waits_at(step, group[0])):
         saved = max(saved, waits * call_us)  # the GPU idles until the next graph has been called
-        whole = max(whole, saved)
-    return Loss(saved, whole, len(calls), len(extra) - len(calls), passed, step.rates.known)
+    return Slowdown(saved, step.wall_us, len(calls), len(extra) - len(calls), passed, step.rates.known)
 
 
-def _wall(on_host: float, on_gpu: float, saved_host: float, saved_gpu: float) -> tuple[float, float]:
-    """The saving and the whole. Host and GPU work side by side, so the slower of them sets the pace."""
-    whole = max(on_host, on_gpu)
-    return whole - max(on_host - saved_host, on_gpu - saved_gpu, 0), whole
-
-
-def _from_a_log(program: ProgramAnalysis, incident: Incident) -> Loss:
+def _from_a_log(program: ProgramAnalysis, event: Incident) -> Slowdown:
     """A log does not say how often a graph runs, so each that was compiled after the break counts once."""
-    graphs = [a for a in program.analyses if a.graph.location.path == incident.location.path]
-    later = [analysis for analysis in graphs if analysis.graph.location.line > incident.location.line]
+    graphs = [a for a in program.analyses if a.graph.location.path == event.location.path]
+    later = [analysis for analysis in graphs if analysis.graph.location.line > event.location.line]
     extra = len(later) - len({analysis.graph.phase for analysis in later})
     if extra <= 0:
-        return Loss()
-    on_host, on_gpu = sum(a.host_us for a in graphs), sum(a.time_us for a in graphs)
-    saved = extra * graphs[0].cost.constants.host.graph_us
-    return Loss(*_wall(on_host, on_gpu, saved, 0), is_timed=graphs[0].rates.known)
+        return Slowdown()
+    step, cost = program.step_of(later[0].graph.id), later[0].cost
+    saved = step.wall_saving(extra * cost.constants.host.graph_us, 0)
+    return Slowdown(saved, step.wall_us, is_timed=graphs[0].rates.known)
 
 
-def _waits_at(step: WholeStep, incident: Incident) -> int:
+def _waits_at(step: WholeStep, event: Incident) -> int:
     reads = (work for work in step.work if work.call and work.call.target.endswith("_local_scalar_dense"))
-    return sum(work.place.line == incident.line for work in reads)
+    return sum(work.place.line == event.line for work in reads)
 
 
-def _passed_bytes(before: Work, after: Work) -> int:
+def _passed_bytes(before: StepWork, after: StepWork) -> int:
     """What a generated kernel of one graph writes, and only generated kernels of the next one read."""
     if before.analysis is None or after.analysis is None or before.phase != after.phase:
         return 0
@@ -180,10 +151,10 @@ def _passed_bytes(before: Work, after: Work) -> int:
     )
 
 
-def _fusible_us(step: WholeStep, extra: Sequence[Work]) -> float:
+def _fusible_us(extra: Sequence[StepWork]) -> float:
     """Eager operators in a row would be one kernel, which is taken to cost what the slowest of them does."""
     runs = groupby(
         extra, lambda work: work.call is not None and not _LEFT_TO_A_LIBRARY.search(work.call.target)
     )
-    times = [list(map(step.gpu_us, run)) for fuses, run in runs if fuses]
+    times = [[work.us for work in run] for fuses, run in runs if fuses]
     return sum(sum(run) - max(run) for run in times)
