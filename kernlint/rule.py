@@ -11,7 +11,6 @@ from kernlint.analysis.patterns.grouping import by_cause, grouped
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.config import Evidence
 from kernlint.model.finding import Confidence, Cost, Finding, Occurrence, Offer, Refusal, Remedy, Severity
-from kernlint.remedy.knobs import sort_offers
 
 __all__ = [
     "Cost",
@@ -31,6 +30,9 @@ __all__ = [
 
 Options = Mapping[str, Any]
 Check = Callable[[Any, Options], Iterable[Finding]]
+# How much of a graph a remedy replaces, the least first: a part of one kernel or library call; one kernel;
+# a buffer; a library call with the kernels and buffers that serve it; several kernels and calls.
+Replaced = Literal["operation", "kernel", "buffer", "call", "subgraph"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,9 @@ class Rule:
     options: Mapping[str, Option]
     scope: Literal["graph", "program"]
     needs_material_cost: bool
-    yields_to: tuple[str, ...]
+    yields_to: tuple[str, ...] = ()
+    replaces: Replaced | None = None
+    last_resort: bool = False
 
     @property
     def summary(self) -> str:
@@ -62,14 +66,19 @@ def rule(
     options: Mapping[str, Option] | None = None,
     scope: Literal["graph", "program"] = "graph",
     needs_material_cost: bool = True,
+    replaces: Replaced | None = None,
+    last_resort: bool = False,
     yields_to: tuple[str, ...] = (),
 ) -> Callable[[Check], Rule]:
     """Make a rule of `check(analysis, options)`. The docstring of its module becomes its page.
 
     `scope` says whether it takes a `GraphAnalysis` or the whole `ProgramAnalysis`. With
     `needs_material_cost`, a warning becomes a note unless its repeats together cost a material share of
-    the graph's time or peak memory. Where a rule in `yields_to` reports the same buffer, kernel or line,
-    this rule's finding is dropped.
+    the graph's time or peak memory.
+
+    Of two findings at one place whose rules say what their remedy `replaces`, the one that replaces more
+    stays. A rule of `last_resort` reports only what no other explains. `yields_to` is for rules of other
+    packages: it names rules to give way to, or "*" for a last resort.
     """
 
     def declare(check: Check) -> Rule:
@@ -79,7 +88,10 @@ def rule(
         def named(subject: Any, given: Options) -> Iterable[Finding]:
             return (found if found.rule else replace(found, rule=name) for found in check(subject, given))
 
-        return Rule(name, page, named, options or {}, scope, needs_material_cost, yields_to)
+        is_last = last_resort or "*" in yields_to
+        return Rule(
+            name, page, named, options or {}, scope, needs_material_cost, yields_to, replaces, is_last
+        )
 
     return declare
 
@@ -98,8 +110,7 @@ def finding(
     evidence: Evidence = "estimated",
 ) -> Finding:
     """A finding of the rule that yields it. `None` among `details` and `offers` is left out."""
-    places = (at,) if isinstance(at, Occurrence) else tuple(at)
-    lines, (remedies, refusals) = tuple(filter(None, details)), sort_offers(*offers)
+    offers = list(offers)
     return Finding(
         "",
         severity,
@@ -107,10 +118,10 @@ def finding(
         evidence,
         message,
         cause,
-        places,
-        cost or Cost(),
-        lines,
-        remedies,
-        refusals,
-        data or {},
+        occurrences=(at,) if isinstance(at, Occurrence) else tuple(at),
+        cost=cost or Cost(),
+        details=tuple(filter(None, details)),
+        remedies=tuple(each for each in offers if isinstance(each, Remedy)),
+        not_remedies=tuple(dict.fromkeys(each for each in offers if isinstance(each, str))),
+        data=data or {},
     )

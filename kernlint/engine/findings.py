@@ -1,8 +1,5 @@
 """Runs rules, leaves out ignored places, folds repeats into one finding, grades it and ranks the result."""
 
-from __future__ import annotations
-
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -13,6 +10,7 @@ from kernlint.analysis.patterns.grouping import grouped
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.cache import digest
 from kernlint.engine.grading import is_nil, matters
+from kernlint.engine.overlaps import Overlaps, time_of
 from kernlint.model.finding import (
     MATERIAL_SHARE,
     SEVERITIES,
@@ -25,11 +23,6 @@ from kernlint.model.source import Location, Skipped
 from kernlint.remedy.safety import vetted
 from kernlint.rule import Options, Rule
 
-ANY_RULE = "*"  # in `yields_to`
-# Other rules explain a kernel's waste where they account for this much of it. They price a fault against
-# a healthy kernel, which is still above its floor, so they never account for all.
-_EXPLAINED_SHARE = 1 / 3
-
 
 class Suppression(Protocol):
     @property
@@ -39,7 +32,7 @@ class Suppression(Protocol):
     def matches(self, rule: str, place: Occurrence) -> bool: ...
 
 
-class Verdict(NamedTuple):
+class RuleResults(NamedTuple):
     findings: list[Finding]
     failures: list[Skipped]
     ignored: int  # findings of which no place is left
@@ -50,27 +43,31 @@ def run_rules(
     rules: Sequence[tuple[Rule, Options]],
     ignores: Sequence[Suppression] = (),
     ignored_rules: Sequence[tuple[Rule, Options]] = (),
-) -> Verdict:
+) -> RuleResults:
     failures: list[Skipped] = []
     found = {rule.name: _check(rule, options, program, failures) for rule, options in rules}
-    # What the user ignores must not come back under the name of a rule of last resort.
-    is_needed = any(found[rule.name] for rule, _ in rules if ANY_RULE in rule.yields_to)
-    unheard = {rule.name: _check(rule, options, program, []) for rule, options in ignored_rules if is_needed}
+    heard = [(rule, finding) for rule, _ in rules for finding in found[rule.name]]
+    # What the user ignores must not come back under another rule's name, so it still displaces others.
+    unheard = [
+        (rule, finding)
+        for rule, options in ignored_rules
+        if not rule.last_resort and any(each.replaces or each.last_resort for each, _ in heard)
+        for finding in _check(rule, options, program, [])
+    ]
+    overlaps = Overlaps(heard + unheard, program)
     folded, ignored, must_warn = [], 0, set[tuple[str, str]]()
-    for rule, options in sorted(rules, key=lambda each: ANY_RULE not in each[0].yields_to):
-        # What a more specific rule explains stays explained when that rule's finding is ignored.
-        others = _Others(rule, found | unheard if ANY_RULE in rule.yields_to else found)
+    for rule, options in sorted(rules, key=lambda each: not each[0].last_resort):
         findings = found[rule.name]
         left_out = _ignored_places(ignores, rule.name, findings)
-        causes = _by_cause(each for each in findings if not others.explaining(each))
+        causes = _by_cause(each for each in findings if not overlaps.explaining(rule, each))
         if any(left_out(at) for repeats in causes.values() for each in repeats for at in each.occurrences):
             with ignoring(left_out):
                 findings = _without(_check(rule, options, program, failures), left_out)
-            kept = _by_cause(each for each in findings if not others.explaining(each))
+            kept = _by_cause(each for each in findings if not overlaps.explaining(rule, each))
             ignored += max(len(causes) - len(kept), 0)
             causes = kept
-        if ANY_RULE in rule.yields_to:
-            must_warn |= _standing_for_a_warning(rule, findings, others, program)
+        if rule.last_resort:
+            must_warn |= _standing_for_a_warning(rule, findings, overlaps, program)
         for cause, repeats in causes.items():
             finding = _fold(rule, repeats, program)
             if (rule.name, cause) in must_warn and finding.severity == "note":
@@ -78,7 +75,7 @@ def run_rules(
             if finding.severity == "error" or not (rule.needs_material_cost and is_nil(finding.cost)):
                 folded.append(finding)
     ranked = [_without_guessed_time(finding, program) for finding in _ranked(folded, program)]
-    return Verdict(ranked, failures, ignored)
+    return RuleResults(ranked, failures, ignored)
 
 
 def _check(rule: Rule, options: Options, program: ProgramAnalysis, failures: list[Skipped]) -> list[Finding]:
@@ -110,37 +107,14 @@ def _without(findings: list[Finding], left_out: Callable[[Occurrence], bool]) ->
     return [replace(finding, occurrences=places) for finding, places in kept if places]
 
 
-class _Others:
-    """The findings of the rules that one rule yields to."""
-
-    def __init__(self, rule: Rule, found: dict[str, list[Finding]]) -> None:
-        self._named: dict[object, list[Finding]] = defaultdict(list)
-        self._any: dict[object, list[Finding]] = defaultdict(list)
-        for name, findings in found.items():
-            if name != rule.name and (name in rule.yields_to or ANY_RULE in rule.yields_to):
-                for finding in findings:
-                    places = finding.occurrences
-                    for key in {(p.graph, at) for p in places for at in (p.buffer, p.kernel, p.location)}:
-                        (self._named if name in rule.yields_to else self._any)[key].append(finding)
-
-    def explaining(self, finding: Finding) -> list[Finding]:
-        key = (finding.graph, finding.buffer or finding.kernel or finding.location)
-        timed = [other for other in self._any.get(key, ()) if other.cost.time_us]
-        explained_us = sum(other.cost.time_us or 0 for other in timed)
-        is_enough = explained_us >= _EXPLAINED_SHARE * (finding.cost.time_us or 0)
-        return self._named.get(key) or (timed if is_enough else [])
-
-
 def _standing_for_a_warning(
-    rule: Rule, findings: list[Finding], others: _Others, program: ProgramAnalysis
+    rule: Rule, findings: list[Finding], overlaps: Overlaps, program: ProgramAnalysis
 ) -> set[tuple[str, str]]:
     """The findings that take the place of a warning, by rule and cause. None of them may stay a note."""
-    explained = _by_cause(finding for finding in findings if others.explaining(finding))
+    explained = _by_cause(finding for finding in findings if overlaps.explaining(rule, finding))
     warnings = (repeats for repeats in explained.values() if _fold(rule, repeats, program).reaches("warning"))
     costliest = (
-        max(others.explaining(finding), key=lambda other: other.cost.time_us or 0)
-        for repeats in warnings
-        for finding in repeats
+        max(overlaps.explaining(rule, each), key=time_of) for repeats in warnings for each in repeats
     )
     return {(finding.rule, finding.cause) for finding in costliest}
 
@@ -174,13 +148,13 @@ def _fold(rule: Rule, repeats: list[Finding], program: ProgramAnalysis) -> Findi
 
 
 def _ranked(findings: list[Finding], program: ProgramAnalysis) -> list[Finding]:
-    """By severity, then by the share of the whole program's time or memory at stake."""
+    """By severity, then by the share of the whole program's time or memory that they cost."""
     if len(findings) < 2:
         return findings
 
     def rank(finding: Finding) -> tuple[int, float]:
         calls = program.weight(finding.graph) if finding.graph else 1
-        time = (finding.cost.time_us or 0) * calls / (program.time_us or 1)
+        time = time_of(finding) * calls / (program.time_us or 1)
         memory = (finding.cost.memory_bytes or 0) / (program.peak_bytes or 1)
         return -SEVERITIES.index(finding.severity), -(time + memory)
 

@@ -44,7 +44,11 @@ from kernlint.text import format_bytes, format_shape, plural
 _COMPLEX = "complex arithmetic"
 
 
-@rule("aten-fallback", options={"min-mib": Option(1, "Leave out calls that move less than this many MiB.")})
+@rule(
+    "aten-fallback",
+    replaces="call",
+    options={"min-mib": Option(1, "Leave out calls that move less than this many MiB.")},
+)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     calls = analysis.flow.calls
     fallbacks = (work for work, call in calls if is_fallback(call))

@@ -46,7 +46,7 @@ _FEWEST_BRANCHES = 3
 _LEAST_WORK = 4  # instructions a branch
 
 
-@rule("branchy-cat", yields_to=("unrolled-gradient", "short-convolution", "expanded-operand"))
+@rule("branchy-cat", replaces="operation")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for group in launch_groups(analysis, "pointwise", "reduction", "persistent_reduction"):
         kernel = group.kernel

@@ -43,8 +43,8 @@ from kernlint.text import format_bytes, format_shape
 
 @rule(
     "copy-kernel",
+    replaces="kernel",
     options={"min-mib": Option(4, "Leave out copies smaller than this many MiB.")},
-    yields_to=("materialized-fp32", "input-copy", "repeated-kv", "expanded-operand", "thin-matmul"),
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     flow = analysis.flow

@@ -66,6 +66,7 @@ _WORDING: dict[str, tuple[str, str, Confidence]] = {
 
 @rule(
     "dense-attention-mask",
+    replaces="subgraph",
     options={"min-length": Option(128, "Leave out attention over fewer queries or keys than this.")},
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:

@@ -38,7 +38,7 @@ Repeated key heads belong to `repeated-kv`.
 from collections.abc import Iterator
 
 from kernlint.analysis.patterns.calls import is_custom
-from kernlint.analysis.patterns.expansions import Expansion, stored_expansion
+from kernlint.analysis.patterns.expansions import Expansion, stored_expansions
 from kernlint.analysis.patterns.regions import cost_of, places
 from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
@@ -50,12 +50,12 @@ _TUNING = "coordinate_descent_tuning"
 
 @rule(
     "expanded-operand",
+    replaces="subgraph",
     options={"min-mib": Option(8, "Leave out buffers smaller than this many MiB.")},
-    yields_to=("repeated-kv", "unfused-attention", "dense-attention-mask"),
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     flow = analysis.flow
-    found = flow.find(stored_expansion, options["min-mib"])
+    found = stored_expansions(flow, options["min-mib"])
     for (kind, reader), group in by_cause(found, lambda each: (each.kind, each.reader.name)).items():
         group.sort(key=lambda each: -each.value.size)
         first, regions = group[0], [each.region for each in group]

@@ -37,7 +37,7 @@ _NOT_SHOWN = "a dump does not show whether TF32 is allowed; a capture or a trace
 _TF32 = 'torch.set_float32_matmul_precision("high")'
 
 
-@rule("fp32-matmul", scope="program", yields_to=("unfused-attention", "thin-matmul"))
+@rule("fp32-matmul", scope="program", replaces="operation")
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     traced = [work.name for work in program.profile.other] if program.profile else []
     seen_tf32 = any(_TF32_KERNEL.search(name) and not _CONVOLUTION_KERNEL.search(name) for name in traced)

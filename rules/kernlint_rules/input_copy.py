@@ -46,7 +46,11 @@ from kernlint.text import plural
 from kernlint_rules._updates import USE_THE_BASE, offers
 
 
-@rule("input-copy", options={"min-mib": Option(1, "Leave out inputs smaller than this many MiB.")})
+@rule(
+    "input-copy",
+    replaces="subgraph",
+    options={"min-mib": Option(1, "Leave out inputs smaller than this many MiB.")},
+)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     trips = []
     for value in analysis.flow.values:

@@ -55,11 +55,11 @@ _INDEX = "replace the matmul with indexing: w[labels] or F.embedding, or index_a
 
 @rule(
     "large-intermediate",
+    replaces="buffer",
     options={
         "min-mib": Option(32, "Leave out buffers smaller than this many MiB."),
         "min-classes": Option(256, "Leave out matrices with fewer columns than this."),
     },
-    yields_to=("materialized-fp32", "unfused-attention"),
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     def match(value: Value) -> Value | None:

@@ -53,8 +53,8 @@ _CAST_INSIDE = "give the library call the half-precision tensor and cast inside 
 
 @rule(
     "materialized-fp32",
+    replaces="buffer",
     options={"min-mib": Option(32, "Leave out buffers smaller than this many MiB.")},
-    yields_to=("aten-fallback", "unfused-attention", "thin-matmul", "short-convolution", "expanded-operand"),
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for cause, found in by_cause(analysis.flow.find(fp32_temporary, options["min-mib"]), _cause).items():

@@ -50,7 +50,7 @@ _UNFUSABLE = (
 )
 
 
-@rule("missed-mix-order", scope="program")
+@rule("missed-mix-order", scope="program", replaces="kernel")
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     fuses = any(kernel.kind == "mix_order" for each in program.analyses for kernel in each.graph.kernels)
     for analysis in program.analyses:

@@ -53,8 +53,8 @@ _FALLS_BACK = Refusal("enable_gqa=True alone: with a mask or in fp32 it can fall
 
 @rule(
     "repeated-kv",
+    replaces="buffer",
     options={"min-mib": Option(1, "Leave out copies smaller than this many MiB.")},
-    yields_to=("unfused-attention",),
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     groups = by_cause(repeats(analysis.flow, options["min-mib"]), lambda repeat: (repeat.kind, repeat.factor))

@@ -46,7 +46,7 @@ _NO_SETTING = (
 )
 
 
-@rule("second-read", yields_to=("missed-mix-order", "unfused-attention", "input-copy", "unrolled-gradient"))
+@rule("second-read", replaces="operation")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     cache = analysis.rates.card.l2_bytes
     found = rereads(analysis.flow, cache) if cache and analysis.flow.has_gpu else ()

@@ -41,7 +41,11 @@ from kernlint.text import format_bytes, format_shape, plural
 _SHIFTS = "sum(padded[:, i : i + length] * w[:, i] for i in range({taps}))"
 
 
-@rule("short-convolution", options={"max-taps": Option(8, "Leave out filters that are longer than this.")})
+@rule(
+    "short-convolution",
+    replaces="call",
+    options={"max-taps": Option(8, "Leave out filters that are longer than this.")},
+)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     found = in_both_passes(analysis, lambda flow: short_convolutions(flow, options["max-taps"]))
     for shape, regions in by_cause(found, lambda region: depthwise_filter(region.work[0])).items():

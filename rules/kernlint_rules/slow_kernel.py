@@ -62,8 +62,8 @@ _MEASURED_RATIO = 1.5
 @rule(
     "slow-kernel",
     scope="program",
+    last_resort=True,
     options={"ratio": Option(2, "Report kernels predicted to take this many times their floor.")},
-    yields_to=("*",),
 )
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     slow = (gain for gain in program.gains if _is_slow(gain, options["ratio"]))

@@ -45,11 +45,11 @@ _TUNING = "coordinate_descent_tuning"
 
 @rule(
     "thin-matmul",
+    replaces="call",
     options={
         "min-batch": Option(64, "Leave out calls of fewer products than this."),
         "min-mib": Option(4, "Leave out calls that move less than this many MiB."),
     },
-    yields_to=("unfused-attention", "expanded-operand"),
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     least = options["min-mib"] * 2**20

@@ -43,7 +43,7 @@ from kernlint.text import format_bytes
 _SMALLEST_BYTES = 4 << 20
 
 
-@rule("unaligned-dynamic", yields_to=("copy-kernel", "input-copy", "repeated-kv"))
+@rule("unaligned-dynamic", replaces="operation")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for group in launch_groups(analysis, "pointwise", "reduction", "persistent_reduction", "mix_order"):
         kernel, launch = group.kernel, group.launch

@@ -35,7 +35,7 @@ _LEAST_SLOWDOWN = 1.25
 _PADDING = {"shape_padding": True, "force_shape_pad": True}
 
 
-@rule("unaligned-matmul", yields_to=("unfused-attention", "thin-matmul"))
+@rule("unaligned-matmul", replaces="operation")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     flow, device = analysis.flow, analysis.graph.device
     for work, call in flow.calls if device and device.type == "cuda" else ():

@@ -59,10 +59,7 @@ _OWN_TENSOR = Remedy(
 )
 
 
-@rule(
-    "uncoalesced-access",
-    yields_to=("unrolled-gradient", "short-convolution", "expanded-operand", "unfused-attention"),
-)
+@rule("uncoalesced-access", replaces="operation")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for group in launch_groups(analysis, "pointwise", "reduction", "persistent_reduction"):
         kernel, work, prediction = group.kernel, group.work, group.prediction

@@ -49,7 +49,7 @@ _COOPERATIVE = "triton.cooperative_reductions"
 _TOO_MANY_ROWS = f"{_COOPERATIVE}: Inductor uses them only for at most 16 rows of a great and static length"
 
 
-@rule("underparallel-reduction", yields_to=("unrolled-gradient", "short-convolution", "expanded-operand"))
+@rule("underparallel-reduction", replaces="operation")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     sms = analysis.cost.machine.sms
     for group in launch_groups(analysis, "reduction"):

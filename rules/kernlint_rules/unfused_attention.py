@@ -49,7 +49,7 @@ from kernlint.text import format_bytes, format_shape
 from kernlint_rules._blockers import BLOCKERS, offers
 
 
-@rule("unfused-attention")
+@rule("unfused-attention", replaces="subgraph")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     found = in_both_passes(analysis, stored_scores)
     # A backward pass does not show the blocker, so it goes with a forward pass of its shape.

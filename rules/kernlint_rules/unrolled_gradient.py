@@ -49,7 +49,9 @@ _SCAN = Remedy("source", "replace the loop over slices with one scan, such as cu
 
 
 @rule(
-    "unrolled-gradient", options={"min-launches": Option(6, "Leave out loops of fewer launches than this.")}
+    "unrolled-gradient",
+    replaces="subgraph",
+    options={"min-launches": Option(6, "Leave out loops of fewer launches than this.")},
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     if analysis.graph.phase != "backward":

@@ -47,4 +47,3 @@ def test_a_warning_has_a_remedy_that_its_release_has(name):
 def test_each_rule_has_a_page(rule):
     assert rule.summary.endswith(".")
     assert all(f"## {heading}" in rule.page for heading in ("What it does", "Why it is bad", "Remedies"))
-    assert set(rule.yields_to) <= {*all_rules(), "*"}

@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from kernlint.analysis.patterns.attention import repeat_factor
-from kernlint.analysis.patterns.flow import Value, Work
+from kernlint.analysis.patterns.attention import repeat_factor, repeats
+from kernlint.analysis.patterns.flow import Flow, Value, Work
 from kernlint.analysis.patterns.ops import PASSES_THROUGH, POSITION, Pattern
 from kernlint.analysis.patterns.regions import Region
 from kernlint.analysis.patterns.stores import Store
@@ -28,7 +28,14 @@ class Expansion(NamedTuple):
         return self.region.at()
 
 
-def stored_expansion(value: Value) -> Expansion | None:
+def stored_expansions(flow: Flow, mib: float) -> list[Expansion]:
+    """Without repeated key heads, which have remedies of their own."""
+    found = list(flow.find(_expansion, mib))
+    heads = {repeat.store.value for repeat in repeats(flow, mib)} if found else ()
+    return [each for each in found if each.value not in heads]
+
+
+def _expansion(value: Value) -> Expansion | None:
     store, readers = value.store, value.readers
     if not store or value.is_result or not readers or store.kernel.kind != "pointwise" or store.is_scatter:
         return None

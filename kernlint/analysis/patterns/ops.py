@@ -81,3 +81,9 @@ class Expression:
     def only(self, *table: Pattern) -> bool:
         """Whether every operation matches one of these patterns."""
         return all(any(self.matches(op, pattern) for pattern in table) for op in self.ops)
+
+
+def only_copies(kernel: Kernel) -> bool:
+    """Whether all that it stores is loaded values, at most cast."""
+    stored = (value for store in kernel.stores for value in kernel.ops[store.op].inputs[1:2])
+    return not kernel.opaque and Expression(kernel, stored).only(Pattern(PASSES_THROUGH))
