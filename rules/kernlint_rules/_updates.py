@@ -15,7 +15,7 @@ _REORDER = "reorder_for_locality"
 
 
 def offers(trip: RoundTrip) -> Iterator[Offer | None]:
-    update, graph = trip.updates[0], trip.input.flow.analysis.graph
+    update, graph = trip.updates[0], trip.input.flow.graph
     if reader := trip.late_reader:
         yield Remedy("source", "do the write last, after all that is computed from the old value")
         # Only a gather is a value of its own that the pass can have moved. A slice or a clone is just a view.

@@ -36,7 +36,7 @@ from collections.abc import Iterator
 
 from kernlint.analysis.patterns.calls import is_custom
 from kernlint.analysis.patterns.copies import Copy, avoidable_copy
-from kernlint.analysis.patterns.stores import drop_if_read_in_place
+from kernlint.analysis.patterns.regions import drop_if_read_in_place
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape
 

@@ -38,7 +38,7 @@ Repeated key heads belong to `repeated-kv`.
 from collections.abc import Iterator
 
 from kernlint.analysis.patterns.calls import is_custom
-from kernlint.analysis.patterns.expansions import Expansion, stored_expansions
+from kernlint.analysis.patterns.expansions import StoredExpansion, stored_expansions
 from kernlint.analysis.patterns.regions import cost_of, places
 from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
@@ -78,7 +78,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         )
 
 
-def _remedy(found: Expansion, is_thin: bool) -> str | None:
+def _remedy(found: StoredExpansion, is_thin: bool) -> str | None:
     sides, is_gather = found.reader.matmul_sides, found.kind == "gather"
     if sides and found.kind == "windows":
         return "use a convolution in place of unfold and a matmul"

@@ -38,8 +38,7 @@ returns.
 
 from collections.abc import Iterator
 
-from kernlint.analysis.patterns.flow import Value
-from kernlint.analysis.patterns.stores import Store
+from kernlint.analysis.patterns.flow import Store, Value
 from kernlint.analysis.patterns.updates import WRITES, RoundTrip, rewrites_for_a_slice, round_trip
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, by_cause, finding, rule
 from kernlint.text import plural

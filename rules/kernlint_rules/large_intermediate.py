@@ -97,7 +97,7 @@ def _remedy(kind: MatrixKind, value: Value) -> tuple[Remedy, bool]:
         return Remedy("source", _IN_CHUNKS, caveat=_TRADE), False
     if any(work.matmul for work in value.readers):
         return Remedy("source", _INDEX), True
-    if value.flow.analysis.graph.phase == "backward":
+    if value.flow.graph.phase == "backward":
         return Remedy("source", f"replace log_softmax and gather with {_PICKED}", code=_PICKED), True
     if kind == "scattered" and any(work.comes_from("exp") for work in value.readers):
         # A softmax's gradient written out, as torch's loss parallelism does.

@@ -41,7 +41,7 @@ size behind them or after them.
 from collections.abc import Iterator
 
 from kernlint.analysis.patterns.realization import Temporary, fp32_temporary
-from kernlint.analysis.patterns.stores import drop_if_read_in_place
+from kernlint.analysis.patterns.regions import drop_if_read_in_place
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape, plural, short_name
 from kernlint_rules._thresholds import READS, threshold_offers

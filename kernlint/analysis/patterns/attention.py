@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from kernlint.analysis.patterns.flow import Flow, Work
+from kernlint.analysis.patterns.flow import Flow, Store, Work
 from kernlint.analysis.patterns.points import read_for
-from kernlint.analysis.patterns.stores import Store, drop_if_read_in_place
+from kernlint.analysis.patterns.regions import drop_if_read_in_place
 from kernlint.inductor.features import GQA_IN_EFFICIENT_ATTENTION
 from kernlint.model.finding import Cost, Occurrence
 from kernlint.model.graph import Tensor
@@ -23,7 +23,7 @@ _MOST_HEADS = 256
 Reader = Literal["fused", "masked", "other kernel", "matmul"]
 
 
-class Attention(NamedTuple):
+class AttentionCall(NamedTuple):
     """A forward call of fused attention. Its tensors are batch x heads x length x width."""
 
     work: Work
@@ -31,9 +31,6 @@ class Attention(NamedTuple):
     key: Tensor
     value: Tensor
     mask: Tensor | None
-
-    def at(self) -> Occurrence:
-        return self.work.at()
 
 
 class Repeat(NamedTuple):
@@ -49,13 +46,13 @@ class Repeat(NamedTuple):
         return self.store.at(("expand", "repeat", "index_select", "clone"))
 
 
-def attention_calls(flow: Flow) -> Iterator[Attention]:
+def attention_calls(flow: Flow) -> Iterator[AttentionCall]:
     for work, call in flow.calls:
         if call.target in _MASK_AT and sum(isinstance(arg, Tensor) for arg in call.args[:3]) == 3:
             at = _MASK_AT[call.target]
             mask = call.args[at] if at and len(call.args) > at else call.kwargs.get("attn_bias")
             query, key, value = call.args[:3]
-            yield Attention(work, query, key, value, mask if isinstance(mask, Tensor) else None)
+            yield AttentionCall(work, query, key, value, mask if isinstance(mask, Tensor) else None)
 
 
 def repeats(flow: Flow, mib: float) -> Iterator[Repeat]:
@@ -73,13 +70,13 @@ def repeats(flow: Flow, mib: float) -> Iterator[Repeat]:
 
 def _keys_and_values(flow: Flow) -> Iterator[tuple[Reader, Work, Tensor, int]]:
     """Each tensor that may be one, with its axis of heads."""
-    any_kernel_shares = GQA_IN_EFFICIENT_ATTENTION.surely_in(flow.analysis.release)
+    any_kernel_shares = GQA_IN_EFFICIENT_ATTENTION.surely_in(flow.graph.release)
     for work, _, key, value, mask in attention_calls(flow):
         kind: Reader = "masked" if mask else "fused" if work.name in _SHARES_HEADS else "other kernel"
         if ((key.shape or (0,))[-1] or 0) > WIDEST_SHARED_HEAD and not any_kernel_shares:
             continue  # only the repeats keep such heads in a fused kernel
         yield from ((kind, work, tensor, 1) for tensor in (key, value) if len(tensor.shape or ()) == 4)
-    if flow.analysis.graph.phase != "backward" and any(w.comes_from("softmax") for w in flow.work.values()):
+    if flow.graph.phase != "backward" and any(w.comes_from("softmax") for w in flow.work.values()):
         for work, _ in flow.calls:
             if (operands := work.matmul) and len(operands[1].shape or ()) == 3:
                 yield "matmul", work, operands[1], 0

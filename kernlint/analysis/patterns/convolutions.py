@@ -39,4 +39,4 @@ def short_convolutions(flow: Flow, most_taps: float) -> Iterator[Region]:
             region = inlined(work, lambda other: depthwise_filter(other) is not None)
             # Shifted reads of a value make Inductor store it, so about one pass over the data stays.
             staged = sum(value.size for value in region.values)
-            yield region._replace(saved_us=region.saved_us - flow.analysis.cost.pass_over(staged))
+            yield region._replace(saved_us=region.saved_us - flow.cost.pass_over(staged))

@@ -3,9 +3,8 @@
 from typing import Literal, NamedTuple
 
 from kernlint.analysis.patterns.calls import is_custom
-from kernlint.analysis.patterns.flow import Value, Work
+from kernlint.analysis.patterns.flow import Store, Value, Work
 from kernlint.analysis.patterns.points import read_for
-from kernlint.analysis.patterns.stores import Store
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.finding import Occurrence
 from kernlint.model.graph import Tensor
@@ -39,7 +38,7 @@ def avoidable_copy(value: Value) -> Copy | None:
         return None
     if store is None or store.kernel.kind != "pointwise" or not (load := store.copied):
         return None
-    source, is_saved = store.tensor(load), value.flow.analysis.graph.phase == "forward"
+    source, is_saved = store.tensor(load), value.flow.graph.phase == "forward"
     if source is None or not store.target.bytes or (value.is_output and not is_saved):
         return None
     if source.dtype != store.target.dtype:

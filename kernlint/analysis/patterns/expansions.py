@@ -3,10 +3,9 @@
 from typing import Literal, NamedTuple
 
 from kernlint.analysis.patterns.attention import repeat_factor, repeats
-from kernlint.analysis.patterns.flow import Flow, Value, Work
+from kernlint.analysis.patterns.flow import Flow, Store, Value, Work
 from kernlint.analysis.patterns.ops import PASSES_THROUGH, POSITION, Pattern
 from kernlint.analysis.patterns.regions import Region
-from kernlint.analysis.patterns.stores import Store
 from kernlint.model.finding import Occurrence
 from kernlint.model.graph import Tensor
 
@@ -17,7 +16,7 @@ _OPS = ("index", "index_select", "gather", "embedding", "im2col", "repeat", "exp
 _SMALLEST_MATRIX = 64  # rows and columns of a gathered matrix that is a weight, not a token's few vectors
 
 
-class Expansion(NamedTuple):
+class StoredExpansion(NamedTuple):
     kind: Kind
     region: Region
     value: Value
@@ -28,14 +27,14 @@ class Expansion(NamedTuple):
         return self.region.at()
 
 
-def stored_expansions(flow: Flow, mib: float) -> list[Expansion]:
+def stored_expansions(flow: Flow, mib: float) -> list[StoredExpansion]:
     """Without repeated key heads, which have remedies of their own."""
     found = list(flow.find(_expansion, mib))
     heads = {repeat.store.value for repeat in repeats(flow, mib)} if found else ()
     return [each for each in found if each.value not in heads]
 
 
-def _expansion(value: Value) -> Expansion | None:
+def _expansion(value: Value) -> StoredExpansion | None:
     store, readers = value.store, value.readers
     if not store or value.is_result or not readers or store.kernel.kind != "pointwise" or store.is_scatter:
         return None
@@ -62,7 +61,8 @@ def _expansion(value: Value) -> Expansion | None:
         return None
     shrinks = 1 - min(source.elements / value.elements, 1)
     saved = written + sum(work.time_for(value.size) * shrinks for work in readers)
-    return Expansion(kind, Region([store.work, *readers], [value], saved, _OPS), value, source, readers[0])
+    region = Region([store.work, *readers], [value], saved, _OPS)
+    return StoredExpansion(kind, region, value, source, readers[0])
 
 
 def _gathers(store: Store, grows: bool) -> bool:

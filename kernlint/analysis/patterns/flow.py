@@ -2,27 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 from kernlint.analysis.arithmetic import matmul_operands
-from kernlint.analysis.patterns.stores import Store
+from kernlint.analysis.cost.model import CostModel
+from kernlint.analysis.dataflow import Dataflow
+from kernlint.analysis.memory.lifetimes import Saved, Timeline
+from kernlint.analysis.patterns.ops import PASSES_THROUGH, Expression, Follow, Pattern, up_to_loads
+from kernlint.analysis.timing import ActionTime
+from kernlint.analysis.traffic import Traffic, Values, distinct_points, launch_values
 from kernlint.model.finding import Occurrence
-from kernlint.model.graph import Buffer, Call, Launch, Tensor
+from kernlint.model.graph import Buffer, Call, Graph, Launch, Tensor
+from kernlint.model.kernel import Access, Kernel
+from kernlint.model.source import Location
 from kernlint.text import format_bytes, format_shape, short_name
-
-if TYPE_CHECKING:
-    from kernlint.analysis.graph import GraphAnalysis
 
 Sides = tuple[int, int, int, int]
 Item = TypeVar("Item")
 
 
+class AnalyzedGraph(Protocol):
+    """What a flow and its matches need of the `GraphAnalysis` that builds it."""
+
+    graph: Graph
+    saved: Mapping[int, Saved]
+
+    @property
+    def dataflow(self) -> Dataflow: ...
+    @property
+    def times(self) -> Mapping[int, ActionTime]: ...
+    @property
+    def memory(self) -> Timeline | None: ...
+    @property
+    def flow(self) -> Flow: ...
+    @property
+    def cost(self) -> CostModel: ...
+    @property
+    def backward(self) -> AnalyzedGraph | None: ...
+    @property
+    def peak_bytes(self) -> int | None: ...
+    def traffic(self, kernel: Kernel, launch: Launch | None) -> Traffic | None: ...
+    def peak_drop(self, sizes: Mapping[int, int]) -> int | None: ...
+    def step_drops(self, drops: Mapping[str, int]) -> int: ...
+    def name_of(self, buffer: Buffer) -> object: ...
+    def at(
+        self, kernel: Kernel | None, buffer: Buffer | None, location: Location | None, op: Sequence[str]
+    ) -> Occurrence: ...
+
+
+def total_bytes(tensors: Iterable[Tensor]) -> int:
+    """Of those whose size is known."""
+    return sum(tensor.bytes or 0 for tensor in tensors)
+
+
 class Flow:
-    def __init__(self, analysis: GraphAnalysis) -> None:
+    def __init__(self, analysis: AnalyzedGraph) -> None:
         graph = analysis.graph
-        self.analysis = analysis
+        self.analysis, self.graph, self.cost = analysis, graph, analysis.cost
         self.values = [Value(self, buffer) for buffer in graph.buffers]
         self.work = {
             index: Work(self, index, action)
@@ -45,7 +84,7 @@ class Flow:
 
     def find(self, match: Callable[[Value], Item | None], mib: float) -> Iterator[Item]:
         """What `match` makes of the large values. Nothing if the wrapper broke off: outputs then hide."""
-        return filter(None, map(match, self.large(mib) if self.analysis.graph.complete else ()))
+        return filter(None, map(match, self.large(mib) if self.graph.complete else ()))
 
     def drop_without(self, values: Iterable[Value]) -> int | None:
         """How far the peak would fall."""
@@ -59,7 +98,7 @@ class Work:
         self.flow, self.index, self.action, self.location = flow, index, action, action.location
         self.call = action if isinstance(action, Call) else None
         self.launch = action if isinstance(action, Launch) else None
-        self.kernel = flow.analysis.kernel_at(index)
+        self.kernel = flow.graph.kernel(self.launch.kernel) if self.launch else None
         self.name = action.target if isinstance(action, Call) else action.kernel
         self.source_ops = self.kernel.source_ops if self.kernel else self.call.source_ops if self.call else ()
         self.reads, self.writes = flow.analysis.dataflow.reads(index), flow.analysis.dataflow.writes(index)
@@ -84,7 +123,7 @@ class Work:
     @property
     def size(self) -> int:
         """The bytes of all that it reads and writes."""
-        return sum(tensor.bytes or 0 for tensor in (*self.reads, *self.writes))
+        return total_bytes((*self.reads, *self.writes))
 
     @property
     def is_generated(self) -> bool:
@@ -139,7 +178,7 @@ class Work:
         """The part of its time that goes to `moved` of its bytes."""
         time = self.flow.analysis.times.get(self.index)
         if time is None or not time.bytes_moved:
-            return self.flow.analysis.cost.pass_over(moved)
+            return self.flow.cost.pass_over(moved)
         return time.us * min(moved / time.bytes_moved, 1)
 
     def bytes_read(self, value: Value) -> int:
@@ -257,4 +296,61 @@ class Value:
 
     def at(self) -> Occurrence:
         """Its allocation, with the kernel that fills it."""
-        return self.flow.analysis.at(self.writers[0].kernel if self.writers else None, self.buffer)
+        return self.flow.analysis.at(self.writers[0].kernel if self.writers else None, self.buffer, None, ())
+
+
+@dataclass(eq=False)
+class Store:
+    """One store of a generated kernel, as one launch performs it."""
+
+    work: Work
+    kernel: Kernel
+    launch: Launch
+    access: Access
+    target: Tensor
+
+    @property
+    def value(self) -> Value:
+        return self.work.flow[self.target]
+
+    def behind(self, follow: Follow = up_to_loads) -> Expression:
+        return Expression(self.kernel, self.kernel.ops[self.access.op].inputs[1:2], follow)
+
+    expression = cached_property(behind)
+
+    @property
+    def all_loads(self) -> list[Access]:
+        """With those that only say where to load."""
+        return self.behind(lambda op: op.inputs).loads
+
+    @property
+    def sizes(self) -> Values:
+        return launch_values(self.kernel, self.launch)
+
+    def tensor(self, access: Access) -> Tensor | None:
+        return self.launch.tensors.get(access.pointer or "")
+
+    def points(self, access: Access) -> int | None:
+        return distinct_points(access.variables, self.sizes)
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return [tensor for tensor in map(self.tensor, self.expression.loads) if tensor]
+
+    def reads(self, value: Value) -> bool:
+        return any(source.buffer == value.id for source in self.sources)
+
+    @property
+    def is_scatter(self) -> bool:
+        return self.access.indirect or self.access.kind == "atomic"
+
+    @property
+    def copied(self) -> Access | None:
+        """The load that it stores as it is, or after a cast."""
+        loads = self.expression.loads
+        if self.is_scatter or len(loads) != 1 or loads[0].indirect or loads[0].guarded:
+            return None
+        return loads[0] if self.expression.only(Pattern(PASSES_THROUGH)) else None
+
+    def at(self, op: Sequence[str] = ()) -> Occurrence:
+        return self.work.at(self.value, op)

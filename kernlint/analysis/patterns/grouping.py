@@ -7,12 +7,12 @@ from kernlint.analysis.ignoring import is_ignored
 from kernlint.model.finding import Occurrence
 
 
-class Placed(Protocol):
+class HasPlace(Protocol):
     def at(self) -> Occurrence: ...
 
 
 Item = TypeVar("Item")
-Match = TypeVar("Match", bound=Placed)
+Match = TypeVar("Match", bound=HasPlace)
 Key = TypeVar("Key")
 
 

@@ -30,9 +30,9 @@ def is_launch_bound(program: ProgramAnalysis, analysis: GraphAnalysis, launch_us
 
 def idle_after(wait: Work, others: Collection[Work]) -> float:
     """How long the GPU idles once a wait has emptied its queue, up to the next wait or the next call."""
-    flow, cost = wait.flow, wait.flow.analysis.cost
+    flow, cost = wait.flow, wait.flow.cost
     lag = idle = cost.host_us(wait.action)
-    for work in filter(None, map(flow.work.get, range(wait.index + 1, len(flow.analysis.graph.actions)))):
+    for work in filter(None, map(flow.work.get, range(wait.index + 1, len(flow.graph.actions)))):
         lag += cost.host_us(work.action)
         idle, lag = max(idle, lag), lag - work.us
         if work in others:

@@ -1,17 +1,10 @@
 """Values that are computed before the peak of memory, and first read well after it."""
 
-from typing import NamedTuple
-
-from kernlint.analysis.memory import Timeline, live_bytes
+from kernlint.analysis.memory.lifetimes import Timeline, live_bytes
 from kernlint.analysis.patterns.flow import Flow, Value
 
 _LEAST_WAIT = 8  # launches and calls between a value's writer and its first reader
 _LEAST_SHARE = 0.01  # of the peak
-
-
-class Idle(NamedTuple):
-    values: list[Value]  # the largest first
-    drop: int  # of the graph's own peak, if each were computed just before it is read
 
 
 def idle_values(flow: Flow, memory: Timeline) -> list[Value]:
@@ -32,8 +25,11 @@ def _could_wait(value: Value) -> bool:
     return is_alone and (writer.is_generated or writer.matmul is not None)
 
 
-def deferred(values: list[Value], memory: Timeline) -> Idle:
-    """Defers each value that the peak holds, unless keeping its inputs for longer would cost as much."""
+def deferred(values: list[Value], memory: Timeline) -> tuple[list[Value], int]:
+    """Those that the peak holds, unless keeping their inputs for longer would cost as much.
+
+    With them comes the drop in the graph's own peak, if each were computed just before it is read.
+    """
     lives = {life.buffer: life for life in memory.lifetimes}
     live, moved = memory.live, list[Value]()
     waiting = sorted((value for value in values if value.id in lives), key=lambda value: -value.size)
@@ -47,7 +43,7 @@ def deferred(values: list[Value], memory: Timeline) -> Idle:
 
         value = next(filter(gains, waiting), None)
         if value is None:
-            return Idle(moved, memory.at_least - max(live))
+            return moved, memory.at_least - max(live)
         waiting.remove(value)
         moved.append(value)
         needed = value.consumers[0].index - 1

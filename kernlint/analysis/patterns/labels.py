@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from kernlint.analysis.patterns.flow import Value
+from kernlint.analysis.patterns.flow import Store, Value, total_bytes
 from kernlint.analysis.patterns.ops import PASSES_THROUGH, POSITION, RESHAPES, Pattern
 from kernlint.analysis.patterns.points import offset_at
-from kernlint.analysis.patterns.stores import Store
 
 MatrixKind = Literal["one-hot", "scattered", "logits"]
 _SPARSE = 64  # at most one element in this many carries anything
@@ -18,7 +17,7 @@ _ONE_HOT = (POSITION, Pattern([*PASSES_THROUGH, "where", "mul"]), Pattern(["eq"]
 
 
 def matrix_kind(value: Value) -> MatrixKind | None:
-    readers, phase = value.consumers, value.flow.analysis.graph.phase
+    readers, phase = value.consumers, value.flow.graph.phase
     is_saved = phase == "forward" and any(work.matmul for work in readers)
     if not (value.is_allocated and value.writers and readers) or (value.is_output and not is_saved):
         return None
@@ -74,6 +73,6 @@ def time_for_matrix(value: Value) -> float:
     """Writing and reading it, and what its matmuls take beyond a lookup."""
     time = value.writers[0].time_for(value.size)
     for work in dict.fromkeys(value.consumers):
-        lookup = value.flow.analysis.cost.pass_over(2 * sum(t.bytes or 0 for t in work.writes))
+        lookup = value.flow.cost.pass_over(2 * total_bytes(work.writes))
         time += max(work.us - lookup, 0) if work.matmul else work.time_for(value.size)
     return time

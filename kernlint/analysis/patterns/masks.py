@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Literal, NamedTuple
 
-from kernlint.analysis.patterns.attention import Attention, attention_calls
+from kernlint.analysis.patterns.attention import AttentionCall, attention_calls
 from kernlint.analysis.patterns.flow import Flow, Value
 from kernlint.analysis.patterns.ops import COMPARISONS, Pattern
 from kernlint.analysis.patterns.points import value_at
@@ -22,7 +22,7 @@ _SAME_DOCUMENT = Pattern(["eq"], (_LOADED, _LOADED))
 
 
 class MaskUse(NamedTuple):
-    attention: Attention
+    attention: AttentionCall
     mask: Value
     shape: Sizes
     kind: MaskKind
@@ -34,7 +34,7 @@ class MaskUse(NamedTuple):
     @property
     def lost_us(self) -> float:
         """What the call and its gradient spend on reading the mask, and on scores that it hides."""
-        query, keys, cost = self.attention.query, self.shape[-1] or 0, self.mask.flow.analysis.cost
+        query, keys, cost = self.attention.query, self.shape[-1] or 0, self.mask.flow.cost
         batch, heads, queries, width = (size or 0 for size in (1, 1, *(query.shape or (0, 0)))[-4:])
         model = partial(cost.attention, batch, heads, queries, keys, width, query.dtype)
         # Layers may share a mask, and each has a gradient call of its own.

@@ -42,11 +42,10 @@ def has_weight_gradient(norm: Work) -> bool:
 
 
 def time_saved(norm: Work) -> float | None:
-    analysis, size = norm.flow.analysis, norm.reads[0].bytes
-    if size is None:
+    if (size := norm.reads[0].bytes) is None:
         return None
     needed = 3 if norm.name.endswith("_backward") else 2
-    return max(norm.us - analysis.cost.pass_over((needed - passes_saved(norm)) * size), 0)
+    return max(norm.us - norm.flow.cost.pass_over((needed - passes_saved(norm)) * size), 0)
 
 
 def eager_norms(program: ProgramAnalysis, profile: Profile) -> EagerNorms | None:

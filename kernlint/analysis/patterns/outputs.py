@@ -38,7 +38,7 @@ class SpareOutput(NamedTuple):
         """Autograd fills the gradient with zeros, and a kernel adds it."""
         backward, size = self.gradient.flow, self.gradient.size
         readers = list(dict.fromkeys(self.gradient.readers))
-        time = backward.analysis.cost.pass_over(size) + sum(work.time_for(size) for work in readers)
+        time = backward.cost.pass_over(size) + sum(work.time_for(size) for work in readers)
         # Once the program cannot hold the result, the kernel that reads it last may write over it.
         reused = [each for each in self.result.saved_as if each.readers and each.last_use in readers]
         copies = [self.result] if self.is_copy else []
@@ -48,7 +48,7 @@ class SpareOutput(NamedTuple):
 
 def spare_outputs(forward: Flow, backward: Flow) -> Iterator[SpareOutput]:
     """Autograd passes a gradient for each floating-point result, in the order of the results."""
-    inputs = backward.analysis.graph.inputs
+    inputs = backward.graph.inputs
     gradients = [tensor for name, tensor in inputs.items() if tensor and name.startswith("tangents_")]
     losses = [forward[t] for t in forward.results if t.elements == 1 and is_float(t.dtype)]
     if not any(tensor.elements == 1 for tensor in gradients):

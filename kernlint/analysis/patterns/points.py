@@ -4,9 +4,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kernlint.analysis.patterns.flow import Value
+from kernlint.analysis.patterns.flow import Store, Value
 from kernlint.analysis.patterns.ops import COMPARISONS, RESHAPES
-from kernlint.analysis.patterns.stores import Store
 from kernlint.model.expr import evaluate, symbols
 from kernlint.model.kernel import Access, Op
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kernlint.analysis.patterns.flow import Value, Work
+from kernlint.analysis.patterns.flow import Value, Work, total_bytes
 from kernlint.analysis.patterns.ops import RESHAPES
 from kernlint.analysis.traffic import distinct_points, launch_values
 from kernlint.model.dtypes import HALF_PRECISION
@@ -36,7 +36,7 @@ class Temporary(NamedTuple):
         """If it goes, at the price of reading its sources again; or else if it is stored at half the size."""
         rereads = sum(reader is not self.writer for reader in self.readers)  # its own may hit the cache
         traffic = self.size * (1 + rereads)
-        return max(traffic - sum(t.bytes or 0 for t in self.sources) * rereads, 0) if goes else traffic // 2
+        return max(traffic - total_bytes(self.sources) * rereads, 0) if goes else traffic // 2
 
 
 def fp32_temporary(value: Value) -> Temporary | None:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.ignoring import is_ignored
-from kernlint.analysis.patterns.flow import Flow, Value, Work
+from kernlint.analysis.memory.lifetimes import live_bytes
+from kernlint.analysis.patterns.flow import AnalyzedGraph, Flow, Store, Value, Work
 from kernlint.analysis.patterns.grouping import Match
 from kernlint.model.finding import Cost, Occurrence
 
@@ -20,10 +20,10 @@ class Region(NamedTuple):
         return next(places([self]))
 
 
-def in_both_passes(analysis: GraphAnalysis, find: Callable[[Flow], Iterable[Match]]) -> list[Match]:
+def in_both_passes(analysis: AnalyzedGraph, find: Callable[[Flow], Iterable[Match]]) -> list[Match]:
     """One rewrite changes a forward graph and its backward, so the forward graph reports for both."""
 
-    def matches(each: GraphAnalysis | None) -> list[Match]:
+    def matches(each: AnalyzedGraph | None) -> list[Match]:
         return list(find(each.flow)) if each and each.graph.complete and each.flow.has_gpu else []
 
     if analysis.saved:
@@ -34,7 +34,7 @@ def in_both_passes(analysis: GraphAnalysis, find: Callable[[Flow], Iterable[Matc
 
 
 def places(regions: Sequence[Region]) -> Iterator[Occurrence]:
-    """All their work, and their values where those are written, so that no other rule reports these."""
+    """All their work, and their values where those are written, so that smaller findings give way there."""
     for region in regions:
         involved = [*region.work, *(work for value in region.values for work in value.writers)]
         for work in dict.fromkeys(involved):
@@ -57,6 +57,25 @@ def cost_of(regions: Sequence[Region]) -> Cost:
     return Cost(time, analysis.step_drops(drops))
 
 
+def drop_if_read_in_place(copies: Sequence[Store]) -> int | None:
+    """How far the peak would fall without these copies. Each one's source then lives as long as it did."""
+    flow = copies[0].work.flow
+    analysis, memory = flow.analysis, flow.analysis.memory
+    if memory is None or memory.peak_bytes is None:
+        return None
+    if any(copy.value.is_output for copy in copies):
+        # Backward would be handed the sources instead.
+        kept = {c.value.id: sum(t.bytes or 0 for t in c.sources if not flow[t].is_given) for c in copies}
+        return max(analysis.peak_drop(kept) or 0, 0)
+    lives = {life.buffer: life for life in memory.lifetimes}
+    for copy in copies:
+        if gone := lives.pop(copy.target.buffer, None):
+            for source in (lives[tensor.buffer] for tensor in copy.sources if tensor.buffer in lives):
+                lives[source.buffer] = source._replace(stop=max(source.stop, gone.stop))
+    peak = max(live_bytes(list(lives.values()), len(memory.live)))
+    return analysis.step_drops({flow.graph.id: max(memory.peak_bytes - peak, 0)})
+
+
 def inlined(call: Work, is_peer: Callable[[Work], bool]) -> Region:
     """A library call as part of the generated kernels around it. Its peers would be inlined with it."""
     staged = [
@@ -68,7 +87,7 @@ def inlined(call: Work, is_peer: Callable[[Work], bool]) -> Region:
     around = {work: value for value in staged for work in (*value.writers, *value.readers) if work.kernel}
     saved = call.us + sum(work.time_for(value.size) for work, value in around.items())
     # A staged operand is now read from wherever it came from, which the kernel before did already.
-    return Region([call], staged, saved - call.flow.analysis.cost.pass_over(kept))
+    return Region([call], staged, saved - call.flow.cost.pass_over(kept))
 
 
 def _is_staged(value: Value, is_peer: Callable[[Work], bool]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from kernlint.analysis.patterns.flow import Flow, Value, Work
+from kernlint.analysis.patterns.flow import Flow, Value, Work, total_bytes
 from kernlint.analysis.traffic import launch_values
 from kernlint.model.expr import evaluate
 from kernlint.model.finding import Occurrence
@@ -50,7 +50,7 @@ def _reread(value: Value, first: Work, second: Work, between: list[Work]) -> Rer
             made.update(work.outputs)
     passed = [each for each in second.inputs if each in made or each.origin in made]
     if not passed:
-        is_main = all(sum(t.bytes or 0 for t in work.reads) < 1.5 * value.size for work in (first, second))
+        is_main = all(total_bytes(work.reads) < 1.5 * value.size for work in (first, second))
         return Reread("independent", value, first, second, None) if is_main else None
     group = _group(first)
     are_statistics = all(each.elements * _SMALL <= value.elements for each in passed)

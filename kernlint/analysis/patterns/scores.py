@@ -86,10 +86,10 @@ def _scores(work: list[Work], values: list[Value], sides: Sides) -> Scores | Non
     copies = [store for t, store in stores.items() if fell_back or t not in shares_heads]
     narrow = (copy.sources[0].dtype for copy in copies if copy.sources[0].dtype in HALF_PRECISION)
     dtype = next(narrow, operands[0].dtype)  # as it was before any upcast
-    is_backward = flow.analysis.graph.phase == "backward" and len(last) > 1
+    is_backward = flow.graph.phase == "backward" and len(last) > 1
     inputs = {value.origin for each in kernels for value in each.inputs}.difference(values)
     biases = [value for value in inputs if value.elements >= queries * keys]
-    is_biased, cost = bool(biases), flow.analysis.cost
+    is_biased, cost = bool(biases), flow.cost
     is_causal = not is_biased and any(each.comes_from(op) for each in kernels for op in ("tril", "triu"))
     fused = cost.attention(batch, 1, queries, keys, width, dtype, is_causal, is_backward, is_biased)
     if is_biased:  # it must still be put together, and its gradient is as large as the scores

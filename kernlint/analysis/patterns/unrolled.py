@@ -31,7 +31,7 @@ def _region(loop: list[Work], value: Value) -> Region:
     written = {each for work in loop for each in work.outputs}
     inner = [each for each in written if each.is_temporary and all(work in loop for work in each.readers)]
     # A closed form is a scan and a pointwise kernel, which go over three such tensors each.
-    closed = 2 * value.flow.analysis.cost.pass_over(3 * value.size)
+    closed = 2 * value.flow.cost.pass_over(3 * value.size)
     return Region(
         loop,
         sorted(inner, key=lambda each: each.id),

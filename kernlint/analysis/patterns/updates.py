@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from kernlint.analysis.patterns.flow import Value, Work
+from kernlint.analysis.patterns.flow import Store, Value, Work
 from kernlint.analysis.patterns.ops import PASSES_THROUGH, POSITION, Pattern
-from kernlint.analysis.patterns.stores import Store
 from kernlint.model.finding import Occurrence
 
 WRITES = ("index_put", "index_copy", "index_add", "scatter", "copy")  # ATen ops
