@@ -16,7 +16,7 @@ torch 2.11, from the dumps in `fixtures/`.
 | Severity | Meaning |
 |---|---|
 | `error` | It will fail, or it exceeds a budget |
-| `warning` | Its remedy paid in a measured pair, and its [cost](costs.md#a-findings-cost) is material |
+| `warning` | Its remedy paid in a measured pair, and its [cost](estimates.md#a-findings-cost) is material |
 | `note` | Worth knowing. Text output only counts notes, unless you add `--notes` |
 
 Confidence (`high`, `medium` or `low`) says how sure the rule is, and is separate from severity.

@@ -1,7 +1,5 @@
 """`with kernlint.capture() as run:` keeps what this process compiles and runs inside the block."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile
@@ -53,9 +51,6 @@ class Capture:
             capture_without_gpu(target, gpu, scratch, python, world_size=world_size)
             for file in Path(scratch).glob("*/*"):
                 shutil.move(file, self.folder / file.relative_to(scratch))
-
-
-Run = Capture  # its name in the first release
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """`# kernlint: ignore[RULE, ...]` in the user's own source files, which are read as text."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -59,11 +59,11 @@ def run_rules(
     for rule, options in sorted(rules, key=lambda each: not each[0].last_resort):
         findings = found[rule.name]
         left_out = _ignored_places(ignores, rule.name, findings)
-        causes = _by_cause(each for each in findings if not overlaps.explaining(rule, each))
+        causes = _by_cause(overlaps.standing(rule, findings))
         if any(left_out(at) for repeats in causes.values() for each in repeats for at in each.occurrences):
             with ignoring(left_out):
                 findings = _without(_check(rule, options, program, failures), left_out)
-            kept = _by_cause(each for each in findings if not overlaps.explaining(rule, each))
+            kept = _by_cause(overlaps.standing(rule, findings))
             ignored += max(len(causes) - len(kept), 0)
             causes = kept
         if rule.last_resort:

@@ -20,18 +20,21 @@ class Overlaps:
 
     def __init__(self, found: Iterable[tuple[Rule, Finding]], program: ProgramAnalysis) -> None:
         self._program = program
-        self._standing: dict[object, list[tuple[Rule, Finding]]] = defaultdict(list)
+        self._at: dict[object, list[tuple[Rule, Finding]]] = defaultdict(list)
         # The largest go first, so that a finding which has given way displaces no other.
         for rule, finding in sorted(found, key=lambda each: _rank(*each), reverse=True):
             if not (rule.last_resort or _is_wrong_result(finding) or self.explaining(rule, finding)):
                 places = finding.occurrences
                 for key in {(p.graph, at) for p in places for at in (p.buffer, p.kernel, p.location)}:
-                    self._standing[key].append((rule, finding))
+                    self._at[key].append((rule, finding))
+
+    def standing(self, rule: Rule, findings: list[Finding]) -> list[Finding]:
+        return [finding for finding in findings if not self.explaining(rule, finding)]
 
     def explaining(self, rule: Rule, finding: Finding) -> list[Finding]:
         """The findings that this one gives way to."""
         key = (finding.graph, finding.buffer or finding.kernel or finding.location)
-        there = () if _is_wrong_result(finding) else self._standing.get(key, ())
+        there = () if _is_wrong_result(finding) else self._at.get(key, ())
         if named := [other for by, other in there if by.name in rule.yields_to]:
             return named
         others = [other for by, other in there if by is not rule and self._beats(by, other, rule, finding)]

@@ -1,7 +1,5 @@
 """Finds the installed rules, and picks those that a run asks for."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pkgutil

@@ -1,6 +1,4 @@
-"""The remedies that the rules on launch configs share: each makes a kernel ask less of the card."""
-
-from __future__ import annotations
+"""Remedies that several rules share. Most make a kernel ask less of the card."""
 
 from collections.abc import Iterator
 
@@ -23,24 +21,27 @@ def setting(analysis: GraphAnalysis, name: str, value: object, effect: str) -> O
 
 
 def fitting_configs(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfig) -> Iterator[Remedy]:
-    for cure in find_cures(kernel, config, analysis.card, analysis.resources) if analysis.card else ():
-        count = (
-            f"{'about ' * (cure.evidence == 'estimated')}{registers_needed(cure)} of {cure.register_budget}"
-        )
-        summary = f"{describe(cure.config)} {verdict(cure)}: {count} registers ({cure.evidence})"
+    for fit in find_cures(kernel, config, analysis.card, analysis.resources) if analysis.card else ():
+        count = f"{'about ' * (fit.evidence == 'estimated')}{registers_needed(fit)} of {fit.register_budget}"
+        summary = f"{describe(fit.config)} {verdict(fit)}: {count} registers ({fit.evidence})"
         if kernel.kind == "user":
             yield Remedy("source", f"in the kernel's own configs, {summary}")
         else:
-            yield Remedy("launch_config", summary, config=cure.config)
+            yield Remedy("launch_config", summary, config=fit.config)
 
 
 def search_nearby(analysis: GraphAnalysis, kernel: Kernel) -> Offer | None:
-    offer = setting(analysis, "coordinate_descent_tuning", True, "lets Inductor search nearby configs")
+    offer = setting(analysis, settings.COORDINATE_DESCENT, True, "lets Inductor search nearby configs")
     return None if metadata(kernel).coordinate_descent else offer
 
 
+def inline_thin_bmm(analysis: GraphAnalysis) -> Offer:
+    """It follows the advice to write a `bmm` with one row or column as a multiply and a sum."""
+    return setting(analysis, settings.COORDINATE_DESCENT, True, "has Inductor do that")
+
+
 def unfuse(analysis: GraphAnalysis) -> Offer:
-    return setting(analysis, knobs.MIX_ORDER, False, "runs the reductions as separate kernels")
+    return setting(analysis, settings.MIX_ORDER, False, "runs the reductions as separate kernels")
 
 
 def smaller_split(spill: Spill) -> Offer | None:
@@ -62,22 +63,22 @@ def smaller_split(spill: Spill) -> Offer | None:
         return Refusal(f"no mix_order_reduction_split_size is enough: even XBLOCK={least} spills")
     size = next((size for size in clean if fits(lower[size])), clean[-1])
     summary = f"gives XBLOCK={lower[size].config.blocks['XBLOCK']}, which {verdict(lower[size])}"
-    return setting(analysis, knobs.SPLIT_SIZE, size, summary)
+    return setting(analysis, settings.SPLIT_SIZE, size, summary)
 
 
 def fewer_reads(analysis: GraphAnalysis, kernel: Kernel, at_most: int) -> tuple[Offer, dict[str, int]]:
     """A read limit that may split a mix-order kernel, or why none would; and that limit as data."""
     reads = len({load.pointer for load in kernel.loads})
     along_rows = sum(reduction.axis != 0 for reduction in kernel.reductions)
-    in_force = settings.stated(knobs.MAX_READS, analysis.graph)
+    in_force = settings.stated(settings.MAX_READS, analysis.graph)
     if (along_rows <= 1 and len(kernel.accumulators) <= 1) or reads < 2:
         reason = "it never splits a single pair of reductions"
     elif isinstance(in_force, int) and 0 < in_force < reads:
         reason = f"this kernel's {reads} reads were fused in one step, in spite of the limit of {in_force}"
     else:
         limit, effect = min(at_most, reads - 1), "splits the kernel, if it grew from a smaller one"
-        return setting(analysis, knobs.MAX_READS, limit, effect), {"max_reads": limit}
-    missing = knobs.why_unavailable(knobs.MAX_READS, analysis.release)
+        return setting(analysis, settings.MAX_READS, limit, effect), {"max_reads": limit}
+    missing = knobs.why_unavailable(settings.MAX_READS, analysis.release)
     return Refusal(
         f"{missing}. Even there, {reason}" if missing else f"mix_order_reduction_max_reads: {reason}"
     ), {}

@@ -1,7 +1,5 @@
 """How the rules on launch configs word what they find."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 
 from kernlint.analysis.figures import launchable
@@ -22,7 +20,7 @@ def subject(analysis: GraphAnalysis) -> str:
 
 
 def cause(kernel: Kernel, config: LaunchConfig) -> str:
-    """Kernels that share it take the same launch config as their cure."""
+    """Kernels that share it take the same launch config as their remedy."""
     blocks = sorted({**config.blocks, **tile_shape(kernel, config)}.items())
     return f"{structure(kernel)} {blocks} {config.num_warps}"
 

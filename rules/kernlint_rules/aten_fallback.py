@@ -53,15 +53,17 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     calls = analysis.flow.calls
     fallbacks = (work for work, call in calls if is_fallback(call))
     needs_complex = any(is_aten(call) and re.search("fft|linalg", call.target) for _, call in calls)
-    for cause, group in by_cause(
-        fallbacks, lambda w: _COMPLEX if is_complex_arithmetic(w) else w.name
-    ).items():
+    for cause, group in by_cause(fallbacks, _cause).items():
         group.sort(key=lambda work: -work.size)
         if group[0].size >= options["min-mib"] * 2**20 and group[0].reads and any(map(could_fuse, group)):
             yield _finding(cause, group, cause == _COMPLEX and not needs_complex)
 
 
-def _finding(cause: str, group: list[Work], is_curable: bool) -> Finding:
+def _cause(work: Work) -> str:
+    return _COMPLEX if is_complex_arithmetic(work) else work.name
+
+
+def _finding(cause: str, group: list[Work], has_rewrite: bool) -> Finding:
     first, between = group[0], {work: staged(work, group) for work in group}
     values = {value for each in between.values() for value in each}
     largest = max(first.reads, key=lambda tensor: tensor.bytes or 0)
@@ -72,8 +74,8 @@ def _finding(cause: str, group: list[Work], is_curable: bool) -> Finding:
         message = f"{first.name} runs in ATen, unfused"
         remedy = "if it can be written with ops that Inductor generates, do so, and time both"
     return finding(
-        "warning" if is_curable and first.flow[largest].on_gpu else "note",
-        "high" if is_curable else "medium",
+        "warning" if has_rewrite and first.flow[largest].on_gpu else "note",
+        "high" if has_rewrite else "medium",
         message,
         cause=cause,
         at=(work.at(each[0] if each else None) for work, each in between.items()),

@@ -36,8 +36,6 @@ Integer atomics, which are deterministic. Cheap adds of as many values as their 
 gradient of a permutation, in which no two adds meet.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.atomics import AtomicAdd, atomic_adds
@@ -75,7 +73,7 @@ def _finding(add: AtomicAdd, cause: str, cost: Cost | None) -> Finding:
     offers = list(levers.for_kernel(analysis, kernel, "atomics")) if cost else []
     if cost and add.updates and add.elements and add.updates >= _CROWDED * add.elements:
         offers.append(_SUM_FIRST)
-    if add.may_meet and (offers or not cost):  # alone, these would pass for a cure of its time
+    if add.may_meet and (offers or not cost):  # alone, these would pass for a remedy for its time
         offers.append(_PARTIAL_SUMS if kernel.kind == "user" else _REPEATABLE)
         if dtype in HALF_PRECISION:
             offers.append(Remedy("source", f"accumulate in float32: each add rounds the sum to {dtype}"))

@@ -31,8 +31,6 @@ Time each.
 Two branches, as in rotary embeddings; plain copies; padding.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 
@@ -44,6 +42,7 @@ from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
 
 _FEWEST_BRANCHES = 3
 _LEAST_WORK = 4  # instructions a branch
+_CAT_FIRST = Remedy("source", "concatenate first and compute once afterwards, if every input gets the same")
 
 
 @rule("branchy-cat", replaces="operation")
@@ -73,11 +72,6 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"a branch takes about {per_branch:.0f} instructions (estimated)",
                 *origin_line(analysis, kernel),
             ],
-            offers=[
-                Remedy(
-                    "source", "concatenate first and compute once afterwards, if every input gets the same"
-                ),
-                knobs.offer(limits, summary, analysis.release),
-            ],
+            offers=[_CAT_FIRST, knobs.offer(limits, summary, analysis.release)],
             data={"branches": count},
         )

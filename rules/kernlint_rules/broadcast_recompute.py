@@ -30,8 +30,6 @@ Cheap arithmetic; values that a tile shares, being constant along one of its axe
 limits all the same.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

@@ -39,17 +39,7 @@ from collections.abc import Iterator
 
 from kernlint.analysis.patterns.masks import dense_masks
 from kernlint.model.finding import Confidence
-from kernlint.rule import (
-    Cost,
-    Finding,
-    GraphAnalysis,
-    Option,
-    Options,
-    Remedy,
-    by_cause,
-    finding,
-    rule,
-)
+from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape
 
 _WORTH_SKIPPING = 0.4  # of the scores; flex_attention is slower than cuDNN on those that it does compute

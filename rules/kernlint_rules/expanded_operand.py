@@ -40,12 +40,11 @@ from collections.abc import Iterator
 from kernlint.analysis.patterns.calls import is_custom
 from kernlint.analysis.patterns.expansions import StoredExpansion, stored_expansions
 from kernlint.analysis.patterns.regions import cost_of, places
-from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes
+from kernlint_rules._relief import inline_thin_bmm
 
 _WHAT = {"gather": "a gather", "expansion": "an expansion", "windows": "an expansion into windows"}
-_TUNING = "coordinate_descent_tuning"
 
 
 @rule(
@@ -61,7 +60,6 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         first, regions = group[0], [each.region for each in group]
         is_thin = reader == "bmm" and 1 in (first.reader.matmul_sides or ())[1:3]
         remedy, source = _remedy(first, is_thin), flow[first.source]
-        tuning = knobs.offer({_TUNING: True}, f"{_TUNING}=True has Inductor do that", analysis.release)
         yield finding(
             "warning" if first.value.on_gpu else "note",
             "high" if first.reader.matmul else "medium",
@@ -73,7 +71,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"it is taken from {source} ({source.extent})",
                 f"read by {first.reader.product if first.reader.matmul else reader}",
             ),
-            offers=(Remedy("source", remedy) if remedy else None, tuning if is_thin else None),
+            offers=(
+                Remedy("source", remedy) if remedy else None,
+                inline_thin_bmm(analysis) if is_thin else None,
+            ),
             data={"kind": kind, "bytes": first.value.size, "source_bytes": source.size, "reader": reader},
         )
 

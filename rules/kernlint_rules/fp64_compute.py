@@ -29,8 +29,6 @@ Scalar arithmetic that is cast straight down, as Inductor does for sizes, and ke
 are float64 themselves.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.cost.faults import in_float32

@@ -78,10 +78,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"it is the last to read them; added term by term, {needed} would be alive at a time",
                 f"storing the partial sums costs time: up to {format_bytes(extra)} more to move",
             ),
-            offers=(
-                _settings(analysis, sums, size),
-                _LOOP_OUTSIDE,
-            ),
+            offers=(_settings(analysis, sums, size), _LOOP_OUTSIDE),
             data={"buffers": [value.buffer.name for value in values], "terms": terms, "bytes": size},
         )
 

@@ -40,9 +40,17 @@ from collections.abc import Iterator
 
 from kernlint.analysis.patterns.flow import Store, Value
 from kernlint.analysis.patterns.updates import WRITES, RoundTrip, rewrites_for_a_slice, round_trip
-from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, by_cause, finding, rule
+from kernlint.inductor import features, settings
+from kernlint.model.finding import Offer
+from kernlint.remedy import knobs
+from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import plural
-from kernlint_rules._updates import USE_THE_BASE, offers
+
+_USE_THE_BASE = Remedy(
+    "source", "index the input itself, not a view of it: make the view outside the compiled function"
+)
+_GATHERS = frozenset(("aten.index", "aten.index_select", "aten.gather"))
+_REORDER = "reorder_for_locality"
 
 
 @rule(
@@ -70,7 +78,7 @@ def _rewritten(given: Value, store: Store) -> Finding:
         at=store.work.at(op=WRITES),
         cost=Cost(store.work.time_for(2 * (store.target.bytes or 0)), 0),
         details=[f"outside the slice, the kernel stores what it has just loaded from {given}"],
-        offers=[USE_THE_BASE],
+        offers=[_USE_THE_BASE],
         data={"inputs": [given.buffer.name], "bytes": given.buffer.bytes, "copies": 1},
     )
 
@@ -95,6 +103,25 @@ def _copied(trips: list[RoundTrip]) -> Finding:
             f"the old value is read by {first.late_reader}" if why else None,
             f"{plural(len(trips), 'input')} of this shape are treated so" if trips[1:] else None,
         ),
-        offers=offers(first),
+        offers=_offers(first),
         data={"inputs": names, "bytes": given.buffer.bytes, "copies": len(moves)},
     )
+
+
+def _offers(trip: RoundTrip) -> Iterator[Offer | None]:
+    update, graph = trip.updates[0], trip.input.flow.graph
+    if reader := trip.late_reader:
+        yield Remedy("source", "do the write last, after all that is computed from the old value")
+        # Only a gather is a value of its own that the pass can have moved. A slice or a clone is just a view.
+        is_gather = not _GATHERS.isdisjoint(reader.source_ops)
+        if is_gather and graph.phase == "inference" and settings.in_force(_REORDER, graph):
+            summary = f"{_REORDER}=False, if the source reads the old value before the write"
+            yield knobs.offer({_REORDER: False}, summary, graph.release)
+    elif update.call and not update.name.startswith("aten."):
+        yield Remedy(
+            "source", f"pass {update.name} the whole tensor, and take the slice or view inside the op"
+        )
+    else:
+        yield _USE_THE_BASE
+        if [value.size for value in trip.temporaries] == [trip.input.size] and not update.comes_from("slice"):
+            yield features.upgrade(features.IN_PLACE_VIEW_UPDATE, graph.release)

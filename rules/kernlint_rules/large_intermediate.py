@@ -29,7 +29,7 @@ With 8,192 labels and 50,304 classes this took 948 us and 904 MiB on an H200. `w
 ## Not reported
 
 Logits that are returned or saved for backward, the gradients of embeddings and pools, a matrix that the graph
-returns, and a buffer that `materialized-fp32` reports.
+returns, and a buffer for which `materialized-fp32` would save more time.
 """
 
 from collections.abc import Iterator
@@ -62,14 +62,11 @@ _INDEX = "replace the matmul with indexing: w[labels] or F.embedding, or index_a
     },
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    def match(value: Value) -> Value | None:
-        is_wide = any((count or 0) >= options["min-classes"] for count in (value.buffer.shape or ())[1:])
-        return value if is_wide else None
+    def is_wide(value: Value) -> bool:
+        return any((count or 0) >= options["min-classes"] for count in (value.buffer.shape or ())[1:])
 
-    wide = analysis.flow.find(match, options["min-mib"])
-    for (kind, shape), values in by_cause(
-        wide, lambda value: (matrix_kind(value), value.buffer.shape)
-    ).items():
+    wide = analysis.flow.find(lambda value: value if is_wide(value) else None, options["min-mib"])
+    for (kind, shape), values in by_cause(wide, lambda v: (matrix_kind(v), v.buffer.shape)).items():
         if kind is None:
             continue
         first, is_logits = values[0], kind == "logits"

@@ -38,17 +38,25 @@ updates or that a kernel reads at several offsets, and fp32 buffers with no half
 size behind them or after them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kernlint.analysis.patterns.realization import Temporary, fp32_temporary
 from kernlint.analysis.patterns.regions import drop_if_read_in_place
+from kernlint.inductor.settings import in_force
+from kernlint.model.finding import Offer, Refusal
+from kernlint.model.graph import Graph
+from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape, plural, short_name
-from kernlint_rules._thresholds import READS, threshold_offers
 
 _MOST_READERS_NAMED = 3
 _CAST = "cast the value to half precision before its uses, if that precision is enough, or work in chunks"
 _CAST_INSIDE = "give the library call the half-precision tensor and cast inside it, or work in chunks"
+_READS = "realize_reads_threshold"
+_ACCUMULATED_READS = "realize_acc_reads_threshold"
+_OPS = "realize_opcount_threshold"
+# Above this many operations Inductor stores a value whatever the settings say.
+_OPS_ALWAYS_STORED = 100
 
 
 @rule(
@@ -58,7 +66,7 @@ _CAST_INSIDE = "give the library call the half-precision tensor and cast inside 
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for cause, found in by_cause(analysis.flow.find(fp32_temporary, options["min-mib"]), _cause).items():
-        first, buffer, offers = found[0], found[0].value.buffer, threshold_offers(analysis.graph, found)
+        first, buffer, offers = found[0], found[0].value.buffer, _threshold_offers(analysis.graph, found)
         raised = offers[0].options or {} if isinstance(offers[0], Remedy) else {}
         # A threshold removes the buffer, and so does dropping an upcast. Any other cast halves it.
         saved = sum(each.bytes_saved(bool(raised) or each.is_cast) for each in found)
@@ -70,7 +78,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         for_library = any(reader.kernel is None for reader in first.readers)
         yield finding(
             # Only the read thresholds are known to pay. Otherwise only an upcast can go and keep the results.
-            "warning" if READS in raised or first.is_cast else "note",
+            "warning" if _READS in raised or first.is_cast else "note",
             "high" if first.is_cast or (raised and first.readers == [first.writer]) else "medium",
             f"an fp32 temporary of {format_shape(buffer.shape)} takes {format_bytes(first.size)} "
             "in a half-precision computation",
@@ -102,3 +110,30 @@ def _details(first: Temporary, count: int) -> Iterator[str]:
     yield f"read by {', '.join(names[:_MOST_READERS_NAMED])}{more}"
     repeats = f"; it is made {count} times a call" if count > 1 else ""
     yield f"its value takes {plural(first.reads, 'read')} to compute{repeats}"
+
+
+def _threshold_offers(graph: Graph, found: Sequence[Temporary]) -> list[Offer]:
+    """Settings under which these would be recomputed, the least first, or why there are none."""
+    first, reads, operations = found[0], max(t.reads for t in found), max(t.operations for t in found)
+    if any(reader.kernel is None for reader in first.readers):
+        return [Refusal(f"{_READS}: a library call can only read a buffer that is stored")]
+    if operations > _OPS_ALWAYS_STORED:
+        return [Refusal(f"{_READS}: a value of over {_OPS_ALWAYS_STORED} operations is always stored")]
+    if reads <= in_force(_READS, graph) and operations <= in_force(_OPS, graph):
+        reason = "this value is within the thresholds, so something else made Inductor store it"
+        return [Refusal(f"{_READS}: {reason}")]
+
+    def raise_to(limit: int, effect: str) -> Offer:
+        options = {name: limit for name in (_READS, _ACCUMULATED_READS) if limit > in_force(name, graph)}
+        if operations > in_force(_OPS, graph):
+            options[_OPS] = _OPS_ALWAYS_STORED
+        settings = " and ".join(f"{name}={value}" for name, value in options.items())
+        return knobs.offer(options, f"{settings}, {effect}", graph.release)
+
+    # Once this value is inlined, its users read all that it does and more, and would be stored in its place.
+    is_doubled = reads >= in_force(_ACCUMULATED_READS, graph)
+    enough = 2 * reads if is_doubled else reads + 1
+    offers = [raise_to(enough, "so that the value is recomputed instead of stored")]
+    if enough > in_force(_READS, graph) and not is_doubled and first.readers != [first.writer]:
+        offers.append(raise_to(2 * enough, "if a later value is then stored in its place"))
+    return offers

@@ -30,8 +30,6 @@ fused kernel that would spill or whose workspace would outweigh the saving. At 1
 kernel spills, and the step takes 35 ms against 4.6.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.launches import kernel_cause, origin_line
@@ -54,7 +52,7 @@ _UNFUSABLE = (
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     fuses = any(kernel.kind == "mix_order" for each in program.analyses for kernel in each.graph.kernels)
     for analysis in program.analyses:
-        stated = settings.stated(knobs.MIX_ORDER, analysis.graph)
+        stated = settings.stated(settings.MIX_ORDER, analysis.graph)
         if analysis.graph.device and analysis.graph.device.type != "cpu":
             for pair in pairs_worth_fusing(analysis):
                 yield _explain(analysis, pair, fuses if stated is None else stated)
@@ -64,10 +62,10 @@ def _explain(analysis: GraphAnalysis, pair: ReductionPair, is_on: bool) -> Findi
     rows, columns, shared = pair.row.rows, pair.row.columns, sum(pair.shared)
     by_rows, by_columns = pair.row.group.kernel, pair.column.group.kernel
     accepted = accepts_shape(rows, columns, analysis.release)
-    curable = pair.reads_plainly and accepted and not is_on
+    would_fuse = pair.reads_plainly and accepted and not is_on
     return finding(
-        "warning" if curable else "note",
-        "medium" if curable else "low",
+        "warning" if would_fuse else "note",
+        "medium" if would_fuse else "low",
         f"a row reduction and a column reduction each read the same {format_bytes(shared)}",
         cause=f"{columns} {kernel_cause(by_columns)}",
         at=analysis.at(by_columns),
@@ -87,8 +85,10 @@ def _offers(analysis: GraphAnalysis, accepted: bool, is_on: bool) -> Iterator[Of
     yield features.upgrade(features.MIX_ORDER, release)
     if not accepted:
         summary = "mix_order_reduction_non_strict_mode=True fuses shapes that Inductor declines; time both"
-        yield knobs.offer({knobs.MIX_ORDER: True, _NON_STRICT: True}, summary, release)
+        yield knobs.offer({settings.MIX_ORDER: True, _NON_STRICT: True}, summary, release)
     elif is_on:
         yield Refusal("triton.mix_order_reduction: it is on already, and Inductor declined this pair")
     else:
-        yield knobs.offer({knobs.MIX_ORDER: True}, "triton.mix_order_reduction=True, if it is off", release)
+        yield knobs.offer(
+            {settings.MIX_ORDER: True}, "triton.mix_order_reduction=True, if it is off", release
+        )

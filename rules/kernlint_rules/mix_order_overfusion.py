@@ -45,8 +45,6 @@ The estimated cost is rough. Far over the budget the compiler may spill nearly e
 cost is then many times larger. `--compile` shows whether it does, and `--profile` measures it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.figures import spilling

@@ -29,8 +29,6 @@ is a note, unless a trace shows that the kernel is slow. If the trace shows that
 candidate is clear of the cliff, there is no finding.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.cliffs import Cliff, find_cliffs, roomier

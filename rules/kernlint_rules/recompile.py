@@ -37,13 +37,11 @@ eight sizes that are all powers of two, which are taken for deliberate buckets. 
 sizes where the program says `dynamic=False`. A function that `recompile-limit` reports.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.recompiles import Recompiles, find_recompiles
 from kernlint.cache import digest
-from kernlint.rule import Finding, Option, Options, ProgramAnalysis, Remedy, rule
+from kernlint.rule import Finding, Option, Options, ProgramAnalysis, Remedy, finding, rule
 
 _RECOMPILE_LIMIT = 8
 _MOST_SIZES_SHOWN = 8
@@ -79,21 +77,20 @@ def _for_sizes(found: Recompiles) -> Finding:
 def _finding(found: Recompiles, detail: str, *remedies: Remedy) -> Finding:
     ids = [analysis.graph.compile_id for analysis in found.variants]
     what = "sizes" if found.changing else "constants"
-    details = [
-        detail,
-        f"compile ids {ids[0]} to {ids[-1]}" if ids[0] else "no compile ids: these may be several functions",
-    ]
-    if len(ids) >= _RECOMPILE_LIMIT:
-        details.append(f"by default Dynamo stops at {_RECOMPILE_LIMIT}, and runs further cases uncompiled")
-    return Finding(
-        rule="recompile",
-        severity="note",
-        confidence="high" if ids[0] else "low",
-        evidence="estimated",
-        message=f"one function was compiled {len(ids)} times, for different {what}",
+    limit = f"by default Dynamo stops at {_RECOMPILE_LIMIT}, and runs further cases uncompiled"
+    return finding(
+        "note",
+        "high" if ids[0] else "low",
+        f"one function was compiled {len(ids)} times, for different {what}",
         cause=f"{what} {digest(repr(found.function))}",
-        occurrences=tuple(analysis.at() for analysis in found.variants),
-        details=tuple(details),
-        remedies=remedies,
+        at=(analysis.at() for analysis in found.variants),
+        details=(
+            detail,
+            f"compile ids {ids[0]} to {ids[-1]}"
+            if ids[0]
+            else "no compile ids: these may be several functions",
+            limit if len(ids) >= _RECOMPILE_LIMIT else None,
+        ),
+        offers=remedies,
         data={"graphs": len(ids), "differ_in": what},
     )

@@ -37,8 +37,6 @@ compiler's own figures, and is the only source for templates. A tuned attention 
 spill a little and still be the fastest, so a spill whose cost is unknown or small is a note.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.cures import fits

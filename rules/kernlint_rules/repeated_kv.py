@@ -82,11 +82,8 @@ def _offers(kind: str, release: Release) -> list[Offer | None]:
     if kind == "matmul":
         return [_AS_ROWS]
     if not ENABLE_GQA.maybe_in(release):
-        refusal = Refusal(f"enable_gqa needs torch {ENABLE_GQA}; this dump is from {release}")
-        return [
-            Remedy("source", f"upgrade torch, then {(_SHARE if kind == 'fused' else _FLEX).summary}"),
-            refusal,
-        ]
+        upgrade = Remedy("source", f"upgrade torch, then {(_SHARE if kind == 'fused' else _FLEX).summary}")
+        return [upgrade, Refusal(f"enable_gqa needs torch {ENABLE_GQA}; this dump is from {release}")]
     if kind == "fused" or GQA_IN_EFFICIENT_ATTENTION.surely_in(release):
         return [_SHARE]
     later = f"from torch {GQA_IN_EFFICIENT_ATTENTION}, every fused kernel shares heads: drop the copies there"

@@ -36,8 +36,6 @@ missed. On another card Inductor may choose other tiles for a template: `kernlin
 what it would really generate there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.figures import contenders, launchable
@@ -59,9 +57,8 @@ _SURELY_OVER = 1.1
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for kernel in analysis.graph.kernels:
         first = [figures for figures in analysis.configs(kernel) if not figures.conditional]
-        spills = any(
-            each.spills for each in contenders(analysis.configs(kernel))
-        )  # that finding tells of this
+        # If the config that Inductor falls back to spills, the finding on that spill tells of this.
+        spills = any(each.spills for each in contenders(analysis.configs(kernel)))
         if analysis.card and first and not any(map(launchable, first)) and not spills:
             yield _explain(analysis, analysis.card, kernel, min(first, key=lambda f: f.shared_bytes or 0))
 

@@ -38,8 +38,6 @@ from kernlint.analysis.patterns.regions import cost_of, in_both_passes, places
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape, plural
 
-_SHIFTS = "sum(padded[:, i : i + length] * w[:, i] for i in range({taps}))"
-
 
 @rule(
     "short-convolution",
@@ -53,6 +51,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         if shape is None or not any(is_transposed_for(region.work[0]) for region in regions):
             continue
         channels, taps = shape
+        code = f"sum(padded[:, i : i + length] * w[:, i] for i in range({taps}))"
         staged = sum(value.size for region in regions for value in region.values)
         yield finding(
             "warning",
@@ -65,10 +64,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"{plural(len(regions), 'call')} on {format_shape(first.reads[0].shape)}, gradients included",
                 f"{format_bytes(staged)} are stored only for them" if staged else None,
             ),
-            offers=[_shifted_slices(_SHIFTS.format(taps=taps))],
+            offers=[
+                Remedy("source", f"leave the channels last and add up shifted slices: {code}", code=code)
+            ],
             data={"channels": channels, "taps": taps, "calls": len(regions)},
         )
-
-
-def _shifted_slices(code: str) -> Remedy:
-    return Remedy("source", f"leave the channels last and add up shifted slices: {code}", code=code)

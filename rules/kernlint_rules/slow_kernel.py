@@ -2,14 +2,14 @@
 
 ## What it does
 
-It compares each generated kernel's time with its floor: its bytes over the card's bandwidth. The time is that
-of the [cost model](costs.md), or with `--profile` the measured one. The finding names what limits the kernel
-and the lines that cause it.
+It compares each generated kernel's time with its roofline time: its bytes over the card's bandwidth. The time
+is [estimated](estimates.md#time), or with `--profile` measured. The finding names what limits the kernel and
+the lines that cause it.
 
 ## Why it is bad
 
-A healthy kernel runs within about a quarter of its floor. One at twice its floor or more is held up by
-something that another lowering, layout or launch config may take away.
+A healthy kernel runs within about a quarter of its roofline time. One that takes twice that time or more is
+held up by something that another lowering, layout or launch config may take away.
 
 | Limit | The kernel |
 |---|---|
@@ -26,12 +26,12 @@ something that another lowering, layout or launch config may take away.
 F.max_pool2d(images, 3, 2, 1).sum().backward()
 ```
 
-On 128 x 64 x 112 x 112 values and an H100 the gradient takes 0.73 ms, nine times its floor, in index
-arithmetic.
+On 128 x 64 x 112 x 112 values and an H100 the gradient takes 0.73 ms, nine times its roofline time, in
+index arithmetic.
 
 ## Remedies
 
-The finding lists the levers that bear on its cause. Each wins on one model and loses on another, so let
+The finding lists the remedies that bear on its cause. Each wins on one model and loses on another, so let
 `kernlint verify` choose. Where none is known, it says so, and warns from 5% of the step.
 
 ## Not reported
@@ -40,8 +40,6 @@ Matmul and attention templates, kernels of your own, launches of a few microseco
 under 2% of the step. It is a note where only an estimate blames the config of a kernel that coordinate
 descent will tune, or of a cooperative reduction.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator
 from textwrap import shorten
@@ -63,7 +61,7 @@ _MEASURED_RATIO = 1.5
     "slow-kernel",
     scope="program",
     last_resort=True,
-    options={"ratio": Option(2, "Report kernels predicted to take this many times their floor.")},
+    options={"ratio": Option(2, "Report kernels predicted to take this many times their roofline time.")},
 )
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     slow = (gain for gain in program.gains if _is_slow(gain, options["ratio"]))
@@ -77,7 +75,7 @@ def _is_slow(gain: Gain, ratio: float) -> bool:
         return False
     if gain.evidence != "measured":
         return gain.us >= max(ratio * gain.floor_us, _SHORTEST_ESTIMATE_US)
-    # A measured time needs no margin for error, but it needs the floor of its own card.
+    # A measured time needs no margin for error, but it needs the bandwidth of its own card.
     least = max(min(ratio, _MEASURED_RATIO) * gain.floor_us, _SHORTEST_US)
     return gain.analysis.rates.known and gain.us >= least
 
@@ -88,7 +86,7 @@ def _finding(gain: Gain, cause: str, calls: float) -> Finding:
     later = features.upgrade(features.SCALAR_ACCUMULATORS, analysis.release) if is_online else None
     remedies = [*levers.for_kernel(analysis, kernel, gain.limited_by), *filter(None, [later])]
     source = kernel.source.splitlines()
-    took, floor = f"{format_time(gain.us)} a launch ({gain.evidence})", format_time(gain.floor_us)
+    took, least = f"{format_time(gain.us)} a launch ({gain.evidence})", format_time(gain.floor_us)
     return finding(
         "note" if gain.is_in_doubt else "warning",
         "high" if gain.evidence == "measured" else "medium",
@@ -98,7 +96,7 @@ def _finding(gain: Gain, cause: str, calls: float) -> Finding:
         at=gain.at(),
         cost=Cost(gain.waste_us / calls, evidence=gain.evidence),
         details=[
-            f"{took}, against a floor of {floor}" if analysis.rates.known else None,
+            f"{took}, against a roofline time of {least}" if analysis.rates.known else None,
             gain.reason if limit else None,
             *(f"line {kernel.lines[at]}: {shorten(source[at], 90)}" for at in gain.lines),
             *origin_line(analysis, kernel),

@@ -36,11 +36,9 @@ from collections.abc import Iterator
 from kernlint.analysis.patterns.flow import Flow, Work
 from kernlint.analysis.patterns.regions import Region, cost_of, in_both_passes, inlined, places
 from kernlint.inductor import features
-from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, plural
-
-_TUNING = "coordinate_descent_tuning"
+from kernlint_rules._relief import inline_thin_bmm
 
 
 @rule(
@@ -67,8 +65,9 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         first, staged = regions[0].work[0], {value for region in regions for value in region.values}
         batch, rows, columns, inner = first.matmul_sides or (0, 0, 0, 0)
         what = "an inner dimension" if inner == 1 else "a row count" if rows == 1 else "a column count"
-        rewrite = "a * b" if inner == 1 else "(a.mT * b).sum(1)" if rows == 1 else "(a * b.mT).sum(2)"
-        tuning = knobs.offer({_TUNING: True}, f"{_TUNING}=True has Inductor do that", analysis.release)
+        code = "a * b" if inner == 1 else "(a.mT * b).sum(1)" if rows == 1 else "(a * b.mT).sum(2)"
+        remedy = f"write bmm(a, b) as {code}, which fuses with the kernels around it"
+        upgrade = features.upgrade(features.OUTER_PRODUCT_BMM, analysis.release)
         size = format_bytes(sum(value.size for value in staged))
         yield finding(
             "warning",
@@ -82,12 +81,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"{size} are stored only to pass between it and generated kernels" if staged else None,
             ),
             offers=(
-                Remedy(
-                    "source",
-                    f"write bmm(a, b) as {rewrite}, which fuses with the kernels around it",
-                    code=rewrite,
-                ),
-                features.upgrade(features.OUTER_PRODUCT_BMM, analysis.release) if inner == 1 else tuning,
+                Remedy("source", remedy, code=code),
+                upgrade if inner == 1 else inline_thin_bmm(analysis),
             ),
             data={"batch": batch, "m": rows, "n": columns, "k": inner, "calls": len(regions)},
         )

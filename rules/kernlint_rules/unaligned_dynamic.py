@@ -29,8 +29,6 @@ Sizes such as `16 * s0`, which Triton knows to be aligned; a dynamic batch over 
 are really odd, which a static kernel could not vectorize either.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.cost.alignment import blocking_sizes
@@ -41,6 +39,10 @@ from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
 from kernlint.text import format_bytes
 
 _SMALLEST_BYTES = 4 << 20
+_REMEDIES = (
+    Remedy("source", "mark only the dimensions that vary with mark_dynamic, and keep the inner one static"),
+    Remedy("source", "if the inner dimension does vary, pad it to a few fixed sizes"),
+)
 
 
 @rule("unaligned-dynamic", replaces="operation")
@@ -66,12 +68,6 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"not known to be a multiple of 16: {shown} in the example",
                 *origin_line(analysis, kernel),
             ],
-            offers=[
-                Remedy(
-                    "source",
-                    "mark only the dimensions that vary with mark_dynamic, and keep the inner one static",
-                ),
-                Remedy("source", "if the inner dimension does vary, pad it to a few fixed sizes"),
-            ],
+            offers=_REMEDIES,
             data={"sizes": {name: group.values[name] for name in names}},
         )

@@ -35,8 +35,6 @@ Transposes that are tiled in two dimensions, broadcasts, gathers, slices that us
 sector, and accesses that fetch under 16 MiB, or under a tenth of what the kernel moves.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.cost.access import SECTOR_BYTES
@@ -84,19 +82,16 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         if metadata(kernel).tiling_analysed:
             offer = Refusal(f"{_TILING}: it is on, and chose this tiling")
         # With dynamic sizes the analysis gives up, and leaves no scores although it is on.
-        curable = is_column or (isinstance(offer, Remedy) and not (group.launch and group.launch.symbolic))
+        has_remedy = is_column or (isinstance(offer, Remedy) and not (group.launch and group.launch.symbolic))
         used, why = round(SECTOR_BYTES / wastes[worst]), _COLUMN if is_column else _ACROSS
         yield finding(
-            "warning" if curable or cost.evidence == "measured" else "note",
+            "warning" if has_remedy or cost.evidence == "measured" else "note",
             "medium",
             f"a {access.kind} of {format_bytes(size)} uses {used} bytes of each 32-byte sector",
             cause=kernel_cause(kernel),
             at=group.at(access.line, op=("select", "slice") if is_column else ("permute", "transpose", "t")),
             cost=cost,
-            details=[
-                f"{access.pointer} {why}",
-                *origin_line(analysis, kernel),
-            ],
+            details=[f"{access.pointer} {why}", *origin_line(analysis, kernel)],
             offers=[_OWN_TENSOR]
             if is_column
             else [offer, *levers.for_kernel(analysis, kernel, "access"), _OTHER_LAYOUT],

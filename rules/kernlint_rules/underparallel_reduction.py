@@ -31,17 +31,16 @@ This takes 1.98 ms on an H200. Taking the maximum of 1,024 parts of each row fir
 The second stage of a split reduction, and other short rows where the launch itself dominates; scans.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 
 from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
 from kernlint.inductor.heuristics.looped import shares_rows
 from kernlint.inductor.metadata import metadata
-from kernlint.remedy import knobs, levers
+from kernlint.remedy import levers
 from kernlint.rule import Finding, GraphAnalysis, Options, Refusal, Remedy, finding, rule
 from kernlint.text import plural
+from kernlint_rules._relief import setting
 
 _FEWEST_PASSES = 64
 _SCANS = ("associative_scan", "cumsum", "cumprod")
@@ -64,8 +63,9 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             continue
         length = math.prod(work.lengths.values()) // rows
         parts = min(1 << (8 * sms // rows).bit_length(), 1 << math.isqrt(length).bit_length() - 1)
-        shared = f"{_COOPERATIVE}=True shares each row between blocks; time both"
-        is_dynamic, card = group.launch and group.launch.symbolic, f", on a card with {sms} SMs"
+        symbolic, card = group.launch.symbolic if group.launch else (), f", on a card with {sms} SMs"
+        in_stages = f"reduce in two stages: first about {parts} parts of each row, then their results"
+        shared = setting(analysis, _COOPERATIVE, True, "shares each row between blocks; time both")
         yield finding(
             "warning",
             "high",
@@ -79,14 +79,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ],
             offers=[
                 *levers.for_kernel(analysis, kernel, "parallelism"),
-                Remedy(
-                    "source",
-                    f"reduce in two stages: first about {parts} parts of each row, then their results",
-                ),
-                Remedy("source", "compile with a representative input first") if is_dynamic else None,
-                knobs.offer({_COOPERATIVE: True}, shared, analysis.release)
-                if shares_rows(rows, length)
-                and "r0_numel" not in (group.launch.symbolic if group.launch else ())
+                Remedy("source", in_stages),
+                Remedy("source", "compile with a representative input first") if symbolic else None,
+                shared
+                if shares_rows(rows, length) and "r0_numel" not in symbolic
                 else Refusal(_TOO_MANY_ROWS),
             ],
             data={"rows": rows, "row_length": length, "passes": passes},
