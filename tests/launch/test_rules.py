@@ -11,8 +11,8 @@ from kernlint.engine.registry import choose_rules
 from kernlint.inductor import features
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.inductor.releases import stated_release
+from kernlint.inductor.settings import MAX_READS, MIX_ORDER, SPLIT_SIZE
 from kernlint.model.config import Resources
-from kernlint.remedy import knobs
 from tests.launch.support import graphs
 from tests.support import analyzed, dump, dump_text, trace, truth
 
@@ -49,8 +49,8 @@ def test_a_kernel_with_four_loads_can_spill():
     assert (finding.severity, finding.confidence, finding.evidence) == ("warning", "high", "estimated")
     assert finding.details[0] == "RSPLIT loop: 4 loads, 1 accumulator, 4 x 8192 values over 256 threads"
     assert finding.remedies[0].config.blocks["XBLOCK"] < 4
-    assert settings(finding).keys() == {knobs.SPLIT_SIZE, knobs.MIX_ORDER}
-    assert settings(finding)[knobs.SPLIT_SIZE] in (32, 64)  # on an H200, neither spills
+    assert settings(finding).keys() == {SPLIT_SIZE, MIX_ORDER}
+    assert settings(finding)[SPLIT_SIZE] in (32, 64)  # on an H200, neither spills
     assert "needs torch 2.13; this dump is from 2.11" in finding.not_remedies[0]
 
 
@@ -88,10 +88,10 @@ def test_of_twelve_kernels_with_many_loads_the_three_that_spill_are_named():
 @pytest.mark.parametrize("release", ["2.13", "2.16"])
 def test_later_releases_get_their_own_remedies(release):
     (grown,) = found(analyzed(f"torch_{release}/shared_norm_1024x4.max_reads_0"), MIX)
-    assert settings(grown)[knobs.MAX_READS] == 10
+    assert settings(grown)[MAX_READS] == 10
     tall = analyzed(f"torch_{release}/{TALL}")
     (pair,) = found(tall, MIX)
-    assert knobs.MAX_READS not in settings(pair)
+    assert MAX_READS not in settings(pair)
     assert any("falls back" in detail for detail in pair.details)
     assert not found(tall, "shared-memory-overflow")
 
@@ -149,7 +149,7 @@ def test_a_pipeline_that_does_not_fit_fails_on_torch_2_10():
     (finding,) = found(report, "shared-memory-overflow")
     assert finding.severity == "error"
     assert "288 KiB of shared memory; the card allows 227 KiB" in finding.message
-    assert settings(finding) == {knobs.MIX_ORDER: False}
+    assert settings(finding) == {MIX_ORDER: False}
     assert "allow_multi_stages needs torch 2.11" in finding.not_remedies[0]
     assert not found(report, MIX)
 

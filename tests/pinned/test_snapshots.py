@@ -3,7 +3,6 @@
 After a change that is meant: `scripts/test tests/pinned --snapshot-update`.
 """
 
-import csv
 import json
 import subprocess
 from collections import defaultdict
@@ -14,6 +13,7 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from kernlint.cli import main
 from kernlint.engine.registry import all_rules
+from tests.rules.support import CASES, table
 from tests.support import ROOT, dump, trace
 
 
@@ -30,26 +30,12 @@ def traced(name):
 
 
 TALL = "tall_rmsnorm_8192"
-# By rule, the arguments of `kernlint analyze`. Both dumps of each measured pair are added below.
-RUNS = defaultdict(
-    list,
-    {
-        "cudagraph-rerecord": [("training",)],
-        "cudagraph-skip": [(log("decode_cache_skip"),), ("decode_cache_skip",)],
-        "out-of-memory": [("graph_break_silent",)],
-        "expanded-operand": [(log("kinds/gathered_experts"),)],
-        "graph-break": [("item_breaks",), ("graph_break_in_loop",)],
-        "recompile-limit": [(log("scheduled_lr"),), ("training",)],
-        "mix-order-overfusion": [traced(TALL), (log(f"torch_2.16/{TALL}"),)],
-        "occupancy-cliff": [traced("hf_gpt2")],
-        "over-budget": [(log("ce_scaled"), "--option", "over-budget.launches=5")],
-        "shared-memory-overflow": [(log(TALL), "--torch", "2.10")],
-        "uncoalesced-access": [traced("strided_groups")],
-    },
-)
-with (ROOT / "fixtures" / "cases.tsv").open() as table:
-    for case in csv.DictReader(table, delimiter="\t"):
-        RUNS[case["rule"]] += [(log(case["fires_on"]),), (log(case["quiet_on"]),)]
+# By rule, the arguments of `kernlint analyze`: runs that need a capture or flags, then each case's two dumps.
+RUNS = defaultdict(list)
+for row in table("tests/rules/snapshots.tsv"):
+    RUNS[row["rule"]].append(tuple(row["arguments"].split()))
+for case in CASES:
+    RUNS[case["rule"]] += [(log(case["fires_on"]),), (log(case["quiet_on"]),)]
 
 
 class TextFile(SingleFileSnapshotExtension):
@@ -81,7 +67,7 @@ def kernlint(*args):
 
 @pytest.mark.parametrize("rule", all_rules())
 def test_rule(rule, text_file):
-    assert RUNS[rule], f"{rule} has no fixture: add one to fixtures/cases.tsv, or to RUNS"
+    assert RUNS[rule], f"{rule} has no fixture: add one to fixtures/cases.tsv, or tests/rules/snapshots.tsv"
     sections = []
     for run in dict.fromkeys(RUNS[rule]):
         command = ("analyze", *run, "--select", rule, "--no-config")

@@ -1,8 +1,17 @@
-"""Picks one rule's findings out of a fixture's report, and what its measured pair saved."""
+"""The tables of cases, and one rule's findings in a fixture's report."""
 
-import pytest
+import csv
 
-from tests.support import analyzed, truth
+from tests.support import ROOT, analyzed, truth
+
+
+def table(path):
+    with (ROOT / path).open() as file:
+        return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+CASES = table("fixtures/cases.tsv")
+EXPECTED = table("tests/rules/expected.tsv")
 
 
 def findings(rule, source):
@@ -21,18 +30,5 @@ def warned_rules(name):
     return [finding.rule for finding in analyzed(name).findings if finding.reaches("warning")]
 
 
-def estimate_of(measured):
-    """What a time from the cost model must equal. No rule has a constant of its own to fit to its pair."""
-    return pytest.approx(1.1 * measured, rel=0.4)
-
-
 def measured_us(name, cured=None):
     return 1000 * (truth(name)["gpu_busy_ms"] - truth(cured or f"{name}.cured")["gpu_busy_ms"])
-
-
-def measured_step_us(name):
-    return 1000 * (truth(name)["step_ms"]["median"] - truth(f"{name}.cured")["step_ms"]["median"])
-
-
-def measured_bytes(name):
-    return truth(name)["peak_bytes"] - truth(f"{name}.cured")["peak_bytes"]

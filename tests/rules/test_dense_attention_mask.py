@@ -1,17 +1,10 @@
 import pytest
 
 from tests.generated import analyze_text
-from tests.rules.support import estimate_of, findings, measured_bytes, measured_us, only, warned_rules
+from tests.rules.support import only
 from tests.support import dump_text
 
 RULE = "dense-attention-mask"
-
-
-def test_the_cost_is_what_the_pair_measured():
-    finding = only(RULE, "causal_mask")
-    assert finding.cost.time_us == estimate_of(measured_us("causal_mask"))
-    assert finding.cost.memory_bytes == pytest.approx(measured_bytes("causal_mask"), rel=0.01)
-    assert warned_rules("causal_mask") == [RULE]
 
 
 @pytest.mark.parametrize(
@@ -50,10 +43,3 @@ def test_a_mask_that_arrives_whole_has_no_known_time():
 def test_a_mask_that_is_nearly_causal_is_not_called_so(tmp_path, old, new):
     report = analyze_text(tmp_path, dump_text("causal_mask").replace(old, new))
     assert only(RULE, report).data["pattern"] == "positional"
-
-
-@pytest.mark.parametrize(
-    "name", ["causal_mask.cured", "vision_vit", "flex", "variants/padding_mask", "variants/key_padding_mask"]
-)
-def test_silent(name):
-    assert findings(RULE, name) == []

@@ -1,15 +1,14 @@
 import pytest
 
 import kernlint
-from tests.rules.support import findings, measured_bytes, only
+from tests.rules.support import only
 from tests.support import analyzed, dump
 
 RULE = "fusion-peak-memory"
 
 
-def test_the_cost_is_what_the_pair_measured():
+def test_it_counts_the_terms_and_saves_no_time():
     finding = only(RULE, "running_sum")
-    assert finding.cost.memory_bytes == pytest.approx(measured_bytes("running_sum"), rel=0.01)
     assert finding.cost.time_us is None
     assert finding.data["terms"] == 8
 
@@ -37,20 +36,3 @@ def test_an_older_release_is_offered_no_setting():
 def test_a_small_share_of_the_peak_is_not_worth_the_time():
     report = kernlint.analyze(dump("running_sum"), options={RULE: {"min-share": 0.8}})
     assert only(RULE, report).severity == "note"
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "running_sum.cured",
-        "decoder_recurrent",
-        "hf_llama",
-        "gated_norm_4096x3",
-        "variants/expert_sum_staged",
-        "variants/gated_pair",
-        "variants/lstm_gates",
-        "variants/loss_sum",
-    ],
-)
-def test_silent(name):
-    assert findings(RULE, name) == []

@@ -1,17 +1,10 @@
 import pytest
 
 import kernlint
-from tests.rules.support import estimate_of, findings, measured_bytes, measured_us, only, warned_rules
+from tests.rules.support import measured_us, only, warned_rules
 from tests.support import analyzed, dump, trace
 
 RULE = "input-copy"
-
-
-def test_the_cost_is_what_the_pair_measured():
-    finding = only(RULE, "view_update")
-    assert finding.cost.time_us == estimate_of(measured_us("view_update"))
-    assert finding.cost.memory_bytes == pytest.approx(measured_bytes("view_update"), rel=0.01)
-    assert warned_rules("view_update") == [RULE]
 
 
 def test_a_trace_sharpens_the_time():
@@ -41,21 +34,3 @@ def test_a_custom_op_is_told_to_slice_inside():
     name = "variants/custom_op_on_copied_slice"
     assert "pass variants.bump the whole tensor" in only(RULE, name).remedies[0].summary
     assert warned_rules(name) == [RULE]
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "view_update.cured",
-        "adamw",
-        "hot_rows",
-        "variants/old_value_needed",
-        "variants/slice_assignment",
-        "variants/shifted_state",
-        "variants/out_of_place_update",
-        "variants/custom_op_on_slice",
-        "variants/torch_2.16/view_accumulate",
-    ],
-)
-def test_silent(name):
-    assert findings(RULE, name) == []

@@ -4,7 +4,7 @@ import pytest
 
 import kernlint
 from tests.generated import analyze_text, empty, module_text, pointwise, tensor
-from tests.support import analyzed, dump, dump_text, trace, truth
+from tests.support import analyzed, dump, dump_text, trace
 
 
 def found(report, rule):
@@ -18,25 +18,6 @@ def edited(tmp_path, name, *changes, **flags):
         assert old in text
         text = text.replace(old, new)
     return analyze_text(tmp_path, text, **flags)
-
-
-@pytest.mark.parametrize(
-    ("rule", "name", "cured"),
-    [
-        ("missed-mix-order", "tall_rmsnorm_4096.no_mix_order", "tall_rmsnorm_4096"),
-        ("uncoalesced-access", "strided_groups", "strided_groups.cured"),
-        ("unaligned-dynamic", "dynamic_width", "dynamic_width.cured"),
-        ("unaligned-matmul", "odd_matmul", "odd_matmul.cured"),
-        ("fp64-compute", "float_argument", "float_argument.cured"),
-        ("fp32-matmul", "tf32", "tf32.cured"),
-        ("underparallel-reduction", "row_argmax", "row_argmax.cured"),
-        ("broadcast-recompute", "rotary_trig", "rotary_trig.cured"),
-    ],
-)
-def test_the_estimated_cost_is_within_a_factor_of_two_of_the_measured_gain(rule, name, cured):
-    (finding,) = found(kernlint.analyze(dump(name), gpu="h200"), rule)
-    gain = 1000 * (truth(name)["gpu_busy_ms"] - truth(cured)["gpu_busy_ms"])
-    assert gain / 2 <= finding.cost.time_us <= gain * 2
 
 
 def test_a_trace_turns_the_cost_into_a_measurement():

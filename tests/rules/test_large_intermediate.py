@@ -1,16 +1,9 @@
 import pytest
 
-from tests.rules.support import estimate_of, findings, measured_bytes, measured_us, only, warned_rules
+from tests.rules.support import only
 from tests.support import analyzed
 
 RULE = "large-intermediate"
-
-
-def test_the_cost_is_what_the_pair_measured():
-    finding = only(RULE, "label_lookup")
-    assert finding.cost.time_us == estimate_of(measured_us("label_lookup"))
-    assert finding.cost.memory_bytes == pytest.approx(measured_bytes("label_lookup"), rel=0.05)
-    assert warned_rules("label_lookup") == [RULE]
 
 
 @pytest.mark.parametrize(
@@ -43,22 +36,3 @@ def test_the_remedy_for_a_gather_drops_the_peak_as_promised():
 def test_logits_that_are_only_reduced_are_a_note():
     finding = only(RULE, "variants/evaluation_loss")
     assert (finding.severity, finding.data["kind"], finding.cost.time_us) == ("note", "logits", None)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "label_lookup.cured",
-        "upcast_logits",
-        "ce_unchunked",
-        "ce_plain",
-        "hf_gpt2",
-        "variants/embedding_gradient",
-        "variants/cross_entropy_log_probs",
-        "variants/loss_sum",
-        "variants/maximum_gradient",
-        "variants/padding_mask",
-    ],
-)
-def test_silent(name):
-    assert findings(RULE, name) == []

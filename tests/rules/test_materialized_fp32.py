@@ -1,19 +1,16 @@
 import pytest
 
 from tests.generated import analyze_text, copy, empty, module_text, tensor
-from tests.support import analyzed, dump_text, truth
+from tests.rules.support import findings
+from tests.support import dump_text, truth
 
 RULE = "materialized-fp32"
 LARGE = 1 << 26
 
 
-def findings(report):
-    return [finding for finding in report.findings if finding.rule == RULE]
-
-
 @pytest.mark.parametrize("name", ["ce_scaled", "torch_2.13/ce_scaled", "torch_2.16/ce_scaled"])
 def test_the_chunked_logits_gradient_is_one_finding(name):
-    (finding,) = findings(analyzed(name))
+    (finding,) = findings(RULE, name)
     assert (finding.severity, finding.data["shape"]) == ("warning", (4096, 200003))
     assert "3.05 GiB" in finding.message
     assert f"{finding.buffer} = empty_strided_cuda" in dump_text(name).split("\n")[finding.location.line - 1]
@@ -22,19 +19,14 @@ def test_the_chunked_logits_gradient_is_one_finding(name):
     assert finding.cost.memory_bytes == pytest.approx(measured, rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["ce_scaled.threshold_6", "ce_plain", "tf32", "tall_rmsnorm_8192", "adamw"])
-def test_silent(name):
-    assert findings(analyzed(name)) == []
-
-
 @pytest.mark.parametrize("name", ["shared_norm_1024x4", "gated_norm_4096x3"])
 def test_both_thresholds_are_raised_where_one_is_a_half_measure(name):
-    options = findings(analyzed(name))[0].remedies[0].options
+    options = findings(RULE, name)[0].remedies[0].options
     assert options == {"realize_reads_threshold": 16, "realize_acc_reads_threshold": 16}
 
 
 def test_no_threshold_is_offered_for_the_operand_of_a_library_call():
-    (finding,) = findings(analyzed("upcast_logits"))
+    (finding,) = findings(RULE, "upcast_logits")
     assert [remedy.kind for remedy in finding.remedies] == ["source"]
     assert finding.data["readers"] == ["corpus.row_max"]
 
@@ -62,14 +54,14 @@ def test_only_large_temporaries_between_half_precision_tensors_count(
     """
     kernels = [copy("up", outer, "fp32", elements), copy("down", "fp32", outer, elements)]
     report = analyze_text(tmp_path, module_text(call, {"arg0_1": tensor(elements, dtype=dtype)}, kernels))
-    assert len(findings(report)) == expected
+    assert len(findings(RULE, report)) == expected
 
 
 def test_a_buffer_counts_once_for_each_place_that_it_is_read_at():
-    (finding,) = findings(analyzed("variants/norm_then_rotary"))
+    (finding,) = findings(RULE, "variants/norm_then_rotary")
     assert finding.remedies[0].options == {"realize_reads_threshold": 7, "realize_opcount_threshold": 100}
     assert finding.remedies[1].options["realize_acc_reads_threshold"] == 14
-    assert findings(analyzed("variants/norm_then_rotary_recomputed")) == []
+    assert findings(RULE, "variants/norm_then_rotary_recomputed") == []
 
 
 def test_its_memory_counts_although_it_was_allocated_under_another_name(tmp_path):
@@ -82,5 +74,5 @@ def test_its_memory_counts_although_it_was_allocated_under_another_name(tmp_path
         return (buf2, )
     """
     kernels = [copy("up", "bf16", "fp32", LARGE), copy("down", "fp32", "bf16", LARGE // 2)]
-    (finding,) = findings(analyze_text(tmp_path, module_text(call, {"arg0_1": tensor(LARGE)}, kernels)))
+    (finding,) = findings(RULE, analyze_text(tmp_path, module_text(call, {"arg0_1": tensor(LARGE)}, kernels)))
     assert finding.cost.memory_bytes == 4 * LARGE

@@ -9,17 +9,16 @@ from kernlint.engine.findings import run_rules
 from kernlint.engine.registry import choose_rules
 from kernlint.model.device import Device
 from kernlint.model.graph import Call, Launch, Tensor
-from tests.support import DUMPS, analyzed
+from kernlint.rule import grouped
+from tests.rules.support import CASES, EXPECTED
+from tests.support import DUMPS, analyzed, dump
 
-NAMES = [
-    *"view_update label_lookup slice_copy running_sum causal_mask repeated_kv residual_norm.fallback".split(),
-    *"complex_rotary masked_sum small_tensors recompiles".split(),
-    *sorted(f"variants/{path.name.removesuffix('.log.xz')}" for path in (DUMPS / "variants").glob("*.xz")),
-]
+# Every variant, and for each rule one other spelling and the smallest of its cases.
+NAMES = sorted(f"variants/{path.name.removesuffix('.log.xz')}" for path in (DUMPS / "variants").glob("*.xz"))
+NAMES += {row["rule"]: row["dump"] for row in reversed(EXPECTED) if row["severity"] == "warning"}.values()
 NAMES += [
-    f"kinds/{name}"
-    for name in """fp32_gqa window_mask_trained returned_logits row_dots gathered_experts group_int8_cast
-    gated_conv_trained cumprod_rows cache_slice_read_late""".split()
+    min((case["fires_on"] for case in cases), key=lambda name: dump(name).stat().st_size)
+    for cases in grouped(CASES, lambda case: case["rule"]).values()
 ]
 
 

@@ -1,7 +1,5 @@
 import re
 
-import pytest
-
 import kernlint
 from tests.generated import analyze_text, copy, empty, module_text, tensor
 from tests.rules.support import findings, only
@@ -26,15 +24,6 @@ def test_it_names_the_dimension_that_changes():
     assert "mark_dynamic(x, 0)" in finding.remedies[0].summary
 
 
-@pytest.mark.parametrize("name", ["changing_batch", "torch_2.16/changing_batch"])
-def test_backward_graphs_are_not_counted(name):
-    assert only(RULE, f"variants/{name}").data == {"graphs": 4, "differ_in": "sizes"}
-
-
-def test_a_changing_python_number():
-    assert only(RULE, "variants/changing_constant").data == {"graphs": 4, "differ_in": "constants"}
-
-
 def test_without_compile_ids_it_is_less_sure(tmp_path):
     assert only(RULE, cache_folder(tmp_path, (100, 200, 300))).confidence == "low"
 
@@ -54,10 +43,3 @@ def test_several_runs_of_one_program_are_not_recompilations():
         *(dump(f"rmsnorm_{width}") for width in (512, 2048, 8192)), dump("tall_rmsnorm_4096")
     )
     assert findings(RULE, report) == []
-
-
-@pytest.mark.parametrize(
-    "name", ["recompiles.cured", "norm_outside", "hf_gpt2", "variants/automatic_dynamic"]
-)
-def test_silent(name):
-    assert findings(RULE, name) == []

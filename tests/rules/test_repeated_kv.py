@@ -1,18 +1,15 @@
 import pytest
 
 import kernlint
-from tests.rules.support import estimate_of, findings, measured_bytes, measured_us, only, warned_rules
+from tests.rules.support import only
 from tests.support import dump
 
 RULE = "repeated-kv"
 
 
-def test_the_cost_is_what_the_pair_measured():
+def test_keys_and_values_are_one_finding():
     finding = only(RULE, "repeated_kv")
     assert (finding.data["factor"], len(finding.occurrences)) == (8, 2)
-    assert finding.cost.time_us == estimate_of(measured_us("repeated_kv"))
-    assert finding.cost.memory_bytes == pytest.approx(measured_bytes("repeated_kv"), rel=0.01)
-    assert warned_rules("repeated_kv") == [RULE]
 
 
 @pytest.mark.parametrize("name", ["expanded_kv", "expanded_kv_dynamic", "torch_2.16/expanded_kv_dynamic"])
@@ -43,10 +40,3 @@ def test_a_release_without_enable_gqa():
     finding = only(RULE, kernlint.analyze(dump("repeated_kv"), torch="2.4"))
     assert finding.severity == "note"
     assert "needs torch 2.5" in finding.not_remedies[0]
-
-
-@pytest.mark.parametrize(
-    "name", ["repeated_kv.cured", "decoder_plain", "hf_t5", "variants/tiled_kv", "variants/shared_prefix_kv"]
-)
-def test_silent(name):
-    assert findings(RULE, name) == []

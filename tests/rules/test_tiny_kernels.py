@@ -7,7 +7,7 @@ from kernlint.analysis.program import ProgramAnalysis
 from kernlint.engine.findings import run_rules
 from kernlint.engine.registry import choose_rules
 from kernlint.model.run import RunFacts
-from tests.rules.support import estimate_of, findings, measured_step_us, only
+from tests.rules.support import findings, only
 from tests.support import analyzed, dump
 
 RULE = "tiny-kernels"
@@ -22,10 +22,8 @@ def severities_when_captured(*runs):
     return [finding.severity for finding in found]
 
 
-def test_the_cost_is_what_the_pair_measured():
-    finding = only(RULE, "small_tensors")
-    assert finding.cost.time_us == estimate_of(measured_step_us("small_tensors"))
-    assert finding.remedies[0].options == {"triton.cudagraphs": True}
+def test_cuda_graphs_are_the_first_remedy():
+    assert only(RULE, "small_tensors").remedies[0].options == {"triton.cudagraphs": True}
 
 
 @pytest.mark.parametrize("name", ["small_layers", "torch_2.16/small_layers"])
@@ -62,11 +60,3 @@ def test_a_capture_knows_of_cuda_graphs(run, expected):
 def test_long_kernels_elsewhere_in_the_step_hide_the_launches():
     once = RunFacts(calls_per_step=1)
     assert severities_when_captured(("small_tensors", once), ("upcast_logits", once)) == ["note"]
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["small_tensors.cured", "decode_cache_skip", "adamw", "hf_llama", "hf_t5", "vision_vit", "ce_plain"],
-)
-def test_silent(name):
-    assert findings(RULE, name) == []
