@@ -1,6 +1,4 @@
-"""The remedies that the rules on launch configs share: each makes a kernel ask less of the card."""
-
-from __future__ import annotations
+"""Remedies that several rules share. Most make a kernel ask less of the card."""
 
 from collections.abc import Iterator
 
@@ -23,20 +21,23 @@ def setting(analysis: GraphAnalysis, name: str, value: object, effect: str) -> O
 
 
 def fitting_configs(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfig) -> Iterator[Remedy]:
-    for cure in find_cures(kernel, config, analysis.card, analysis.resources) if analysis.card else ():
-        count = (
-            f"{'about ' * (cure.evidence == 'estimated')}{registers_needed(cure)} of {cure.register_budget}"
-        )
-        summary = f"{describe(cure.config)} {verdict(cure)}: {count} registers ({cure.evidence})"
+    for fit in find_cures(kernel, config, analysis.card, analysis.resources) if analysis.card else ():
+        count = f"{'about ' * (fit.evidence == 'estimated')}{registers_needed(fit)} of {fit.register_budget}"
+        summary = f"{describe(fit.config)} {verdict(fit)}: {count} registers ({fit.evidence})"
         if kernel.kind == "user":
             yield Remedy("source", f"in the kernel's own configs, {summary}")
         else:
-            yield Remedy("launch_config", summary, config=cure.config)
+            yield Remedy("launch_config", summary, config=fit.config)
 
 
 def search_nearby(analysis: GraphAnalysis, kernel: Kernel) -> Offer | None:
-    offer = setting(analysis, "coordinate_descent_tuning", True, "lets Inductor search nearby configs")
+    offer = setting(analysis, settings.COORDINATE_DESCENT, True, "lets Inductor search nearby configs")
     return None if metadata(kernel).coordinate_descent else offer
+
+
+def inline_thin_bmm(analysis: GraphAnalysis) -> Offer:
+    """It follows the advice to write a `bmm` with one row or column as a multiply and a sum."""
+    return setting(analysis, settings.COORDINATE_DESCENT, True, "has Inductor do that")
 
 
 def unfuse(analysis: GraphAnalysis) -> Offer:

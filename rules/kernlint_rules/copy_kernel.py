@@ -36,15 +36,15 @@ from collections.abc import Iterator
 
 from kernlint.analysis.patterns.calls import is_custom
 from kernlint.analysis.patterns.copies import Copy, avoidable_copy
-from kernlint.analysis.patterns.stores import drop_if_read_in_place
+from kernlint.analysis.patterns.regions import drop_if_read_in_place
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape
 
 
 @rule(
     "copy-kernel",
+    replaces="kernel",
     options={"min-mib": Option(4, "Leave out copies smaller than this many MiB.")},
-    yields_to=("materialized-fp32", "input-copy", "repeated-kv", "expanded-operand", "thin-matmul"),
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     flow = analysis.flow
