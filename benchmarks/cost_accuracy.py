@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import kernlint
 from benchmarks.corpus import dump_path, truths
 from kernlint.analysis.arithmetic import matmul_operands
-from kernlint.report.kernel_facts import kernel_facts
+from kernlint.report.kernel_records import reported_kernel
 
 CUBLAS_WORKSPACE = 32 << 20  # for each thread that calls it: the backward has its own
 MODELS = ("hf_", "vision_", "decoder_")
@@ -33,7 +33,7 @@ class Peak(NamedTuple):
 class Timed(NamedTuple):
     name: str
     kernel: str
-    floor_us: float
+    roofline_us: float
     measured_us: float
 
 
@@ -43,7 +43,7 @@ class Scores(NamedTuple):
     kernels: list[Timed]
 
     def floor_ratios(self) -> list[float]:
-        return [k.floor_us / k.measured_us for k in self.kernels if k.measured_us > LONG_KERNEL_US]
+        return [k.roofline_us / k.measured_us for k in self.kernels if k.measured_us > LONG_KERNEL_US]
 
     def rank_correlations(self) -> dict[str, float]:
         models = {k.name for k in self.kernels if k.name.startswith(MODELS)}
@@ -56,7 +56,7 @@ def _ranks(values: Sequence[float]) -> list[float]:
 
 def _spearman(kernels: list[Timed]) -> float:
     return statistics.correlation(
-        _ranks([k.floor_us for k in kernels]), _ranks([k.measured_us for k in kernels])
+        _ranks([k.roofline_us for k in kernels]), _ranks([k.measured_us for k in kernels])
     )
 
 
@@ -64,7 +64,7 @@ def _timed(name: str, report: kernlint.Report, truth: dict[str, Any]) -> Iterato
     measured = {kernel["name"]: kernel["us_per_call"] for kernel in truth["kernels"]}
     for analysis in report.analyses:
         for kernel in analysis.graph.kernels:
-            floor = kernel_facts(analysis, kernel).floor_us
+            floor = reported_kernel(analysis, kernel).roofline_us
             if measured.get(kernel.name) and floor is not None:
                 yield Timed(name, kernel.name, floor, measured[kernel.name])
 

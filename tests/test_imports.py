@@ -1,24 +1,17 @@
 """No module of the package imports itself by way of others. Late and type-only imports count too."""
 
+import ast
 import graphlib
+from collections import Counter
 
 import grimp
 
-# `GraphAnalysis.flow` and the records that it leads to still name each other.
-KNOWN = {
-    ("kernlint.analysis.graph", "kernlint.analysis.patterns.flow"),
-    ("kernlint.analysis.patterns.stores", "kernlint.analysis.patterns.flow"),
-}
+from tests.support import ROOT
 
 
 def circle():
     graph = grimp.build_graph("kernlint", "kernlint_rules", cache_dir=None)
-    imports = {
-        module: {
-            other for other in graph.find_modules_directly_imported_by(module) if (module, other) not in KNOWN
-        }
-        for module in graph.modules
-    }
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     try:
         graphlib.TopologicalSorter(imports).prepare()
     except graphlib.CycleError as error:
@@ -28,3 +21,10 @@ def circle():
 
 def test_there_is_no_import_circle():
     assert circle() is None
+
+
+def test_no_two_public_classes_share_a_name():
+    files = [file for folder in ("kernlint", "rules") for file in (ROOT / folder).rglob("*.py")]
+    statements = (statement for file in files for statement in ast.parse(file.read_bytes()).body)
+    names = Counter(statement.name for statement in statements if isinstance(statement, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []

@@ -19,7 +19,7 @@ from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.demand import demands_of
 from kernlint.analysis.cost.launch_time import combined, limits
 from kernlint.analysis.cost.model import CostModel
-from kernlint.analysis.figures import figures_for
+from kernlint.analysis.resources import resources_for
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.graph import Call
 
@@ -52,7 +52,7 @@ def _under(timed: Timed, config: dict[str, Any]) -> Callable[[Any], float] | Non
     """The launch under a recorded config, with the registers and spills that it really had."""
     analysis, launch_config = timed.analysis, LaunchConfig(config["blocks"], config["num_warps"])
     known = {(timed.kernel.digest, launch_config): Resources(config["n_regs"], config["n_spills"])}
-    figures = figures_for(timed.kernel, launch_config, analysis.card, known)
+    figures = resources_for(timed.kernel, launch_config, analysis.card, known)
     cost, size = analysis.cost, analysis.times[timed.index].bytes_moved
     if size is None:
         return None

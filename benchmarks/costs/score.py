@@ -56,7 +56,7 @@ class Scored(NamedTuple):
         totals: dict[tuple[str, str], tuple[float, float]] = defaultdict(lambda: (0, 0))
         for timed in self.recording.launches():
             us, floor = totals[key := (timed.analysis.graph.id, timed.kernel.name)]
-            own = max(timed.analysis.times[timed.index].floor_us or timed.us, SHORTEST_KERNEL_US)
+            own = max(timed.analysis.times[timed.index].roofline_us or timed.us, SHORTEST_KERNEL_US)
             totals[key] = us + timed.calls * timed.us, floor + timed.calls * own
         return totals
 

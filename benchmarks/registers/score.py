@@ -1,4 +1,4 @@
-"""The scoreboard in docs/registers.md. It needs no torch.
+"""The scoreboard in docs/measurements.md. It needs no torch.
 
     python benchmarks/registers/score.py
 
@@ -13,9 +13,9 @@ from dataset import CARD, Label, load_labels, read_records
 from fit import calibrate, class_of, tables_of
 from recorded import distinct_candidates, identity
 
-from kernlint.analysis.cures import avoids_spill, fits
-from kernlint.analysis.figures import figures_for, would_spill
+from kernlint.analysis.fitting_configs import avoids_spill, fits
 from kernlint.analysis.registers import assigned_registers, estimate_registers
+from kernlint.analysis.resources import resources_for, would_spill
 from kernlint.analysis.spills import FAR_OVER
 
 LOAD_LIMIT = 10
@@ -105,7 +105,7 @@ def print_surrenders(labels):
 
 
 def print_room(labels):
-    within = [(figures_for(x.kernel, x.config, CARD), x) for x in labels]
+    within = [(resources_for(x.kernel, x.config, CARD), x) for x in labels]
     for with_room, title in ((True, "with room"), (False, "with none")):
         chosen = [x.spills for figures, x in within if avoids_spill(figures) and fits(figures) == with_room]
         print(f"\nEstimated to be within the budget, {title}: {sum(chosen)} of {len(chosen)} spill")

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernlint.analysis.cures import avoids_spill
-from kernlint.analysis.figures import contenders, figures_for
+from kernlint.analysis.fitting_configs import avoids_spill
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.occupancy import occupancy, register_budget, resident_blocks
+from kernlint.analysis.resources import contenders, resources_for
 from kernlint.analysis.traffic import launch_values
 from kernlint.inductor.config_space import neighbours
 from kernlint.inductor.grid import tile_count
-from kernlint.model.config import ConfigFigures
+from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.kernel import TILED_KINDS, Kernel
 
@@ -24,9 +24,9 @@ _SHORTEST = 10  # times an empty launch. A kernel with fewer bytes to move is mo
 
 class Cliff(NamedTuple):
     kernel: Kernel
-    figures: ConfigFigures
+    figures: ConfigResources
     blocks: int
-    edge: ConfigFigures  # with the most registers at which one more block fits
+    edge: ConfigResources  # with the most registers at which one more block fits
     blocks_at_edge: int
 
 
@@ -40,15 +40,15 @@ def find_cliffs(analysis: GraphAnalysis, few: float) -> Iterator[Cliff]:
                 yield cliffs[0]
 
 
-def roomier(analysis: GraphAnalysis, cliff: Cliff) -> ConfigFigures | None:
+def roomier(analysis: GraphAnalysis, cliff: Cliff) -> ConfigResources | None:
     """The nearest config that does not spill, and is clear of the cliff."""
     nearby = neighbours(cliff.kernel, cliff.figures.config)
-    figures = (figures_for(cliff.kernel, config, analysis.card, analysis.resources) for config in nearby)
+    figures = (resources_for(cliff.kernel, config, analysis.card, analysis.resources) for config in nearby)
     least = _LEAST_GAIN * (cliff.figures.occupancy or 0)
     return next((near for near in figures if avoids_spill(near) and (near.occupancy or 0) >= least), None)
 
 
-def _cliff(card: Card, kernel: Kernel, figures: ConfigFigures, few: float) -> Cliff | None:
+def _cliff(card: Card, kernel: Kernel, figures: ConfigResources, few: float) -> Cliff | None:
     if figures.evidence == "estimated" or not figures.registers or figures.spills:
         return None
     threads, shared = figures.threads, figures.shared_bytes or 0
@@ -70,6 +70,6 @@ def _streams(analysis: GraphAnalysis, card: Card, cliff: Cliff) -> bool:
     if split := config.blocks.get("RSPLIT_SIZE"):
         blocks = blocks * config.blocks.get("XBLOCK", 1) // split
     shortest = _SHORTEST * analysis.cost.pass_over(0)
-    long_enough = any((time.floor_us or 0) >= shortest for time in analysis.kernel_times(kernel))
+    long_enough = any((time.roofline_us or 0) >= shortest for time in analysis.kernel_times(kernel))
     is_matmul = any(op.opcode == "dot" for op in kernel.ops)
     return long_enough and blocks > cliff.blocks * (card.sms or 1) and not is_matmul

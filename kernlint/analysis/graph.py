@@ -13,17 +13,17 @@ from kernlint.analysis.cost.fitted import FITTED
 from kernlint.analysis.cost.graph_costs import GraphCosts
 from kernlint.analysis.cost.index_tables import index_tables
 from kernlint.analysis.dataflow import Dataflow
-from kernlint.analysis.figures import Known, config_figures, spilling
 from kernlint.analysis.memory.lifetimes import Saved, Timeline, timeline
 from kernlint.analysis.memory.training import StepMemory
 from kernlint.analysis.patterns.flow import Flow
+from kernlint.analysis.resources import Known, config_resources, spilling
 from kernlint.analysis.timing import ActionTime, Rates
 from kernlint.analysis.trace.join import GraphProfile
 from kernlint.analysis.trace.launches import fits_shape
 from kernlint.analysis.traffic import Traffic
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.inductor.settings import CUDA_GRAPHS, stated
-from kernlint.model.config import ConfigFigures
+from kernlint.model.config import ConfigResources, Resources
 from kernlint.model.device import Card
 from kernlint.model.finding import Occurrence
 from kernlint.model.graph import Buffer, Call, Graph, Launch
@@ -58,7 +58,7 @@ class GraphAnalysis:
         self.forward: GraphAnalysis | None = None  # of a backward graph
         self.saved = saved or {}  # of a backward graph: what its forward graph made
         self.cuda_graphs_skipped = False  # torch said so
-        self._configs: dict[str, tuple[ConfigFigures, ...]] = {}
+        self._configs: dict[str, tuple[ConfigResources, ...]] = {}
         self._constants = constants
 
     @cached_property
@@ -90,12 +90,12 @@ class GraphAnalysis:
         action = self.graph.actions[index]
         return self.graph.kernel(action.kernel) if isinstance(action, Launch) else None
 
-    def configs(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
+    def configs(self, kernel: Kernel) -> tuple[ConfigResources, ...]:
         """The configs that Inductor will choose among, with the best figures at hand for each."""
         if kernel.name not in self._configs:
             chosen = self._chosen_in_trace(kernel)
             self._configs[kernel.name] = (
-                config_figures(kernel, self.release, self.card, self.resources, chosen)
+                config_resources(kernel, self.release, self.card, self.resources, chosen)
                 if chosen
                 else self.cost.configs(kernel)
             )
@@ -110,7 +110,11 @@ class GraphAnalysis:
         candidates = candidate_configs(kernel, self.release, self.card)
         fitting = [config for config in candidates if fits_shape(event, kernel, launch, config)]
         return (
-            ChosenConfig(fitting[0], event.registers, None, event.shared_bytes) if len(fitting) == 1 else None
+            ChosenConfig(
+                fitting[0], Resources(event.registers, None, event.shared_bytes, evidence="measured")
+            )
+            if len(fitting) == 1
+            else None
         )
 
     def _profile_keys(self, kernel: Kernel) -> list[int]:

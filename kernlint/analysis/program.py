@@ -8,11 +8,11 @@ from functools import cached_property
 from kernlint.analysis.cards import card_for
 from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.fitted import FITTED
-from kernlint.analysis.cost.split import Gain, StepSplit, gains
-from kernlint.analysis.figures import Known
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.pairs import find_pairs
 from kernlint.analysis.memory.training import step_memories
+from kernlint.analysis.resources import Known
+from kernlint.analysis.step.gains import Gain, gains
 from kernlint.analysis.step.step import Step, phases_of
 from kernlint.analysis.step.whole import WholeStep, whole_step
 from kernlint.analysis.trace.join import Profile, join_trace
@@ -109,27 +109,5 @@ class ProgramAnalysis:
 
     @cached_property
     def gains(self) -> tuple[Gain, ...]:
-        """The generated kernels that run above their floors, those with most to gain first."""
+        """The generated kernels that run above their roofline times, those with most to gain first."""
         return tuple(sorted(gains(self.step), key=lambda gain: -gain.waste_us))
-
-    def weight(self, graph_id: str) -> float:
-        return self.step.calls(graph_id)
-
-    @property
-    def time_us(self) -> float:
-        return self.step.gpu_us
-
-    @property
-    def predicted_us(self) -> float | None:
-        return self.step.predicted_us
-
-    @property
-    def peak_bytes(self) -> int | None:
-        return self.step.peak_bytes
-
-    @property
-    def split(self) -> StepSplit:
-        step = self.step
-        return StepSplit(
-            step.by_kind, step.gpu_us, step.waiting_us, step.wall_us, step.evidence, step.untimed
-        )

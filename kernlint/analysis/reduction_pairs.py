@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.figures import would_spill
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.launches import LaunchGroup
 from kernlint.analysis.occupancy import register_budget
 from kernlint.analysis.registers import estimate_fused
+from kernlint.analysis.resources import would_spill
 from kernlint.analysis.traffic import distinct_points, launch_values
 from kernlint.inductor import mix_order
 from kernlint.model.device import WARP_SIZE

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernlint.analysis.cost.prediction import Limit
-from kernlint.analysis.figures import config_figures, contenders, spilling, would_spill
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.registers import spill_words
+from kernlint.analysis.resources import config_resources, contenders, spilling, would_spill
 from kernlint.analysis.traffic import launch_key
 from kernlint.inductor.metadata import metadata
-from kernlint.model.config import ConfigFigures, Evidence
+from kernlint.model.config import ConfigResources, Evidence
 from kernlint.model.finding import Confidence, Cost
 from kernlint.model.kernel import TILED_KINDS, Kernel
 
@@ -25,7 +25,7 @@ FAR_OVER = 1.35  # times the budget. From here on, ptxas gives up on about one k
 class Spill(NamedTuple):
     analysis: GraphAnalysis
     kernel: Kernel
-    figures: ConfigFigures
+    figures: ConfigResources
 
     @property
     def evidence(self) -> Evidence:
@@ -72,9 +72,9 @@ def find_spills(analysis: GraphAnalysis) -> Iterator[Spill]:
             yield Spill(analysis, kernel, figures)
 
 
-def running_as(analysis: GraphAnalysis, changed: Kernel) -> tuple[ConfigFigures, ...]:
+def running_as(analysis: GraphAnalysis, changed: Kernel) -> tuple[ConfigResources, ...]:
     """What would run if a setting changed a kernel's metadata, and left its body alone."""
-    return contenders(config_figures(changed, analysis.release, analysis.card, analysis.resources))
+    return contenders(config_resources(changed, analysis.release, analysis.card, analysis.resources))
 
 
 def time_over_healthy(analysis: GraphAnalysis, kernel: Kernel) -> float | None:
@@ -87,8 +87,8 @@ def time_over_healthy(analysis: GraphAnalysis, kernel: Kernel) -> float | None:
 def predicted_gain(
     analysis: GraphAnalysis,
     kernel: Kernel,
-    now: ConfigFigures,
-    then: ConfigFigures,
+    now: ConfigResources,
+    then: ConfigResources,
     without: Limit | None = None,
 ) -> Cost:
     """What a call would save if a tiled kernel ran as `then`, with one limit taken away."""

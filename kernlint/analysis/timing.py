@@ -41,7 +41,7 @@ class ActionTime:
     """One launch, library call or eager operator."""
 
     bytes_moved: int | None
-    floor_us: float | None  # estimated
+    roofline_us: float | None  # estimated
     measured_us: float | None = None
     prediction: Prediction | None = None
     kind: Kind = "generated"
@@ -63,24 +63,24 @@ class ActionTime:
     @property
     def healthy_us(self) -> float:
         """What it should take. An action of unknown size counts as the shortest kernel."""
-        return max((self.floor_us or 0) / EFFICIENCY, SHORTEST_KERNEL_US)
+        return max((self.roofline_us or 0) / EFFICIENCY, SHORTEST_KERNEL_US)
 
     @property
     def us(self) -> float:
-        """The best figure at hand. One that is not known counts with what is known of its floor."""
+        """The best figure at hand. One that is not known counts with what is known of its roofline time."""
         if self.measured_us is not None:
             return self.measured_us
-        return self.prediction.us if self.prediction else self.floor_us or 0
+        return self.prediction.us if self.prediction else self.roofline_us or 0
 
     @property
     def waste_us(self) -> float | None:
         """What it takes beyond a healthy time, by the best figure at hand."""
-        return max(self.us - self.healthy_us, 0) if self.is_known and self.floor_us is not None else None
+        return max(self.us - self.healthy_us, 0) if self.is_known and self.roofline_us is not None else None
 
     @property
-    def above_floor_us(self) -> float:
+    def above_roofline_us(self) -> float:
         """The most that any change to it could gain, short of doing away with its launch."""
-        return max(self.us - max(self.floor_us or self.us, SHORTEST_KERNEL_US), 0)
+        return max(self.us - max(self.roofline_us or self.us, SHORTEST_KERNEL_US), 0)
 
     @property
     def evidence(self) -> Evidence:

@@ -184,7 +184,7 @@ def _verify(options: dict[str, Any], output: str | None, form: str) -> Verificat
 def _request(options: dict[str, Any]) -> Request:
     from kernlint.experiment.verify import request
     from kernlint.probe.steps.watcher import parse_unit
-    from kernlint.project.table import Table
+    from kernlint.project.table import TomlTable
 
     if options["max_remedies"] == 0 and not (options["settings"] or options["against"]):
         raise KernlintError("with --max-remedies 0 there is nothing to try: add --set or --against")
@@ -199,7 +199,7 @@ def _request(options: dict[str, Any]) -> Request:
         options[name] = options[name] and request.parse_duration(options[name]) or None
     if (size := options["max_memory"]) is not None:
         given = int(size) if size.isdecimal() else size
-        options["max_memory"] = Table({"--max-memory": given}, "verify", "", None).size("--max-memory")
+        options["max_memory"] = TomlTable({"--max-memory": given}, "verify", "", None).size("--max-memory")
     config = reviewing.project_config(options.pop("config_file"), options.pop("no_config"))
     policy = pop_policy(options)
     return request.Request(**options, policy=policy, cards=tuple(config.cards))

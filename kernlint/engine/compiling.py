@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernlint.analysis.cures import cures_to_compile
-from kernlint.analysis.figures import config_figures, contenders, worth_compiling
+from kernlint.analysis.fitting_configs import configs_to_compile
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.resources import config_resources, contenders, worth_compiling
 from kernlint.inductor.launch_configs import describe
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.device import Card
@@ -70,7 +70,7 @@ def _next_jobs(
         graph, card = analysis.graph, analysis.card
         for kernel in graph.kernels:
             chosen = graph.run.chosen.get(kernel.name) if graph.run else None
-            figures = config_figures(kernel, graph.release, card, known, chosen)
+            figures = config_resources(kernel, graph.release, card, known, chosen)
             waste = sum(time.waste_us or 0 for time in analysis.kernel_times(kernel))
             is_slow = kernel.kind in TILED_KINDS and waste >= _WORTH_COMPILING * analysis.time_us > 0
             wanted = [
@@ -79,7 +79,7 @@ def _next_jobs(
             for config in (
                 *wanted,
                 *worth_compiling(kernel, figures),
-                *cures_to_compile(kernel, figures, card, known),
+                *configs_to_compile(kernel, figures, card, known),
             ):
                 if (kernel.digest, config) not in tried:
                     jobs[kernel.digest, config] = kernel, config

@@ -153,9 +153,9 @@ def _ranked(findings: list[Finding], program: ProgramAnalysis) -> list[Finding]:
         return findings
 
     def rank(finding: Finding) -> tuple[int, float]:
-        calls = program.weight(finding.graph) if finding.graph else 1
-        time = time_of(finding) * calls / (program.time_us or 1)
-        memory = (finding.cost.memory_bytes or 0) / (program.peak_bytes or 1)
+        calls = program.step.calls(finding.graph)
+        time = time_of(finding) * calls / (program.step.gpu_us or 1)
+        memory = (finding.cost.memory_bytes or 0) / (program.step.peak_bytes or 1)
         return -SEVERITIES.index(finding.severity), -(time + memory)
 
     return sorted(findings, key=rank)

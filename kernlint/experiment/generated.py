@@ -99,7 +99,9 @@ class Generated:
                 row = KernelRow(kernel.name, where, flagged=(graph.id, kernel.name) in flagged)
                 if ran := graph.run and graph.run.chosen.get(kernel.name):
                     row = replace(row, blocks=ran.config.blocks, num_warps=ran.config.num_warps)
-                    row = replace(row, registers=ran.registers, spill_words=ran.spill_words)
+                    row = replace(
+                        row, registers=ran.resources.registers, spill_words=ran.resources.spill_words
+                    )
                 if row not in rows:  # ranks that got other batches have graphs of their own
                     rows.append(row)
         return rows

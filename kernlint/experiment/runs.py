@@ -20,7 +20,7 @@ class TensorSummary:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class CompiledCall:
     """A compiled function's forward, or its backward, whose inputs are the upstream gradients."""
 
     kind: Literal["output", "gradient"]
@@ -31,7 +31,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class RankRecord:
-    """As `probe.verify.observer` writes it."""
+    """As `probe.verify.controller` writes it."""
 
     outcome: Literal["done", "ended", "refused", "never settled", "fault"]
     rank: int = 0
@@ -49,7 +49,7 @@ class RankRecord:
     refused: Mapping[str, str] = field(default_factory=dict)  # edits by name, with the reason
     unmatched: tuple[str, ...] = ()  # edits that are known to have met nothing
     faults: tuple[str, ...] = ()
-    calls: tuple[Call, ...] = ()
+    calls: tuple[CompiledCall, ...] = ()
     readings: tuple[Sample, ...] = ()  # one for each timed step
 
 

@@ -1,4 +1,4 @@
-"""How much input is too much. docs/limits.md states these for users."""
+"""How much input is too much. docs/analyze.md states these for users."""
 
 from kernlint.errors import KernlintError
 from kernlint.text import format_bytes

@@ -62,7 +62,7 @@ class Resources:
 
 
 @dataclass(frozen=True, slots=True)
-class ConfigFigures:
+class ConfigResources:
     """One candidate config: its `resources`, field by field, and what they come to on a card."""
 
     config: LaunchConfig

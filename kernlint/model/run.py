@@ -60,13 +60,7 @@ class ChosenConfig:
     """The config that a kernel really ran with."""
 
     config: LaunchConfig
-    registers: int | None = None
-    spill_words: int | None = None
-    shared_bytes: int | None = None
-
-    @property
-    def resources(self) -> Resources:
-        return Resources(self.registers, self.spill_words, self.shared_bytes, "measured")
+    resources: Resources
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,7 +72,7 @@ class Numerics:
 
 
 @dataclass(frozen=True, slots=True)
-class Prediction:
+class PreviewRatios:
     """What the preview expected of a variant that was then measured, as ratios to the baseline."""
 
     gpu_time: float | None
@@ -129,7 +129,7 @@ class VariantRow:
     conditions: tuple[str, ...] = ()  # what else it changes
     builds_on: str | None = None  # the id of the variant that it adds something to
     added_time: Measure | None = None  # against that variant, by the clock that judges it
-    predicted: Prediction | None = None
+    predicted: PreviewRatios | None = None
     confirmation: Confirmation | None = None
     wall_retimed: bool = False  # it rose beside the profiler, so `wall_time_us` is from later steps with none
     unsafe: str | None = None  # why it could change the results, though none was seen to differ

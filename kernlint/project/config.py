@@ -1,4 +1,4 @@
-"""A project's settings, from `kernlint.toml` or `pyproject.toml`. See docs/configuration.md."""
+"""A project's settings, from `kernlint.toml` or `pyproject.toml`. See docs/ci.md."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from kernlint.model.device import Card
 from kernlint.probe.redaction import in_command, redact
 
 if TYPE_CHECKING:  # imported only where there is a configuration
-    from kernlint.project.table import Table
+    from kernlint.project.table import TomlTable
 
 VERSION = 1
 _SIZES = ("peak-memory", "process-memory")
@@ -114,11 +114,11 @@ def _read(file: Path, text: str) -> Config | None:
 
 
 def _settings(content: Any, file: Path, name: str) -> Config:
-    from kernlint.project.table import Table
+    from kernlint.project.table import TomlTable
 
-    if Table(content, str(file), name, None).value("version", "count", VERSION) > VERSION:
+    if TomlTable(content, str(file), name, None).value("version", "count", VERSION) > VERSION:
         raise KernlintError(f"{file} is of version {content['version']}, which needs a newer kernlint")
-    table = Table(content, str(file), name, _KEYS)
+    table = TomlTable(content, str(file), name, _KEYS)
     root = Path(os.path.abspath(file)).parent
     ignores = [_ignore(entry, root) for entry in table.tables("ignore", ("rule", "kernel", "path", "reason"))]
     targets = table.tables("targets", ("target", "gpu", "world-size", "steps", "budgets"))
@@ -153,7 +153,7 @@ def _python(given: str | None, root: Path) -> str | None:
     return str(path) if os.sep in given or os.path.isdir(path) else given
 
 
-def _cards(table: Table) -> tuple[Card, ...]:
+def _cards(table: TomlTable) -> tuple[Card, ...]:
     described = table.table("cards", None).content
     if not described:
         return ()
@@ -163,7 +163,7 @@ def _cards(table: Table) -> tuple[Card, ...]:
         return tuple(described_card(name, figures) for name, figures in described.items())
 
 
-def _gpu(table: Table, described: tuple[Card, ...]) -> str | None:
+def _gpu(table: TomlTable, described: tuple[Card, ...]) -> str | None:
     from kernlint.analysis.cards import find_card
 
     name = table.value("gpu", "text")
@@ -171,28 +171,28 @@ def _gpu(table: Table, described: tuple[Card, ...]) -> str | None:
         return find_card(name, described).name if name else None
 
 
-def _torch(table: Table) -> str | None:
+def _torch(table: TomlTable) -> str | None:
     text: str | None = table.value("torch", "text")
     if text and not stated_release(text):
         table.refuse("torch", 'a release such as "2.11"')
     return text
 
 
-def _rule(name: str, table: Table, key: str) -> str:
+def _rule(name: str, table: TomlTable, key: str) -> str:
     from kernlint.engine.registry import find_rule
 
     with table.checking(key):
         return find_rule(name).name
 
 
-def _ignore(table: Table, root: Path) -> Ignore:
+def _ignore(table: TomlTable, root: Path) -> Ignore:
     rule, kernel, path = (table.value(key, "text") for key in ("rule", "kernel", "path"))
     if not (rule or kernel or path):
         table.refuse("rule", "given, where there is no kernel or path")
     return Ignore(rule and _rule(rule, table, "rule"), kernel, path, str(root))
 
 
-def _rule_options(table: Table) -> dict[str, Mapping[str, Any]]:
+def _rule_options(table: TomlTable) -> dict[str, Mapping[str, Any]]:
     rules = table.table("rules", None)
     options: dict[str, Mapping[str, Any]] = {name: rules.table(name, None).content for name in rules.content}
     if options:
@@ -203,13 +203,13 @@ def _rule_options(table: Table) -> dict[str, Mapping[str, Any]]:
     return options
 
 
-def _budgets(parent: Table) -> dict[str, int]:
+def _budgets(parent: TomlTable) -> dict[str, int]:
     table = parent.table("budgets", (*_SIZES, "launches"))
     budgets = {**{name: table.size(name) for name in _SIZES}, "launches": table.value("launches", "count")}
     return {name: limit for name, limit in budgets.items() if limit is not None}
 
 
-def _target(table: Table, parent: Table, cards: tuple[Card, ...]) -> CheckTarget:
+def _target(table: TomlTable, parent: TomlTable, cards: tuple[Card, ...]) -> CheckTarget:
     name = table.value("target", "text") or ""
     command = () if re.fullmatch(r".+\.py:\w+", name) else _command(name, table)
     world_size = table.value("world-size", "count") or parent.value("world-size", "count")
@@ -219,7 +219,7 @@ def _target(table: Table, parent: Table, cards: tuple[Card, ...]) -> CheckTarget
     )
 
 
-def _command(text: str, table: Table) -> tuple[str, ...]:
+def _command(text: str, table: TomlTable) -> tuple[str, ...]:
     """Split as a shell would, but run by none. One bare word is more likely a misspelt function."""
     try:
         words = shlex.split(text)

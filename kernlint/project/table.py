@@ -27,7 +27,7 @@ _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _UNITS |= {"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40}
 
 
-class Table:
+class TomlTable:
     def __init__(self, content: object, file: str, name: str, keys: Collection[str] | None) -> None:
         """`keys` are those that it may have; None allows any."""
         self._file, self._name = file, name
@@ -73,12 +73,14 @@ class Table:
             self.refuse(key, 'a number of bytes, or a size such as "40 GiB"')
         return round(float(parts[1]) * _UNITS[parts[2]])
 
-    def table(self, key: str, keys: Collection[str] | None) -> Table:
-        return Table(self.content.get(key, {}), self._file, self._path(key), keys)
+    def table(self, key: str, keys: Collection[str] | None) -> TomlTable:
+        return TomlTable(self.content.get(key, {}), self._file, self._path(key), keys)
 
-    def tables(self, key: str, keys: tuple[str, ...]) -> list[Table]:
+    def tables(self, key: str, keys: tuple[str, ...]) -> list[TomlTable]:
         """A list of tables, in which a bare string stands for a table with only the first of `keys`."""
         return [
-            Table({keys[0]: entry} if isinstance(entry, str) else entry, self._file, self._path(key), keys)
+            TomlTable(
+                {keys[0]: entry} if isinstance(entry, str) else entry, self._file, self._path(key), keys
+            )
             for entry in self.value(key, "list", [])
         ]

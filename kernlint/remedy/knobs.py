@@ -37,11 +37,3 @@ def lowering(summary: str, **ops: Iterable[str]) -> Remedy:
     caveat = "It applies to every use of the op; OP@FILE:LINE or OP@MODULE narrows it."
     is_narrowed = all(edit.scope for edit in change.of(ScopedEdit))
     return Remedy("lowering", summary, change, caveat=None if is_narrowed else caveat)
-
-
-def sort_offers(*offers: Remedy | str | None) -> tuple[tuple[Remedy, ...], tuple[str, ...]]:
-    """Part offers into a finding's `remedies` and `not_remedies`, in order. Any string is a refusal."""
-    return (
-        tuple(item for item in offers if isinstance(item, Remedy)),
-        tuple(dict.fromkeys(item for item in offers if isinstance(item, str))),
-    )

@@ -93,7 +93,7 @@ def total(findings: Sequence[Finding], program: ProgramAnalysis) -> Cost:
     for finding in sorted(findings, key=lambda finding: -(finding.cost.time_us or 0)):
         places = {(at.graph, at.buffer or at.kernel or at.location) for at in finding.occurrences}
         if finding.cost.time_us is not None and counted.isdisjoint(places):
-            times.append(finding.cost.time_us * (program.weight(finding.graph) if finding.graph else 1))
+            times.append(finding.cost.time_us * (program.step.calls(finding.graph)))
             counted |= places
     drops = [finding.cost.memory_bytes for finding in findings if finding.cost.memory_bytes is not None]
     evidence = {finding.cost.evidence for finding in findings}

@@ -72,7 +72,7 @@ def why_measure_first(
 
 def shares(gain: Cost, program: ProgramAnalysis) -> tuple[float, float]:
     """Of the step's time, waiting for the host included, and of its peak."""
-    time, peak = program.split.total_us, program.peak_bytes
+    time, peak = program.step.wall_us, program.step.peak_bytes
     return (gain.time_us or 0) / time if time else 0, (gain.memory_bytes or 0) / peak if peak else 0
 
 

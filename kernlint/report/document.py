@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
 
 from kernlint._version import __version__
-from kernlint.analysis.cost.split import Gain, StepSplit
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.step.gains import Gain
+from kernlint.analysis.step.step import Step
+from kernlint.analysis.step.tree import Part
+from kernlint.analysis.step.whole import WholeStep
 from kernlint.analysis.trace.join import Profile
 from kernlint.engine.grading import matters
 from kernlint.engine.result import Report
@@ -16,14 +18,10 @@ from kernlint.model.finding import Finding, Occurrence, Remedy
 from kernlint.model.graph import Buffer
 from kernlint.project.review import Review
 from kernlint.report import records
-from kernlint.report.kernel_facts import kernel_facts
+from kernlint.report.kernel_records import reported_kernel
 from kernlint.report.records import copied
 from kernlint.report.summary import buffer_label, describe_cost
 from kernlint.text import plural, short_name
-
-if TYPE_CHECKING:  # only a capture pays for importing them
-    from kernlint.analysis.step.tree import Part
-    from kernlint.analysis.step.whole import WholeStep
 
 _MOST_GAINS = 10
 _LONG_WAIT = 0.1  # of a step
@@ -43,7 +41,7 @@ def document_of(source: Report | Review) -> records.Document:
         most_to_gain=only.most_to_gain if only else [],
         whole_step=only.whole_step if only else None,
         programs=several,
-        graphs=[_graph(analysis, program.weight(analysis.graph.id)) for analysis in report.analyses],
+        graphs=[_graph(analysis, program.step.calls(analysis.graph.id)) for analysis in report.analyses],
         steps=[
             records.ReportedTrainingStep(step.graphs, {"low": step.low, "high": step.high}, "estimated")
             for step in program.steps
@@ -61,43 +59,43 @@ def document_of(source: Report | Review) -> records.Document:
 
 
 def _program(name: str | None, program: ProgramAnalysis, lacks_code: bool) -> records.ReportedProgram:
-    split, whole = program.split, program.whole_step
-    knows_card = any(a.rates.known for a in program.analyses) or bool(whole and whole.rates.known)
+    step, whole = program.step, program.whole_step
     # Without a known card or a trace, times serve only to rank.
-    is_timed = (knows_card or split.evidence == "measured") and split.gpu_us > 0
+    is_timed = (step.has_known_card or step.evidence == "measured") and step.gpu_us > 0
     return records.ReportedProgram(
         name=name,
         graphs=[analysis.graph.id for analysis in program.analyses],
-        step_time=_step_time(split, lacks_code) if is_timed else None,
+        step_time=_step_time(step, lacks_code) if is_timed else None,
         most_to_gain=[*map(_gain, program.gains[:_MOST_GAINS])] if is_timed else [],
         whole_step=_whole_step(whole) if whole else None,
-        basis=", ".join(_basis(program, split)) if is_timed else _why_untimed(program, knows_card),
+        basis=", ".join(_basis(program, step)) if is_timed else _why_untimed(program),
     )
 
 
-def _step_time(split: StepSplit, lacks_code: bool) -> records.ReportedStepTime:
+def _step_time(step: Step, lacks_code: bool) -> records.ReportedStepTime:
     return copied(
         records.ReportedStepTime,
-        split,
-        split_us={**split.gpu, "waiting": split.waiting_us},
-        is_lower_bound=split.untimed > 0 or (lacks_code and split.evidence != "measured"),
+        step,
+        total_us=step.wall_us,
+        split_us={**step.by_kind, "waiting": step.waiting_us},
+        is_lower_bound=step.untimed > 0 or (lacks_code and step.evidence != "measured"),
     )
 
 
-def _basis(program: ProgramAnalysis, split: StepSplit) -> Iterator[str]:
-    yield split.evidence
-    if split.evidence == "measured" and split.waiting_us > _LONG_WAIT * split.total_us:
+def _basis(program: ProgramAnalysis, step: Step) -> Iterator[str]:
+    yield step.evidence
+    if step.evidence == "measured" and step.waiting_us > _LONG_WAIT * step.wall_us:
         yield "under a profiler, which slows the host"
-    if split.evidence != "measured" and not all(analysis.graph.has_wrapper for analysis in program.analyses):
+    if step.evidence != "measured" and not all(analysis.graph.has_wrapper for analysis in program.analyses):
         yield "if it launches each kernel once"
     elif len(program.analyses) > 1 and all(analysis.calls is None for analysis in program.analyses):
         yield "if it calls each graph once"
-    if split.untimed:
-        yield f"without {plural(split.untimed, 'launch or call', 'launches or calls')} of unknown time"
+    if step.untimed:
+        yield f"without {plural(step.untimed, 'launch or call', 'launches or calls')} of unknown time"
 
 
-def _why_untimed(program: ProgramAnalysis, knows_card: bool) -> str:
-    if knows_card:
+def _why_untimed(program: ProgramAnalysis) -> str:
+    if program.step.has_known_card:
         return "nothing that it runs has a known size"
     if any(a.graph.device and a.graph.device.type != "cuda" for a in program.analyses):
         return "times are predicted only for NVIDIA cards"
@@ -107,7 +105,9 @@ def _why_untimed(program: ProgramAnalysis, knows_card: bool) -> str:
 def _gain(gain: Gain) -> records.ReportedGain:
     at = gain.analysis.at(gain.kernel)
     place = {"graph": at.graph, "kernel": at.kernel, "location": at.location, "user_line": at.user_line}
-    return copied(records.ReportedGain, gain, **place, time_us=gain.us, gain_us=gain.waste_us)
+    return copied(
+        records.ReportedGain, gain, **place, time_us=gain.us, floor_us=gain.roofline_us, gain_us=gain.waste_us
+    )
 
 
 def _whole_step(whole: WholeStep) -> records.ReportedStep:
@@ -153,7 +153,7 @@ def _graph(analysis: GraphAnalysis, weight: float) -> records.ReportedGraph:
         peak_bytes=peak,
         peak_is_lower_bound=is_lower_bound,
         alive_at_peak=alive,
-        kernels=[kernel_facts(analysis, kernel) for kernel in graph.kernels],
+        kernels=[reported_kernel(analysis, kernel) for kernel in graph.kernels],
         buffers=[_buffer(analysis, buffer) for buffer in buffers.values()],
         weight=weight,
         read_us=read_us,
@@ -188,7 +188,6 @@ def reported_finding(
     return copied(
         records.ReportedFinding,
         finding,
-        user_line=finding.occurrences[0].user_line,
         occurrences=[copied(records.ReportedOccurrence, place) for place in finding.occurrences],
         cost=copied(records.ReportedCost, finding.cost),
         remedies=[*map(_remedy, finding.remedies)],
@@ -212,5 +211,6 @@ def _subject(place: Occurrence, program: ProgramAnalysis | None) -> str:
 
 def _remedy(remedy: Remedy) -> records.ReportedRemedy:
     config = copied(records.ReportedLaunchConfig, remedy.config) if remedy.config else None
-    lowering = copied(records.ReportedLowering, remedy.lowering) if remedy.lowering else None
-    return copied(records.ReportedRemedy, remedy, config=config, lowering=lowering)
+    return copied(
+        records.ReportedRemedy, remedy, config=config, lowering=remedy.lowering and vars(remedy.lowering)
+    )

@@ -12,8 +12,8 @@ from kernlint.inductor.launch_configs import describe
 from kernlint.model.kernel import Kernel
 from kernlint.model.source import Skipped
 from kernlint.report.document import document_of
-from kernlint.report.figures import CONDITIONAL, FORMATS, KernelColumn, kernel_columns
-from kernlint.report.kernel_facts import kernel_facts
+from kernlint.report.formats import CONDITIONAL, FORMATS, KernelColumn, kernel_columns
+from kernlint.report.kernel_records import reported_kernel
 from kernlint.report.records import ReportedConfig, ReportedKernel, ReportedSkip
 from kernlint.report.style import Style, join_sections
 from kernlint.report.summary import graph_label, incomplete_mark
@@ -38,7 +38,7 @@ def _spill(figures: ReportedConfig) -> str:
     return "SPILLS" if figures.spill_words is None else f"SPILLS {figures.spill_words}"
 
 
-_FORMATS = {**FORMATS, "floor": format_time, "share": _percent}  # this table keeps small figures exact
+_FORMATS = {**FORMATS, "roofline": format_time, "share": _percent}  # this table keeps small figures exact
 
 
 def render_kernels(report: Report, colour: bool = False) -> str:
@@ -59,7 +59,7 @@ def render_kernels(report: Report, colour: bool = False) -> str:
                 lines.append(style(f"line {kernel.location.line}: {why}", "red"))
         lines.append("")
     legend = (
-        "moves, floor and predicted: the bytes, least time and likely time of one launch (estimated).",
+        "moves, roofline and predicted: the bytes, least time and likely time of one launch (estimated).",
         "registers: a thread's, and its budget, under the config likely to run. spill: 4-byte words.",
         "? is unknown.",
         *(f"assumed: {note}" for note in document.assumptions),
@@ -85,7 +85,7 @@ def _row(kernel: ReportedKernel, columns: Sequence[KernelColumn]) -> list[str]:
 
 
 def render_kernel(analysis: GraphAnalysis, kernel: Kernel, colour: bool = False) -> str:
-    style, facts = Style(colour), kernel_facts(analysis, kernel)
+    style, facts = Style(colour), reported_kernel(analysis, kernel)
     return join_sections(
         [_facts(analysis, kernel, facts, style), _configs(facts, style), _source(kernel, facts, style)]
     )
@@ -102,8 +102,8 @@ def _facts(analysis: GraphAnalysis, kernel: Kernel, facts: ReportedKernel, style
         lines = ", ".join(dict.fromkeys(str(launch.location.line) for launch in launches))
         yield f"  {plural(len(launches), 'launch', 'launches')} a call, at line {lines}"
     if facts.bytes_moved is not None:
-        floor = "" if facts.floor_us is None else f", which takes at least {format_time(facts.floor_us)}"
-        yield f"  a launch moves {format_bytes(facts.bytes_moved)}{floor} (estimated)"
+        roofline = "" if facts.floor_us is None else f", which takes at least {format_time(facts.floor_us)}"
+        yield f"  a launch moves {format_bytes(facts.bytes_moved)}{roofline} (estimated)"
     if prediction := facts.prediction:
         limit = f"limited by {facts.limited_by} ({prediction.evidence})"
         yield style(f"  it should take {format_time(facts.predicted_us)}, {limit}: {prediction.reason}")

@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernlint.analysis.program import ProgramAnalysis
 from kernlint.engine.result import Report
 from kernlint.model.finding import Finding
 from kernlint.model.source import Skipped
 from kernlint.project.review import Review
 from kernlint.report import summary
-from kernlint.report.document import document_of, reported_finding
+from kernlint.report.document import document_of
 from kernlint.report.overview import overview_tables
 from kernlint.report.records import ReportedFinding, ReportedSkip
 from kernlint.report.style import join_sections
@@ -62,7 +61,7 @@ def render_markdown(report: Report | Review, notes: bool = False) -> str:
             [f"## kernlint: {summary.headline(document)}"],
             *map(_drawn, overview_tables(document)),
             [f"- {escape(fact)}" for fact in facts],
-            *_sections(shown),
+            *finding_sections(shown),
             *map(_drawn, step_tables(document)),
             skipped_lines(document.skipped),
         ]
@@ -80,12 +79,7 @@ def _drawn(source: TextTable) -> list[str]:
     return lines + (["", escape(source.remark)] if source.remark else [])
 
 
-def finding_sections(findings: Sequence[Finding], program: ProgramAnalysis | None) -> Iterator[list[str]]:
-    """For the findings of a diff."""
-    return _sections([reported_finding(finding, program) for finding in findings])
-
-
-def _sections(findings: Sequence[ReportedFinding]) -> Iterator[list[str]]:
+def finding_sections(findings: Sequence[ReportedFinding]) -> Iterator[list[str]]:
     """Those that there is no room for in full get a line each."""
     room = _ROOM_FOR_FINDINGS
     for position, finding in enumerate(findings):

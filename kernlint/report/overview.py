@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kernlint.report.figures import brief_line, format_floor, format_share, shorten
+from kernlint.report.formats import brief_line, format_roofline, format_share, shorten
 from kernlint.report.records import Document, ReportedGain, ReportedProgram
 from kernlint.report.table import Column, TextTable
 from kernlint.text import format_time
@@ -84,9 +84,9 @@ def _split(view: Overview) -> TextTable:
 
 def _gains(gains: Sequence[ReportedGain]) -> TextTable:
     evidence = " or ".join(dict.fromkeys(gain.evidence for gain in gains))
-    figures = map(Column, ("gain a step", "of GPU time", "launches", "time", "floor"))
+    figures = map(Column, ("gain a step", "of GPU time", "launches", "time", "roofline"))
     columns = (*figures, Column("limited by", "words"), Column("at", "words"), Column("kernel", "name"))
-    title = f"Most to gain ({evidence}), if each launch took only its floor"
+    title = f"Most to gain ({evidence}), if each launch took only its roofline time"
     return TextTable(title, columns, [*map(_gain_row, gains)])
 
 
@@ -96,7 +96,7 @@ def _gain_row(gain: ReportedGain) -> tuple[str, ...]:
         format_share(gain.share),
         f"{gain.launches:.4g}",
         format_time(gain.time_us),
-        format_floor(gain.floor_us),
+        format_roofline(gain.floor_us),
         gain.limited_by,
         brief_line(gain.user_line) or f"{gain.graph}, line {gain.location.line}",
         shorten(gain.kernel),

@@ -417,15 +417,8 @@ class ReportedRemedy(Record):
     options: Annotated[Mapping[str, Any] | None, "torch's settings by dotted name, to be set together"]
     config: Annotated[ReportedLaunchConfig | None, "For the finding's kernel"]
     caveat: Annotated[str | None, "What else it may affect"]
-    lowering: Annotated[ReportedLowering | None, "Keywords for `kernlint.apply`"]
+    lowering: Annotated[Mapping[str, Sequence[str]] | None, "Ops, by the keyword of `kernlint.apply`"]
     code: Annotated[str | None, "For some source remedies: what to write"]
-
-
-class ReportedLowering(Record):
-    """A lowering."""
-
-    aten: Annotated[Sequence[str], "Ops to leave to ATen's own kernels"]
-    store: Annotated[Sequence[str], "Ops to write to memory, and not inline into their readers"]
 
 
 class ReportedSkip(Record):

@@ -6,15 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from kernlint.analysis.diff.records import GraphSummary
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.finding import SEVERITIES, Cost, Finding
 from kernlint.model.graph import Buffer, Graph
 from kernlint.model.source import Loss, Skipped
-from kernlint.report.figures import format_peak, format_share
+from kernlint.report.formats import format_peak, format_share
 from kernlint.report.records import Document, ReportedFinding, ReportedGraph, ReportedRemedy, ReportedSkip
 from kernlint.text import format_bytes, format_time, plural
 
@@ -139,15 +137,14 @@ def _describe_remedy(remedy: ReportedRemedy) -> str:
     """A lowering has no name among torch's settings, so its call is spelt out."""
     if not remedy.lowering:
         return remedy.summary
-    keywords = msgspec.structs.asdict(remedy.lowering)
-    arguments = ", ".join(f"{name}={list(ops)!r}" for name, ops in keywords.items() if ops)
+    arguments = ", ".join(f"{name}={list(ops)!r}" for name, ops in remedy.lowering.items() if ops)
     return f"{remedy.summary}: kernlint.apply({arguments})"
 
 
 def describe_cost(finding: Finding, program: ProgramAnalysis | None = None) -> str:
     """A finding that lies in no graph is costed for a step."""
     cost, per = finding.cost, "a call" if finding.graph else "a step"
-    calls = program.weight(finding.graph) if program and finding.graph else 1
+    calls = program.step.calls(finding.graph) if program else 1
     if cost.time_us and calls != 1:
         per += f", {format_time(cost.time_us * calls)} a step" if calls else ", in a graph that no step calls"
     return describe_total(cost, per) or (

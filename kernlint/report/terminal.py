@@ -10,7 +10,7 @@ from kernlint.model.finding import Finding
 from kernlint.model.source import Skipped
 from kernlint.project.review import Review
 from kernlint.report import summary
-from kernlint.report.document import document_of, reported_finding
+from kernlint.report.document import document_of
 from kernlint.report.overview import overview_tables
 from kernlint.report.records import Document, ReportedFinding, ReportedSkip
 from kernlint.report.style import SEVERITY_COLOURS, Style, join_sections
@@ -40,7 +40,7 @@ def render_text(report: Report | Review, colour: bool = False, notes: bool = Fal
                 *_labelled("memory", summary.describe_memory(document), style),
                 *(assumed if is_brief else later),
             ],
-            *(_finding(finding, style) for finding in shown),
+            *(finding_lines(finding, style) for finding in shown),
             *map(style.draw, step_tables(document, everything=notes)),
             () if is_brief else assumed,
             _skipped([item for item in document.skipped if item not in losses], style, everything=notes),
@@ -67,12 +67,7 @@ def finding_title(finding: ReportedFinding | Finding, style: Style, state: str |
     return f"{style(label, colour, bold=True)}: {style(finding.message, bold=True)}"
 
 
-def finding_lines(finding: Finding, style: Style, state: str) -> Iterator[str]:
-    """For a finding of a diff."""
-    return _finding(reported_finding(finding), style, state)
-
-
-def _finding(finding: ReportedFinding, style: Style, state: str | None = None) -> Iterator[str]:
+def finding_lines(finding: ReportedFinding, style: Style, state: str | None = None) -> Iterator[str]:
     yield finding_title(finding, style, state)
     arrow, bar, equals = (style(mark, "blue", bold=True) for mark in ("  -->", "   |", "   ="))
     if line := finding.user_line:

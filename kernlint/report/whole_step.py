@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
 from kernlint.analysis.diff.records import total
-from kernlint.report.figures import brief_line, format_share
+from kernlint.report.formats import brief_line, format_share
 from kernlint.report.records import Document, ReportedCollective, ReportedGraph, ReportedPart, ReportedStep
 from kernlint.report.summary import graph_label
 from kernlint.report.table import Column, TextTable

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from kernlint.analysis.figures import launchable
 from kernlint.analysis.launches import origin_line
+from kernlint.analysis.resources import launchable
 from kernlint.analysis.spills import Spill
 from kernlint.analysis.structure import structure
 from kernlint.inductor.launch_configs import describe, tile_shape
@@ -12,7 +12,7 @@ from kernlint.model.finding import Offer
 from kernlint.model.kernel import TILED_KINDS, Kernel
 from kernlint.rule import Finding, GraphAnalysis, finding
 from kernlint.text import format_bytes
-from kernlint_rules._relief import fitting_configs
+from kernlint_rules._remedies import config_remedies
 
 
 def subject(analysis: GraphAnalysis) -> str:
@@ -47,7 +47,7 @@ def explain(spill: Spill, body: str, offers: Iterable[Offer | None], data: Mappi
             *_lines(spill),
             *origin_line(analysis, kernel),
         ),
-        offers=(*fitting_configs(analysis, kernel, figures.config), *offers),
+        offers=(*config_remedies(analysis, kernel, figures.config), *offers),
         data={
             "loads": kernel.load_count,
             "accumulators": len(kernel.accumulators),

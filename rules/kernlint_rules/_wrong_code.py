@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kernlint.analysis.correctness.lanes import Run
+from kernlint.analysis.correctness.lanes import KernelRun
 from kernlint.inductor import features
 from kernlint.inductor.faults import Fault
 from kernlint.model.finding import Occurrence, Offer
@@ -21,7 +21,7 @@ def wrong_result(
     cause: str,
     at: Occurrence,
     details: Iterable[str | None],
-    cures: Iterable[Offer | None],
+    offers: Iterable[Offer | None],
     is_sure: bool = True,
 ) -> Finding:
     if fault and not fault.maybe_in(analysis.release):
@@ -34,7 +34,7 @@ def wrong_result(
         cause=cause,
         at=at,
         details=(*details, f"a fault of torch: {fault}" if fault else _UNKNOWN),
-        offers=(*cures, features.upgrade(mended, analysis.release) if mended else None),
+        offers=(*offers, features.upgrade(mended, analysis.release) if mended else None),
         data={
             "wrong_result": True,
             "torch_issue": fault and fault.issue,
@@ -43,5 +43,5 @@ def wrong_result(
     )
 
 
-def line_of(analysis: GraphAnalysis, run: Run, line: int, *ops: str) -> Occurrence:
+def line_of(analysis: GraphAnalysis, run: KernelRun, line: int, *ops: str) -> Occurrence:
     return analysis.at(run.kernel, location=run.kernel.location_of(line), op=ops or None)

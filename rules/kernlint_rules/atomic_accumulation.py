@@ -57,8 +57,8 @@ _PARTIAL_SUMS = Remedy("source", "write partial sums and add them up afterwards,
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     harmless: list[AtomicAdd] = []
     for cause, adds in by_cause(atomic_adds(program), lambda add: kernel_cause(add.group.kernel)).items():
-        lost = sum((add.cost.time_us or 0) * program.weight(add.group.analysis.graph.id) for add in adds)
-        if lost >= max(MATERIAL_SHARE * program.time_us, MATERIAL_TIME_US) and any(
+        lost = sum((add.cost.time_us or 0) * program.step.calls(add.group.analysis.graph.id) for add in adds)
+        if lost >= max(MATERIAL_SHARE * program.step.gpu_us, MATERIAL_TIME_US) and any(
             add.group.is_slowed_by(add.cost) for add in adds
         ):
             yield from (_finding(add, cause, add.cost) for add in adds)

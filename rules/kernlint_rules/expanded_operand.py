@@ -42,7 +42,7 @@ from kernlint.analysis.patterns.expansions import StoredExpansion, stored_expans
 from kernlint.analysis.patterns.regions import cost_of, places
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes
-from kernlint_rules._relief import inline_thin_bmm
+from kernlint_rules._remedies import inline_thin_bmm
 
 _WHAT = {"gather": "a gather", "expansion": "an expansion", "windows": "an expansion into windows"}
 

@@ -39,7 +39,7 @@ from kernlint.analysis.correctness.races import Race, races
 from kernlint.analysis.launches import kernel_cause, origin_line
 from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
-from kernlint_rules._relief import setting
+from kernlint_rules._remedies import setting
 from kernlint_rules._wrong_code import line_of, wrong_result
 
 _TRANSPOSES = {"aten.transpose", "aten.permute", "aten.t"}
@@ -65,7 +65,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"element {element:,} is loaded by one block and stored by another",
                 *origin_line(analysis, run.kernel),
             ],
-            cures=[reorder if is_from_reordering else None, _OUTSIDE],
+            offers=[reorder if is_from_reordering else None, _OUTSIDE],
         )
 
 

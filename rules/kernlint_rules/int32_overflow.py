@@ -54,7 +54,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"the index goes up to {last:,}, and is multiplied by {stride:,}",
                 *origin_line(analysis, run.kernel),
             ],
-            cures=[_LONG],
+            offers=[_LONG],
         )
     for run, op, value in overflowing_positions(analysis):
         yield wrong_result(
@@ -64,5 +64,5 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=f"position {kernel_cause(run.kernel)}",
             at=line_of(analysis, run, op.line),
             details=[f"it comes from an arange, and reaches {value:,}", *origin_line(analysis, run.kernel)],
-            cures=[_PASS_IN],
+            offers=[_PASS_IN],
         )

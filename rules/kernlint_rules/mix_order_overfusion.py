@@ -47,14 +47,14 @@ cost is then many times larger. `--compile` shows whether it does, and `--profil
 
 from collections.abc import Iterator
 
-from kernlint.analysis.figures import spilling
 from kernlint.analysis.launches import origin_line
+from kernlint.analysis.resources import spilling
 from kernlint.analysis.spills import Spill
 from kernlint.analysis.structure import structure
 from kernlint.model.kernel import Kernel
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, finding, rule
 from kernlint.text import plural
-from kernlint_rules import _relief, _spills
+from kernlint_rules import _remedies, _spills
 
 _DEFAULT_READ_LIMIT = 10
 
@@ -77,14 +77,14 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
 
 def _spill(spill: Spill) -> Finding:
     analysis, kernel, _ = spill
-    fewer_reads, limit = _relief.fewer_reads(analysis, kernel, _DEFAULT_READ_LIMIT)
-    offers = _relief.smaller_split(spill), fewer_reads, _relief.unfuse(analysis)
+    fewer_reads, limit = _remedies.fewer_reads(analysis, kernel, _DEFAULT_READ_LIMIT)
+    offers = _remedies.smaller_split(spill), fewer_reads, _remedies.unfuse(analysis)
     data = {"rsplit_loop_loads": kernel.rsplit_loop_loads, **limit}
     return _spills.explain(spill, _loop_line(kernel), offers, data)
 
 
 def _over_the_cap(analysis: GraphAnalysis, kernel: Kernel, cap: float) -> Finding:
-    fewer_reads, limit = _relief.fewer_reads(analysis, kernel, max(int(cap), 1))
+    fewer_reads, limit = _remedies.fewer_reads(analysis, kernel, max(int(cap), 1))
     loads = plural(kernel.rsplit_loop_loads or 0, "load")
     return finding(
         "warning",
@@ -93,7 +93,7 @@ def _over_the_cap(analysis: GraphAnalysis, kernel: Kernel, cap: float) -> Findin
         cause=f"max-loads {structure(kernel)}",
         at=analysis.at(kernel),
         details=(_loop_line(kernel), "reported on the count alone", *origin_line(analysis, kernel)),
-        offers=(fewer_reads, _relief.unfuse(analysis)),
+        offers=(fewer_reads, _remedies.unfuse(analysis)),
         data={"rsplit_loop_loads": kernel.rsplit_loop_loads, **limit},
     )
 

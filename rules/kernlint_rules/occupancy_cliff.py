@@ -37,7 +37,7 @@ from kernlint.analysis.spills import predicted_gain, time_over_healthy
 from kernlint.inductor.launch_configs import describe
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, finding, rule
 from kernlint.text import format_time, plural
-from kernlint_rules import _relief, _spills
+from kernlint_rules import _remedies, _spills
 
 _SLOW = 0.2  # the share of its measured time by which a kernel exceeds a healthy one
 
@@ -71,7 +71,7 @@ def _explain(analysis: GraphAnalysis, cliff: Cliff, taken: float, over: float | 
         at=analysis.at(kernel),
         cost=cost,
         details=(f"{describe(figures.config)}: {resident}", timing, *origin_line(analysis, kernel)),
-        offers=(_smaller_block(analysis, cliff), _relief.search_nearby(analysis, kernel)),
+        offers=(_smaller_block(analysis, cliff), _remedies.search_nearby(analysis, kernel)),
         data={"registers": figures.registers, "step": cliff.edge.registers, "occupancy": figures.occupancy},
     )
 

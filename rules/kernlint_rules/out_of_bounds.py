@@ -35,7 +35,7 @@ from kernlint.analysis.launches import kernel_cause, origin_line
 from kernlint.inductor import faults, settings
 from kernlint.model.finding import Occurrence
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
-from kernlint_rules._relief import setting
+from kernlint_rules._remedies import setting
 from kernlint_rules._wrong_code import line_of, wrong_result
 
 _PADDING = "comprehensive_padding"
@@ -69,5 +69,5 @@ def _report(
         cause=cause,
         at=at,
         details=[f"the buffer is {analysis.name_of(found.buffer) or found.buffer.name}", *details],
-        cures=[setting(analysis, _PADDING, False, "leaves strides unpadded") if pads else _DISABLE],
+        offers=[setting(analysis, _PADDING, False, "leaves strides unpadded") if pads else _DISABLE],
     )

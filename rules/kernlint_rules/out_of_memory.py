@@ -30,7 +30,7 @@ kernlint analyze run
 | Temporaries | A smaller batch, or the largest of them in chunks. For an optimizer's, `fused=True` |
 | Other tensors | Free them, or keep them on the host |
 
-[memory.md](memory.md) says what the peak covers.
+[Estimates](estimates.md#memory) says what the peak covers.
 """
 
 from __future__ import annotations

@@ -34,7 +34,7 @@ from kernlint.analysis.correctness.randomness import drawn_again
 from kernlint.inductor import faults
 from kernlint.inductor.settings import MEMORY_BUDGET
 from kernlint.rule import Finding, GraphAnalysis, Options, rule
-from kernlint_rules._relief import setting
+from kernlint_rules._remedies import setting
 from kernlint_rules._wrong_code import wrong_result
 
 
@@ -49,5 +49,5 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause="redrawn",
             at=analysis.at(location=call.location),
             details=[f"it calls {call.target} again, as torch does under an {MEMORY_BUDGET} below 1"],
-            cures=[setting(analysis, MEMORY_BUDGET, 1.0, effect)],
+            offers=[setting(analysis, MEMORY_BUDGET, 1.0, effect)],
         )

@@ -39,7 +39,7 @@ spill a little and still be the fastest, so a spill whose cost is unknown or sma
 
 from collections.abc import Iterator
 
-from kernlint.analysis.cures import fits
+from kernlint.analysis.fitting_configs import fits
 from kernlint.analysis.spills import find_spills, running_as
 from kernlint.inductor.launch_configs import describe
 from kernlint.inductor.metadata import with_max_autotune
@@ -47,7 +47,7 @@ from kernlint.model.finding import Offer, Refusal
 from kernlint.model.kernel import TILED_KINDS, Kernel
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import plural
-from kernlint_rules import _relief, _spills
+from kernlint_rules import _remedies, _spills
 
 _BY_HAND = {
     "template": "choose smaller tiles: `kernel_options` for flex attention, or another backend for a matmul",
@@ -70,10 +70,12 @@ def _other_remedies(analysis: GraphAnalysis, kernel: Kernel) -> Iterator[Offer |
     wider = running_as(analysis, with_max_autotune(kernel))
     if wider and fits(wider[0]) and wider[0].config not in (f.config for f in analysis.configs(kernel)):
         summary = f"adds {describe(wider[0].config)}, which fits"
-        yield _relief.setting(analysis, "max_autotune_pointwise", True, summary)
+        yield _remedies.setting(analysis, "max_autotune_pointwise", True, summary)
     if kernel.kind == "persistent_reduction" and any(op.opcode.startswith("sort") for op in kernel.ops):
         yield Refusal("persistent_reductions=False: a sort needs its whole row at once")
     elif kernel.kind == "persistent_reduction":
-        yield _relief.setting(analysis, "triton.persistent_reductions", False, "loops over each row in parts")
+        yield _remedies.setting(
+            analysis, "triton.persistent_reductions", False, "loops over each row in parts"
+        )
     if kernel.kind in TILED_KINDS:
-        yield _relief.search_nearby(analysis, kernel)
+        yield _remedies.search_nearby(analysis, kernel)

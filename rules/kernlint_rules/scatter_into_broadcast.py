@@ -48,5 +48,5 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 "the index is checked, and is no part of the address",
                 *origin_line(analysis, run.kernel),
             ],
-            cures=[Remedy("source", "make the tensor that is written with repeat(), not expand()")],
+            offers=[Remedy("source", "make the tensor that is written with repeat(), not expand()")],
         )

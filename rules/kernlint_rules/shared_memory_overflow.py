@@ -38,16 +38,16 @@ what it would really generate there.
 
 from collections.abc import Iterator
 
-from kernlint.analysis.figures import contenders, launchable
 from kernlint.analysis.launches import origin_line
+from kernlint.analysis.resources import contenders, launchable
 from kernlint.inductor.launch_configs import describe
-from kernlint.model.config import ConfigFigures
+from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.finding import Offer
 from kernlint.model.kernel import Kernel
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
 from kernlint.text import format_bytes
-from kernlint_rules import _relief, _spills
+from kernlint_rules import _remedies, _spills
 
 _MULTI_STAGES = "triton.mix_order_reduction_allow_multi_stages"
 _SURELY_OVER = 1.1
@@ -63,7 +63,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             yield _explain(analysis, analysis.card, kernel, min(first, key=lambda f: f.shared_bytes or 0))
 
 
-def _explain(analysis: GraphAnalysis, card: Card, kernel: Kernel, smallest: ConfigFigures) -> Finding:
+def _explain(analysis: GraphAnalysis, card: Card, kernel: Kernel, smallest: ConfigResources) -> Finding:
     needed, limit = smallest.shared_bytes or 0, card.shared_per_block_optin
     # Inductor picks a template's tiles for the card that it runs on, so on another they would differ.
     retiled = kernel.kind == "template" and kernel.device is not None and kernel.device.cc != card.cc
@@ -84,7 +84,7 @@ def _explain(analysis: GraphAnalysis, card: Card, kernel: Kernel, smallest: Conf
         at=analysis.at(kernel),
         details=(need, outcome, *origin_line(analysis, kernel)),
         offers=(
-            *_relief.fitting_configs(analysis, kernel, smallest.config),
+            *_remedies.config_remedies(analysis, kernel, smallest.config),
             *_other_remedies(analysis, kernel),
         ),
         data={"shared_bytes": needed, "shared_limit": limit},
@@ -93,8 +93,8 @@ def _explain(analysis: GraphAnalysis, card: Card, kernel: Kernel, smallest: Conf
 
 def _other_remedies(analysis: GraphAnalysis, kernel: Kernel) -> Iterator[Offer]:
     if kernel.kind == "mix_order":
-        yield _relief.setting(analysis, _MULTI_STAGES, False, "stops fetching rows ahead")
-        yield _relief.unfuse(analysis)
+        yield _remedies.setting(analysis, _MULTI_STAGES, False, "stops fetching rows ahead")
+        yield _remedies.unfuse(analysis)
     else:
         yield Remedy(
             "source", "use smaller tiles or fewer stages; for flex attention, through `kernel_options`"

@@ -45,8 +45,8 @@ from collections.abc import Iterator
 from textwrap import shorten
 
 from kernlint.analysis.cost.reasons import LIMIT_WORDS
-from kernlint.analysis.cost.split import Gain
 from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.step.gains import Gain
 from kernlint.inductor import features
 from kernlint.model.finding import MATERIAL_SHARE, SHARE_WITHOUT_A_REMEDY
 from kernlint.remedy.proposals.kernel import for_kernel
@@ -67,16 +67,16 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     slow = (gain for gain in program.gains if _is_slow(gain, options["ratio"]))
     for cause, gains in by_cause(slow, lambda gain: kernel_cause(gain.kernel)).items():
         if sum(gain.share for gain in gains) >= MATERIAL_SHARE:
-            yield from (_finding(gain, cause, program.weight(gain.analysis.graph.id)) for gain in gains)
+            yield from (_finding(gain, cause, program.step.calls(gain.analysis.graph.id)) for gain in gains)
 
 
 def _is_slow(gain: Gain, ratio: float) -> bool:
     if gain.kernel.kind == "user" or (gain.limited_by == "atomics" and gain.share < SHARE_WITHOUT_A_REMEDY):
         return False
     if gain.evidence != "measured":
-        return gain.us >= max(ratio * gain.floor_us, _SHORTEST_ESTIMATE_US)
+        return gain.us >= max(ratio * gain.roofline_us, _SHORTEST_ESTIMATE_US)
     # A measured time needs no margin for error, but it needs the bandwidth of its own card.
-    least = max(min(ratio, _MEASURED_RATIO) * gain.floor_us, _SHORTEST_US)
+    least = max(min(ratio, _MEASURED_RATIO) * gain.roofline_us, _SHORTEST_US)
     return gain.analysis.rates.known and gain.us >= least
 
 
@@ -86,11 +86,11 @@ def _finding(gain: Gain, cause: str, calls: float) -> Finding:
     later = features.upgrade(features.SCALAR_ACCUMULATORS, analysis.release) if is_online else None
     remedies = [*for_kernel(analysis, kernel, gain.limited_by), *filter(None, [later])]
     source = kernel.source.splitlines()
-    took, least = f"{format_time(gain.us)} a launch ({gain.evidence})", format_time(gain.floor_us)
+    took, least = f"{format_time(gain.us)} a launch ({gain.evidence})", format_time(gain.roofline_us)
     return finding(
         "note" if gain.is_in_doubt else "warning",
         "high" if gain.evidence == "measured" else "medium",
-        f"a kernel takes {gain.us / max(gain.floor_us, 1):.1f} times what its bytes need"
+        f"a kernel takes {gain.us / max(gain.roofline_us, 1):.1f} times what its bytes need"
         + (f", limited by {limit}" if limit else ", for a cause that its text does not show"),
         cause=cause,
         at=gain.at(),

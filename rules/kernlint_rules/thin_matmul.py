@@ -38,7 +38,7 @@ from kernlint.analysis.patterns.regions import Region, cost_of, in_both_passes, 
 from kernlint.inductor import features
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, plural
-from kernlint_rules._relief import inline_thin_bmm
+from kernlint_rules._remedies import inline_thin_bmm
 
 
 @rule(

@@ -60,7 +60,7 @@ _WALL_TIME = "the gain shows in wall time only, and not if the program records a
 )
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     for analysis in program.analyses:
-        runs = analysis.flow.has_gpu and analysis.times and program.weight(analysis.graph.id)
+        runs = analysis.flow.has_gpu and analysis.times and program.step.calls(analysis.graph.id)
         if not runs or analysis.replayed or analysis.cuda_graphs_skipped or runs_in_vllm(analysis.graph):
             continue
         launches, host = len(analysis.times), host_us(analysis, options["launch-us"])

@@ -40,7 +40,7 @@ from kernlint.inductor.metadata import metadata
 from kernlint.remedy.proposals.kernel import for_kernel
 from kernlint.rule import Finding, GraphAnalysis, Options, Refusal, Remedy, finding, rule
 from kernlint.text import plural
-from kernlint_rules._relief import setting
+from kernlint_rules._remedies import setting
 
 _FEWEST_PASSES = 64
 _SCANS = ("associative_scan", "cumsum", "cumprod")

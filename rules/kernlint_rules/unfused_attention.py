@@ -50,7 +50,7 @@ from kernlint.inductor.settings import MEMORY_BUDGET, stated
 from kernlint.model.finding import Offer
 from kernlint.rule import Finding, GraphAnalysis, Options, Refusal, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape
-from kernlint_rules._relief import setting
+from kernlint_rules._remedies import setting
 
 
 class _Advice(NamedTuple):

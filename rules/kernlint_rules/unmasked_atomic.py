@@ -52,6 +52,6 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"it has no mask, for {length:,} elements in blocks of {block}",
                 *origin_line(analysis, run.kernel),
             ],
-            cures=[_SUM],
+            offers=[_SUM],
             is_sure=is_sure,
         )

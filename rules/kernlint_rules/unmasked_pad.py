@@ -41,5 +41,5 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=kernel_cause(run.kernel),
             at=line_of(analysis, run, op.line, "constant_pad_nd"),
             details=["nothing uses its test of the position", *origin_line(analysis, run.kernel)],
-            cures=[Remedy("source", "pad with torch.cat and a tensor of the fill value")],
+            offers=[Remedy("source", "pad with torch.cat and a tensor of the fill value")],
         )

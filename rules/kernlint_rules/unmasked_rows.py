@@ -35,7 +35,7 @@ from kernlint.analysis.launches import kernel_cause, origin_line
 from kernlint.inductor import faults
 from kernlint.inductor.settings import SPLIT_SIZE
 from kernlint.rule import Finding, GraphAnalysis, Options, rule
-from kernlint_rules._relief import setting, unfuse
+from kernlint_rules._remedies import setting, unfuse
 from kernlint_rules._wrong_code import line_of, wrong_result
 
 
@@ -52,6 +52,9 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"it sums {block} rows at a time with no mask, and there are {rows:,}",
                 *origin_line(analysis, run.kernel),
             ],
-            cures=[unfuse(analysis), setting(analysis, SPLIT_SIZE, 32, "makes XBLOCK as small as it can be")],
+            offers=[
+                unfuse(analysis),
+                setting(analysis, SPLIT_SIZE, 32, "makes XBLOCK as small as it can be"),
+            ],
             is_sure=is_sure,
         )

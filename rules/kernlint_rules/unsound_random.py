@@ -30,7 +30,7 @@ from kernlint.analysis.correctness.randomness import recomputed_otherwise, repea
 from kernlint.analysis.launches import kernel_cause, origin_line
 from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, rule
-from kernlint_rules._relief import setting
+from kernlint_rules._remedies import setting
 from kernlint_rules._wrong_code import line_of, wrong_result
 
 
@@ -60,5 +60,5 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=f"{message} {kernel_cause(run.kernel)}",
             at=line_of(analysis, run, op.line, "native_dropout", "rand", "randn"),
             details=[detail, *origin_line(analysis, run.kernel)],
-            cures=[setting(analysis, "fallback_random", True, "draws them with ATen's own kernels")],
+            offers=[setting(analysis, "fallback_random", True, "draws them with ATen's own kernels")],
         )

@@ -35,7 +35,7 @@ from kernlint.inductor import faults
 from kernlint.model.graph import Call
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint.text import format_bytes, short_name
-from kernlint_rules._relief import unfuse
+from kernlint_rules._remedies import unfuse
 from kernlint_rules._wrong_code import wrong_result
 
 _DISABLE = Remedy("source", "keep this line out of the graph, with torch.compiler.disable")
@@ -56,5 +56,5 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"the buffer is {analysis.name_of(buffer) or buffer.name}",
                 f"nothing reads the {dropped.target} of line {dropped.location.line}" if dropped else None,
             ],
-            cures=[unfuse(analysis) if is_lost_sum else _DISABLE],
+            offers=[unfuse(analysis) if is_lost_sum else _DISABLE],
         )

@@ -82,7 +82,7 @@ def test_the_limit_and_its_line_are_named(tmp_path, text, limit, line):
     (time,), source = analysis.every_time, analysis.graph.kernels[0].source.splitlines()
     assert time.limited_by == limit
     assert line in source[time.prediction.lines[0]] if line else time.prediction.lines == ()
-    assert (time.floor_us < time.predicted_us < 1.3 * time.floor_us) == (limit == "bandwidth")
+    assert (time.roofline_us < time.predicted_us < 1.3 * time.roofline_us) == (limit == "bandwidth")
 
 
 @pytest.mark.parametrize(("name", "limit"), [("row_argmax", "parallelism"), ("tall_rmsnorm_8192", "spills")])

@@ -5,7 +5,7 @@ import pytest
 
 import kernlint
 from kernlint.model.graph import Call
-from kernlint.report.kernel_facts import kernel_facts
+from kernlint.report.kernel_records import reported_kernel
 from tests.support import dump, trace, truth
 
 
@@ -40,7 +40,7 @@ def test_times_agree_with_the_recorded_means(name):
         assert analysis.calls == 3
         for kernel in analysis.graph.kernels:
             if recorded.get(kernel.name):
-                assert kernel_facts(analysis, kernel).measured_us == pytest.approx(
+                assert reported_kernel(analysis, kernel).measured_us == pytest.approx(
                     recorded[kernel.name], rel=0.1, abs=1
                 )
 
@@ -56,7 +56,7 @@ def test_a_trace_gives_the_card_the_config_and_the_registers():
     kernel = analysis.graph.kernels[0]
     assert not analysis.card.assumed
     assert [(f.chosen, f.registers, f.evidence) for f in analysis.configs(kernel)] == [(True, 32, "measured")]
-    assert kernel_facts(analysis, kernel).bandwidth_share == pytest.approx(0.042, abs=0.002)
+    assert reported_kernel(analysis, kernel).bandwidth_share == pytest.approx(0.042, abs=0.002)
 
 
 def test_work_between_graphs_is_outside_generated_code():
@@ -153,7 +153,7 @@ def test_library_calls_in_a_row_get_their_own_kernels():
     times = [
         analysis.times[at] for at, action in enumerate(analysis.graph.actions) if isinstance(action, Call)
     ]
-    assert all(time.floor_us < time.measured_us < max(5 * time.floor_us, 10) for time in times)
+    assert all(time.roofline_us < time.measured_us < max(5 * time.roofline_us, 10) for time in times)
     assert report.program.step.gpu_us == pytest.approx(report.program.profile.total_us / 3, rel=0.03)
 
 

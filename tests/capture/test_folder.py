@@ -55,7 +55,7 @@ def test_a_finding_points_at_the_users_line_with_measured_registers():
     report = kernlint.analyze("run")
     chosen = report.graphs[0].run.chosen[name]
     assert chosen.config == LaunchConfig(ran["blocks"], ran["num_warps"], ran["num_stages"])
-    assert chosen.spill_words == 912
+    assert chosen.resources.spill_words == 912
     finding = next(
         finding for finding in report.findings if finding.kernel == name and finding.data.get("spill_words")
     )

@@ -142,5 +142,6 @@ def test_chosen_configs_and_cuda_graphs_on_a_gpu(words, step):
         assert graph.run.gpu_name and step in graph.run.step and graph.run.calls_per_step == 1
         assert set(graph.run.chosen) == {kernel.name for kernel in graph.kernels}
         assert all(
-            chosen.registers and chosen.spill_words is not None for chosen in graph.run.chosen.values()
+            chosen.resources.registers and chosen.resources.spill_words is not None
+            for chosen in graph.run.chosen.values()
         )

@@ -11,6 +11,7 @@ from kernlint.model.finding import Remedy
 from kernlint.model.graph import Launch
 from kernlint.model.run import RunFacts, UserLine
 from kernlint.model.source import Skipped
+from kernlint.probe.changes.change import Change
 from kernlint.project.review import Review
 from kernlint.report.html import packs, render_diff, render_report, render_verification
 from tests.html.pages import (
@@ -57,7 +58,7 @@ def marked_up(tmp_path_factory):
     ]
     finding = report.findings[0]
     place = replace(finding.occurrences[0], kernel=finding.kernel + MARKUP, user_line=user_line)
-    remedy = Remedy("option", MARKUP, {"name": MARKUP}, caveat=MARKUP)
+    remedy = Remedy("option", MARKUP, Change({"name": MARKUP}), caveat=MARKUP)
     finding = replace(
         finding, message=MARKUP, details=("a\u202eb\x00",), occurrences=(place,), remedies=(remedy,)
     )

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from kernlint.analysis.figures import figures_for
+from kernlint.analysis.resources import resources_for
 from kernlint.model.config import Range
-from kernlint.report.kernel_facts import reported_config
+from kernlint.report.kernel_records import reported_config
 from tests.html.pages import page_of, report_of
 from tests.support import dump, run_kernlint
 
@@ -65,7 +65,7 @@ def test_a_launch_config_has_one_verdict(name):
     assert offered
     for finding, remedy in offered:
         analysis = report.program[finding.graph]
-        figures = figures_for(analysis.graph.kernel(finding.kernel), remedy.config, analysis.card)
+        figures = resources_for(analysis.graph.kernel(finding.kernel), remedy.config, analysis.card)
         assert (
             finding.rule == "occupancy-cliff" or f" {reported_config(figures).fit.text}: " in remedy.summary
         )

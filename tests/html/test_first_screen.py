@@ -24,17 +24,17 @@ def test_it_opens_with_the_split_and_the_kernel_with_most_to_gain(visit, traced)
     program = report_of(SPILL, traced).program
     gain = program.gains[0]
     page = visit(page_of(SPILL, traced))
-    expect(page.locator(".step-time h2")).to_contain_text(format_time(program.split.total_us))
+    expect(page.locator(".step-time h2")).to_contain_text(format_time(program.step.wall_us))
     expect(page.locator(".step-time h2")).to_contain_text("measured" if traced else "estimated")
     for kind in ("matmul", "attention", "convolution", "generated kernels", "communication", "the host"):
         expect(page.locator(".step-time .legend").get_by_text(kind)).to_be_in_viewport()
     widths = page.locator(".split rect").evaluate_all("all => all.map(each => each.width.baseVal.value)")
     assert widths[0] / sum(widths) == pytest.approx(
-        program.split.gpu["generated"] / program.split.total_us, abs=0.01
+        program.step.by_kind["generated"] / program.step.wall_us, abs=0.01
     )
     row = page.locator(".gains tbody tr").first
     expect(row).to_be_in_viewport(ratio=1)
-    for text in (format_time(gain.us), format_time(gain.floor_us), gain.limited_by):
+    for text in (format_time(gain.us), format_time(gain.roofline_us), gain.limited_by):
         expect(row).to_contain_text(text)
     row.get_by_role("link").click()
     expect(page.locator("#kernel h1")).to_have_text(gain.kernel.name)

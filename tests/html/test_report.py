@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from kernlint.analysis.registers import live_registers_by_line
 from kernlint.report.html import render_report
-from kernlint.report.kernel_facts import kernel_facts
+from kernlint.report.kernel_records import reported_kernel
 from kernlint.text import format_bytes
 from tests.html.pages import column, go, page_of, report_of
 from tests.support import dump_text
@@ -90,7 +90,7 @@ def test_a_deep_link_opens_a_folded_finding_and_a_stale_one_says_so(visit):
 def test_the_kernel_table_sorts_filters_and_searches(visit):
     report = report_of(DECODER, True)
     every = [(analysis, kernel) for analysis in report.analyses for kernel in analysis.graph.kernels]
-    moved = [kernel_facts(*pair).bytes_moved for pair in every]
+    moved = [reported_kernel(*pair).bytes_moved for pair in every]
     page = visit(page_of(DECODER, True), "kernels")
     names = page.locator("#kernels tbody .name")
 
@@ -127,7 +127,7 @@ def test_back_returns_to_the_same_spot_of_the_table(visit):
 
 def test_a_kernel_shows_its_loads_registers_configs_ops_and_launches(visit):
     finding, analysis, kernel = flagged_kernel(report_of(DECODER, True))
-    config = kernel_facts(analysis, kernel).likely.config
+    config = reported_kernel(analysis, kernel).likely.config
     page = visit(page_of(DECODER, True), f"kernel/{finding.graph}/{kernel.name}")
 
     expect(page.locator(".listing tr.loads .memory")).to_have_text(["tl.load"] * kernel.rsplit_loop_loads)
@@ -213,7 +213,7 @@ def test_the_timeline_follows_the_pointer_and_the_keyboard(visit):
 
 def test_a_trace_puts_time_against_bytes_beside_the_bandwidth(visit):
     finding, analysis, kernel = flagged_kernel(report_of(DECODER, True))
-    facts = kernel_facts(analysis, kernel)
+    facts = reported_kernel(analysis, kernel)
     page = visit(page_of(DECODER, True), "time")
     expect(page.locator("#time .legend")).to_contain_text("h200 peak, 4.8 TB/s")
     mark = page.locator(f".frame a[href$='/{kernel.name}']")
@@ -227,7 +227,7 @@ def test_a_trace_puts_time_against_bytes_beside_the_bandwidth(visit):
 
     # The two lines are a factor of ten apart.
     slowdown = 10 ** ((height("limit") - y) / (height("limit") - height("guide")))
-    assert slowdown == pytest.approx(facts.measured_us / facts.floor_us, rel=0.02)
+    assert slowdown == pytest.approx(facts.measured_us / facts.roofline_us, rel=0.02)
     mark.locator("path").click()
     expect(page.locator("#kernel h1")).to_have_text(kernel.name)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import kernlint
-from kernlint.analysis.figures import running
+from kernlint.analysis.resources import running
 from kernlint.analysis.traffic import launch_values
 from kernlint.inductor.grid import launch_grid
 from kernlint.inductor.launch_configs import candidate_configs

@@ -102,7 +102,7 @@ def test_a_rules_option_is_set_from_the_configuration(kernlint):
     assert kernlint("analyze", log, "--option", "mix-order-overfusion.max-loads=4").exit_code == 0
 
 
-@pytest.mark.parametrize("page", ["configuration.md", "hooks-and-ci.md"])
+@pytest.mark.parametrize("page", ["ci.md"])
 def test_the_manuals_examples_are_valid(page):
     examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert examples

@@ -45,7 +45,6 @@ def test_an_offer_is_a_remedy_or_the_reason_against_it():
     reason = knobs.offer({settings.MAX_READS: 8}, "split it", release(11))
     assert reason == "mix_order_reduction_max_reads needs torch 2.13; this dump is from 2.11"
     assert "--torch" in knobs.offer({settings.MAX_READS: 8}, "split it", release(12, 13))
-    assert knobs.sort_offers(reason, None, remedy, reason) == ((remedy,), (reason,))
 
 
 def test_a_variable_may_be_younger_than_its_setting():

@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 
 import pytest
-from kernlint.model.change import Lowering
 
 import kernlint
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.finding import Remedy
 from kernlint.model.source import Location, Skipped
+from kernlint.probe.changes.change import Change
 from kernlint.project.merge import merge_reports
 from kernlint.report.html import render_report
 from kernlint.report.json_report import render_json
@@ -79,7 +79,7 @@ def test_several_programs_are_not_added_into_one_step():
     ]
     for text in (render_text(merged), render_report(merged)):
         for name, report in reports.items():
-            assert re.search(f"{name}.* {format_time(report.program.split.total_us)}", text)
+            assert re.search(f"{name}.* {format_time(report.program.step.wall_us)}", text)
 
 
 def test_without_a_card_no_time_is_shown():
@@ -120,7 +120,7 @@ def test_a_peak_that_leaves_a_buffer_out_is_marked_as_a_lower_bound():
 
 def test_a_lowering_is_spelt_out_with_its_condition_wherever_remedies_are():
     report = analyzed(SPILL)
-    remedy = Remedy("lowering", "store it", lowering=Lowering(store=("gather",)), caveat="It costs memory.")
+    remedy = Remedy("lowering", "store it", Change(store="gather"), caveat="It costs memory.")
     report = replace(report, findings=(replace(report.findings[0], remedies=(remedy,)),))
     (entry,) = as_json(report)["findings"][0]["remedies"]
     assert (entry["kind"], entry["lowering"]) == ("lowering", {"aten": [], "store": ["gather"]})

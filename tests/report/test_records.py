@@ -48,7 +48,7 @@ def test_the_json_names_a_line_of_the_users_without_its_code():
 def test_only_the_json_is_rounded_and_lacks_what_has_no_description():
     kernel = document_of(analyzed(SPILL)).graphs[1].kernels[0]
     written = json.loads(render_json(analyzed(SPILL)))["graphs"][1]["kernels"][0]
-    assert written["floor_us"] == round(kernel.floor_us, 2) != kernel.floor_us
+    assert written["floor_us"] == round(kernel.roofline_us, 2) != kernel.roofline_us
     assert kernel.likely and "likely" not in written
 
 

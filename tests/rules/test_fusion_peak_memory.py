@@ -18,7 +18,7 @@ def test_the_settings_come_from_the_graph_and_drop_the_peak_as_promised(name):
     finding = only(RULE, f"variants/{name}")
     # The settings that `expert_sum_staged` was compiled with.
     assert finding.remedies[0].options == {"realize_acc_reads_size_threshold": 1 << 27, "max_fusion_size": 1}
-    before, after = (analyzed(f"variants/{n}").program.peak_bytes for n in (name, "expert_sum_staged"))
+    before, after = (analyzed(f"variants/{n}").program.step.peak_bytes for n in (name, "expert_sum_staged"))
     assert finding.cost.memory_bytes == before - after
 
 

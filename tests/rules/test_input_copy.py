@@ -24,7 +24,7 @@ def test_other_updates_through_a_view(name):
 def test_a_slice_assigned_through_a_view_rewrites_the_input():
     finding = only(RULE, "variants/view_slice_assignment")
     before, after = (
-        analyzed(f"variants/{n}").program.time_us for n in ("view_slice_assignment", "slice_assignment")
+        analyzed(f"variants/{n}").program.step.gpu_us for n in ("view_slice_assignment", "slice_assignment")
     )
     assert finding.severity == "warning"
     assert finding.cost.time_us == pytest.approx(before - after, rel=0.05)

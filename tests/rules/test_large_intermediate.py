@@ -25,7 +25,7 @@ def test_other_label_matrices(name, kind, remedy):
 
 def test_the_remedy_for_a_gather_drops_the_peak_as_promised():
     before, after = (
-        analyzed(f"variants/{n}").program.peak_bytes
+        analyzed(f"variants/{n}").program.step.peak_bytes
         for n in ("gathered_log_probs", "cross_entropy_log_probs")
     )
     assert only(RULE, "variants/gathered_log_probs").cost.memory_bytes == pytest.approx(

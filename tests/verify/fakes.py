@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-from kernlint.experiment.runs import Call, RankRecord, Run, TensorSummary
+from kernlint.experiment.runs import CompiledCall, RankRecord, Run, TensorSummary
 from kernlint.experiment.samples import Sample
 from kernlint.experiment.verify.clock import Clock
 from kernlint.experiment.verify.launcher import Launcher
@@ -26,8 +26,8 @@ def tensor(*values, dtype="float32", not_finite=0):
 
 def step(output=(1, 2), gradients=((3, 4),), given=(5, 6), upstream=(1, 1), dtype="float32"):
     return (
-        Call("output", (tensor(*given, dtype=dtype),), (tensor(*output, dtype=dtype),)),
-        Call("gradient", (tensor(*upstream),), tuple(tensor(*gradient) for gradient in gradients)),
+        CompiledCall("output", (tensor(*given, dtype=dtype),), (tensor(*output, dtype=dtype),)),
+        CompiledCall("gradient", (tensor(*upstream),), tuple(tensor(*gradient) for gradient in gradients)),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernlint.analysis.correctness.addresses import grid_of, last_offset, offset_at
-from kernlint.analysis.correctness.lanes import Run, is_plain, lane
+from kernlint.analysis.correctness.lanes import KernelRun, is_plain, lane
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import launch_key, launch_values
 from kernlint.model.dtypes import item_bytes
@@ -15,7 +15,7 @@ from kernlint.model.kernel import Access
 
 
 class Overrun(NamedTuple):
-    run: Run
+    run: KernelRun
     access: Access
     buffer: Buffer
     reached: int  # elements
@@ -47,7 +47,7 @@ def overruns(analysis: GraphAnalysis) -> Iterator[Overrun]:
     for kernel in filter(is_plain, graph.kernels):
         launches = {launch_key(kernel, each): each for each in analysis.launches_of(kernel).values()}
         for launch in launches.values():
-            run = Run(kernel, launch, launch_values(kernel, launch))
+            run = KernelRun(kernel, launch, launch_values(kernel, launch))
             if not launch.conditional and all(map(run.length, kernel.size_hints)):
                 yield from _of_run(analysis, run)
 
@@ -59,7 +59,7 @@ def _held(analysis: GraphAnalysis, tensor: Tensor) -> int | None:
     return storage.bytes // width if storage.origin == "allocation" and storage.bytes and width else None
 
 
-def _of_run(analysis: GraphAnalysis, run: Run) -> Iterator[Overrun]:
+def _of_run(analysis: GraphAnalysis, run: KernelRun) -> Iterator[Overrun]:
     for access in run.kernel.accesses:
         tensor = run.launch.tensors.get(access.pointer or "")
         if not tensor or tensor.offset is None or item_bytes(access.dtype) != item_bytes(tensor.dtype):
@@ -71,7 +71,7 @@ def _of_run(analysis: GraphAnalysis, run: Run) -> Iterator[Overrun]:
             )
 
 
-def _beyond(run: Run, access: Access, end: int) -> int | None:
+def _beyond(run: KernelRun, access: Access, end: int) -> int | None:
     """The witness is the launch's last lane, or the one that comes to the first element too many."""
     last = None if access.guarded else offset_at(access, run.last_point, run.values)
     if last is not None and last >= end:

@@ -49,7 +49,7 @@ _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
 }
 
 
-class Run(NamedTuple):
+class KernelRun(NamedTuple):
     """A launch of a kernel whose every index is Inductor's own."""
 
     kernel: Kernel
@@ -69,12 +69,12 @@ def is_plain(kernel: Kernel) -> bool:
     return kernel.kind in _KINDS and not (kernel.opaque or meta.combo or meta.cooperative)
 
 
-def runs(analysis: GraphAnalysis, is_suspect: Callable[[Kernel], object]) -> Iterator[Run]:
+def runs(analysis: GraphAnalysis, is_suspect: Callable[[Kernel], object]) -> Iterator[KernelRun]:
     """One for each distinct set of sizes."""
     for kernel in analysis.graph.kernels:
         if is_suspect(kernel) and is_plain(kernel):
             launches = {tuple(each.scalars.values()): each for each in analysis.launches_of(kernel).values()}
-            yield from (Run(kernel, each, launch_values(kernel, each)) for each in launches.values())
+            yield from (KernelRun(kernel, each, launch_values(kernel, each)) for each in launches.values())
 
 
 def made_up(access: Access, offset: int) -> Number:
@@ -83,7 +83,7 @@ def made_up(access: Access, offset: int) -> Number:
     return spread / 10009 if is_float(access.dtype) else spread
 
 
-def lane(run: Run, point: Point, data: Data = made_up, wraps: bool = True) -> list[Number]:
+def lane(run: KernelRun, point: Point, data: Data = made_up, wraps: bool = True) -> list[Number]:
     """The value of each operation. A reduction gives the value that this lane puts into it.
 
     Without `wraps`, int32 has as many bits as a value needs.
@@ -107,7 +107,7 @@ def _wrapped(value: Number, limits: tuple[int, int] | None) -> Number:
     return (value - limits[0]) % limits[1] + limits[0] if limits and isinstance(value, int) else value
 
 
-def stored(run: Run, values: list[Number]) -> list[tuple[Number, ...]]:
+def stored(run: KernelRun, values: list[Number]) -> list[tuple[Number, ...]]:
     """The offset, value and mask of each store in a lane."""
     found = []
     for store in run.kernel.stores:

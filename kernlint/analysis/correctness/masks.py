@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.lanes import Number, Run, lane, made_up, runs
+from kernlint.analysis.correctness.lanes import KernelRun, Number, lane, made_up, runs
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import distinct_points
 from kernlint.inductor.metadata import metadata
@@ -24,20 +24,20 @@ _GATHERS = re.compile(r"index(_select)?$|gather|take|embedding$|nll_loss")
 class Surplus(NamedTuple):
     """Lanes past the end of an axis that are added to a sum."""
 
-    run: Run
+    run: KernelRun
     op: Op
     length: int
     block: int
     is_sure: bool  # if not, these sizes are right under some config
 
 
-def spare_row_adds(run: Run, reduction: Op) -> Number:
+def spare_row_adds(run: KernelRun, reduction: Op) -> Number:
     """How far a row past the end is from leaving this column sum or product as it is."""
     found = [values[reduction.inputs[0]] for values in _spare_lanes(run, "x")]
     return _departure(found, 1 if reduction.opcode == "prod" else 0)
 
 
-def _spare_lanes(run: Run, axis: str) -> Iterator[list[Number]]:
+def _spare_lanes(run: KernelRun, axis: str) -> Iterator[list[Number]]:
     """The first lane past the end of an axis, whose loads along it give zeros."""
     for scale in _WEIGHT_SCALES:
 
@@ -82,7 +82,7 @@ def _atomic_adds(kernel: Kernel) -> list[Op]:
     return [op for op in atomics if op.opcode == "atomic_add" and len(op.inputs) >= 2]
 
 
-def _ragged(analysis: GraphAnalysis, run: Run, axis: str) -> tuple[int, int, bool] | None:
+def _ragged(analysis: GraphAnalysis, run: KernelRun, axis: str) -> tuple[int, int, bool] | None:
     """The length and block of an axis that can have spare lanes, and whether it is sure to."""
     length, every = run.length(axis), analysis.configs(run.kernel)
     chosen = [figures for figures in every if figures.chosen]
@@ -97,7 +97,7 @@ def _ragged(analysis: GraphAnalysis, run: Run, axis: str) -> tuple[int, int, boo
     return None
 
 
-def unused_pad_conditions(analysis: GraphAnalysis) -> Iterator[tuple[Run, Op]]:
+def unused_pad_conditions(analysis: GraphAnalysis) -> Iterator[tuple[KernelRun, Op]]:
     """A pad's test of its position, which nothing uses though it fails at one end."""
     for run in runs(
         analysis, lambda kernel: kernel.reductions and "aten.constant_pad_nd" in kernel.source_ops
@@ -117,7 +117,7 @@ def unused_pad_conditions(analysis: GraphAnalysis) -> Iterator[tuple[Run, Op]]:
         yield from [(run, op) for op in failing if position[op.id] not in heeded][:1]
 
 
-def unused_indices(analysis: GraphAnalysis) -> Iterator[tuple[Run, Access, int]]:
+def unused_indices(analysis: GraphAnalysis) -> Iterator[tuple[KernelRun, Access, int]]:
     """Indexed writes whose index is only checked. With its bound."""
     for run in runs(analysis, _may_lose_a_written_index):
         kernel, checked = run.kernel, checked_indices(run.kernel)
@@ -139,7 +139,7 @@ def _may_lose_a_written_index(kernel: Kernel) -> bool:
     return any(map(_SCATTERS.search, kernel.source_ops)) and not is_explained
 
 
-def _is_meant_for(run: Run, index: Op, store: Access) -> bool:
+def _is_meant_for(run: KernelRun, index: Op, store: Access) -> bool:
     """Lanes with different indices store to one place, or there is one index and nothing else to take it."""
     kernel = run.kernel
     pointer = store.pointer or ""

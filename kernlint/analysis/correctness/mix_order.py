@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernlint.analysis.correctness.addresses import offset_at
-from kernlint.analysis.correctness.lanes import Run
+from kernlint.analysis.correctness.lanes import KernelRun
 from kernlint.analysis.correctness.masks import spare_row_adds
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import launch_values
@@ -48,18 +48,18 @@ def _stays_right(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfig) 
         return True
     launch = next(iter(analysis.launches_of(kernel).values()), None)
     launch = launch or Launch(kernel.name, {}, {}, {}, kernel.location)
-    run = Run(kernel, launch, launch_values(kernel, launch))
+    run = KernelRun(kernel, launch, launch_values(kernel, launch))
     return mix_order.stays_within_its_rows(kernel, config) and all(
         spare_row_adds(run, op) == 0 for op in sums
     )
 
 
 def unfused_pairs(analysis: GraphAnalysis) -> Iterator[UnfusedPair]:
-    along: dict[int, list[Run]] = defaultdict(list)
+    along: dict[int, list[KernelRun]] = defaultdict(list)
     across: dict[int, list[int]] = defaultdict(list)
     for kernel in analysis.graph.kernels:
         for index, launch in analysis.launches_of(kernel).items() if kernel.reductions else ():
-            run = Run(kernel, launch, launch_values(kernel, launch))
+            run = KernelRun(kernel, launch, launch_values(kernel, launch))
             for load in kernel.loads if kernel.kind != "mix_order" else ():
                 tensor = launch.tensors.get(load.pointer or "")
                 here, beside = (offset_at(load, {"x": at}, run.values) for at in (0, 1))
@@ -72,7 +72,7 @@ def unfused_pairs(analysis: GraphAnalysis) -> Iterator[UnfusedPair]:
             yield UnfusedPair(divides, _feeds_a_cat(analysis, index))
 
 
-def _would_divide(analysis: GraphAnalysis, run: Run) -> bool:
+def _would_divide(analysis: GraphAnalysis, run: KernelRun) -> bool:
     rows, columns = run.length("x"), run.length("r0_")
     if not (rows and columns) or "xnumel" in run.launch.symbolic:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.lanes import Number, Point, Run, lane, runs, stored
+from kernlint.analysis.correctness.lanes import KernelRun, Number, Point, lane, runs, stored
 from kernlint.analysis.correctness.masks import checked_indices
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.model.dtypes import item_bytes
@@ -16,7 +16,7 @@ _SAMPLES = 7  # a prime, so that they fall in different places of a tensor's row
 
 
 class WrappedAddress(NamedTuple):
-    run: Run
+    run: KernelRun
     product: Op
     stride: int
     first: int  # the indices that overflow
@@ -24,7 +24,7 @@ class WrappedAddress(NamedTuple):
 
 
 class WrappedValue(NamedTuple):
-    run: Run
+    run: KernelRun
     op: Op
     value: int  # as it should be
 
@@ -40,7 +40,7 @@ def overflowing_addresses(analysis: GraphAnalysis) -> Iterator[WrappedAddress]:
                 yield from _of_access(run, access, span)
 
 
-def _of_access(run: Run, access: Access, span: int) -> Iterator[WrappedAddress]:
+def _of_access(run: KernelRun, access: Access, span: int) -> Iterator[WrappedAddress]:
     bounds, values = checked_indices(run.kernel), lane(run, {})
     for product, stride, index in _products(run.kernel, run.kernel.ops[access.op].inputs[0]):
         bound = values[bounds[index]] if index in bounds else span // stride
@@ -63,7 +63,7 @@ def _products(kernel: Kernel, address: int) -> Iterator[tuple[Op, int, int]]:
                     yield op, factor, other
 
 
-def _can_reach(run: Run, index: int, first: int, last: int) -> bool:
+def _can_reach(run: KernelRun, index: int, first: int, last: int) -> bool:
     """A clamp, a remainder or a narrow type may keep an index low, whatever is loaded."""
 
     def reached(loaded: int) -> Number:
@@ -83,7 +83,7 @@ def overflowing_positions(analysis: GraphAnalysis) -> Iterator[WrappedValue]:
             yield found
 
 
-def _wrapped_at(run: Run, point: Point) -> WrappedValue | None:
+def _wrapped_at(run: KernelRun, point: Point) -> WrappedValue | None:
     blind = lane(run, point, lambda *_: None, wraps=False)
     for op, value in zip(run.kernel.ops, blind, strict=True):
         if op.dtype == "int32" and op.inputs and isinstance(value, int) and not -_LIMIT <= value < _LIMIT:

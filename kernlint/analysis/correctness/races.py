@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from kernlint.analysis.correctness.addresses import grid_of, offset_at
-from kernlint.analysis.correctness.lanes import Number, Point, Run, is_plain, lane, made_up, stored
+from kernlint.analysis.correctness.lanes import KernelRun, Number, Point, is_plain, lane, made_up, stored
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import launch_key, launch_values
 from kernlint.model.dtypes import is_float
@@ -18,7 +18,7 @@ from kernlint.model.kernel import Access, Kernel
 
 
 class Race(NamedTuple):
-    run: Run
+    run: KernelRun
     load: Access
     store: Access
     element: int  # of the buffer
@@ -33,7 +33,7 @@ def races(analysis: GraphAnalysis) -> Iterator[Race]:
                 key := launch_key(kernel, launch)
             ) not in seen:
                 seen.add(key)
-                run = Run(kernel, launch, launch_values(kernel, launch))
+                run = KernelRun(kernel, launch, launch_values(kernel, launch))
                 found = (_witness(analysis, run, *pair) for pair in shared)
                 yield from itertools.islice(filter(None, found), 1)
 
@@ -60,7 +60,7 @@ def largest_blocks(analysis: GraphAnalysis, kernel: Kernel) -> Mapping[str, int]
     return {axis: max((c.get(f"{axis.upper()}BLOCK", 1) for c in configs), default=4096) for axis in axes}
 
 
-def _witness(analysis: GraphAnalysis, run: Run, load: Access, store: Access) -> Race | None:
+def _witness(analysis: GraphAnalysis, run: KernelRun, load: Access, store: Access) -> Race | None:
     """It tries some lanes of one access, and looks up the lane of the other that has the same element."""
     tried, sought = (store, load) if store.indirect else (load, store)
     start, other = (run.launch.tensors[access.pointer or ""] for access in (tried, sought))
@@ -84,7 +84,7 @@ def _witness(analysis: GraphAnalysis, run: Run, load: Access, store: Access) -> 
     return None
 
 
-def _offset(run: Run, access: Access, point: Point) -> int | None:
+def _offset(run: KernelRun, access: Access, point: Point) -> int | None:
     """Every index from the data is taken to be 0."""
     if not access.indirect:
         return offset_at(access, point, run.values)
@@ -93,7 +93,7 @@ def _offset(run: Run, access: Access, point: Point) -> int | None:
     return offset if isinstance(offset, int) else None
 
 
-def _has_effect(run: Run, load: Access, reader: Point, store: Access, writer: Point) -> bool:
+def _has_effect(run: KernelRun, load: Access, reader: Point, store: Access, writer: Point) -> bool:
     if run.kernel.kind == "foreach":  # `lane` does not follow its parts
         return not (load.guarded or store.guarded)
     return _changes(run, store, writer, run.launch.tensors[store.pointer or ""]) and _matters(
@@ -101,7 +101,7 @@ def _has_effect(run: Run, load: Access, reader: Point, store: Access, writer: Po
     )
 
 
-def _last_point(run: Run, access: Access) -> Point:
+def _last_point(run: KernelRun, access: Access) -> Point:
     if run.kernel.kind != "foreach":
         return run.last_point
     along = (variable for variable in access.variables if variable.axis == "x")
@@ -121,7 +121,7 @@ def _around(block: int | None) -> tuple[int, ...]:
     return (block - 1, block, 2 * block - 1, 2 * block) if block else ()
 
 
-def _changes(run: Run, store: Access, point: Point, target: Tensor) -> bool:
+def _changes(run: KernelRun, store: Access, point: Point, target: Tensor) -> bool:
     """A kernel that updates a slice stores the other elements as they were."""
 
     def data(access: Access, offset: int) -> Number:
@@ -134,7 +134,7 @@ def _changes(run: Run, store: Access, point: Point, target: Tensor) -> bool:
     return all(mask) and isinstance(offset, int) and value != data(store, offset)
 
 
-def _matters(run: Run, load: Access, point: Point) -> bool:
+def _matters(run: KernelRun, load: Access, point: Point) -> bool:
     """Whether what the lane stores depends on this load."""
     results = stored(run, lane(run, point))
     without = stored(

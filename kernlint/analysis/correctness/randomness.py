@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.lanes import Run, lane, runs
+from kernlint.analysis.correctness.lanes import KernelRun, lane, runs
 from kernlint.analysis.correctness.races import largest_blocks
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.traffic import launch_values
@@ -25,7 +25,7 @@ _FOUR_AT_ONCE = ("rand4x", "randn4x")
 
 
 class Draw(NamedTuple):
-    run: Run
+    run: KernelRun
     op: Op
 
 
@@ -108,5 +108,5 @@ def _by_seed(analysis: GraphAnalysis) -> Iterator[tuple[object, Draw]]:
                 saved = analysis.saved.get(seeds.buffer)
                 source = states.get(seeds.buffer) or (saved.buffer if saved else seeds.buffer)
                 if saved or seeds.buffer in states or not analysis.forward:
-                    run = Run(kernel, launch, launch_values(kernel, launch))
+                    run = KernelRun(kernel, launch, launch_values(kernel, launch))
                     yield (source, evaluate(load.index, run.values)), Draw(run, op)

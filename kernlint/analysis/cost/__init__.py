@@ -1,1 +1,1 @@
-"""The cost model: how long each launch and library call takes, and why. docs/costs.md describes it."""
+"""The cost model: how long each launch and library call takes, and why. CONTRIBUTING.md describes it."""

@@ -13,7 +13,7 @@ from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.moves import Moves, stream_moves
 from kernlint.analysis.cost.tiling import Tiling
 from kernlint.analysis.cost.work import KernelWork, OpGroup
-from kernlint.model.config import ConfigFigures, Instructions
+from kernlint.model.config import ConfigResources, Instructions
 from kernlint.model.device import WARP_SIZE
 
 _START_INSTRUCTIONS = 12  # a thread reads its ids and parameters
@@ -40,15 +40,15 @@ class Demand(NamedTuple):
 
 
 def demands_of(
-    work: KernelWork | None, needed_bytes: float, configs: Sequence[ConfigFigures], machine: Machine
-) -> list[tuple[ConfigFigures | None, Demand]]:
+    work: KernelWork | None, needed_bytes: float, configs: Sequence[ConfigResources], machine: Machine
+) -> list[tuple[ConfigResources | None, Demand]]:
     """One for each config, or a single one where the text does not show the kernel's tiling."""
     if work and work.streams and configs:
         return [(figures, _tiled(work, figures, machine, needed_bytes)) for figures in configs]
     return [(None, _streaming(work, needed_bytes, machine))]
 
 
-def _tiled(work: KernelWork, figures: ConfigFigures, machine: Machine, needed_bytes: float) -> Demand:
+def _tiled(work: KernelWork, figures: ConfigResources, machine: Machine, needed_bytes: float) -> Demand:
     tiling = Tiling(work, figures, machine)
     streams = list(stream_moves(work, tiling, machine))
     moves = Moves(*map(sum, zip(*(moves for _, moves in streams), strict=True)))

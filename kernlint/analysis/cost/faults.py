@@ -12,7 +12,7 @@ from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.tiling import Tiling
 from kernlint.analysis.cost.work import KernelWork, Stream, work_of
 from kernlint.analysis.traffic import distinct_points
-from kernlint.model.config import ConfigFigures
+from kernlint.model.config import ConfigResources
 from kernlint.model.dtypes import is_float
 from kernlint.model.kernel import Kernel, Op
 
@@ -23,7 +23,7 @@ def stream_bytes(stream: Stream, work: KernelWork) -> int:
     return round(min(points(pattern.all_components, work.lengths), pattern.elements) * pattern.width)
 
 
-def sector_waste(stream: Stream, work: KernelWork, figures: ConfigFigures, machine: Machine) -> float:
+def sector_waste(stream: Stream, work: KernelWork, figures: ConfigResources, machine: Machine) -> float:
     """The bytes that one block fetches for each that it uses."""
     return _waste(stream, Tiling(work, figures, machine).span)
 

@@ -12,11 +12,11 @@ from kernlint.analysis.cost.index_tables import slopes_read
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.work import KernelWork, work_of
-from kernlint.analysis.figures import Known, config_figures, contenders, figures_for
+from kernlint.analysis.resources import Known, config_resources, contenders, resources_for
 from kernlint.analysis.timing import ActionTime
 from kernlint.analysis.traffic import Traffic, launch_key, launch_traffic
 from kernlint.inductor.launch_configs import candidate_configs
-from kernlint.model.config import ConfigFigures
+from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.graph import Call, Graph, Launch
 from kernlint.model.kernel import Kernel
@@ -35,17 +35,17 @@ class GraphCosts(CostModel):
     ) -> None:
         super().__init__(card, graph.run.matmul_precision if graph.run else None, constants)
         self._graph, self._card, self._resources, self._index_tables = graph, card, resources, index_tables
-        self._configs: dict[str, tuple[ConfigFigures, ...]] = {}
+        self._configs: dict[str, tuple[ConfigResources, ...]] = {}
         self._traffic: dict[object, Traffic | None] = {}
         self._work: dict[object, KernelWork | None] = {}
         self._times: dict[object, ActionTime] = {}
 
-    def configs(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
+    def configs(self, kernel: Kernel) -> tuple[ConfigResources, ...]:
         """Without what a trace adds."""
         if kernel.name not in self._configs:
             graph = self._graph
             chosen = graph.run.chosen.get(kernel.name) if graph.run else None
-            self._configs[kernel.name] = config_figures(
+            self._configs[kernel.name] = config_resources(
                 kernel, graph.release, self._card, self._resources, chosen
             )
         return self._configs[kernel.name]
@@ -87,7 +87,7 @@ class GraphCosts(CostModel):
         self,
         kernel: Kernel,
         launch: Launch | None,
-        figures: ConfigFigures | None = None,
+        figures: ConfigResources | None = None,
         without: Limit | None = None,
         edit: Edit | None = None,
     ) -> Prediction | None:
@@ -103,7 +103,7 @@ class GraphCosts(CostModel):
         work = edit(work) if work and edit else work
         return self.launch(work, size, (figures,) if figures else self._contenders(kernel), without)
 
-    def demands(self, kernel: Kernel, launch: Launch | None) -> list[tuple[ConfigFigures | None, Demand]]:
+    def demands(self, kernel: Kernel, launch: Launch | None) -> list[tuple[ConfigResources | None, Demand]]:
         """What a launch asks of the GPU under each config that may run. Empty where its bytes are unknown."""
         if (size := self._bytes_on_the_card(kernel, launch)) is None:
             return []
@@ -114,11 +114,11 @@ class GraphCosts(CostModel):
         traffic = None if on_host else self.traffic(kernel, launch)
         return traffic.total if traffic else None
 
-    def _contenders(self, kernel: Kernel) -> tuple[ConfigFigures, ...]:
+    def _contenders(self, kernel: Kernel) -> tuple[ConfigResources, ...]:
         """With no known card, a reference card stands in, so that launches can be ranked."""
         if self._card:
             every = contenders(self.configs(kernel))
             return tuple(figures for figures in every if figures.chosen or not figures.conditional) or every
         card = self.machine.card
         configs = candidate_configs(kernel, self._graph.release, card)
-        return contenders([figures_for(kernel, config, card) for config in configs])
+        return contenders([resources_for(kernel, config, card) for config in configs])

@@ -29,7 +29,7 @@ from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.reasons import explain, limiting
 from kernlint.analysis.cost.work import KernelWork
 from kernlint.analysis.timing import ActionTime, Rates
-from kernlint.model.config import ConfigFigures
+from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Call, Launch
@@ -55,7 +55,7 @@ class CostModel:
         self,
         work: KernelWork | None,
         size: int,
-        configs: Sequence[ConfigFigures],
+        configs: Sequence[ConfigResources],
         without: Limit | None = None,
     ) -> Prediction:
         """A kernel that must move `size` bytes, under the fastest of `configs`."""

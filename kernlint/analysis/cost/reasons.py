@@ -13,7 +13,7 @@ from kernlint.analysis.cost.moves import Moves, stream_moves
 from kernlint.analysis.cost.prediction import Limit
 from kernlint.analysis.cost.tiling import Tiling
 from kernlint.analysis.cost.work import KernelWork, Stream
-from kernlint.model.config import ConfigFigures
+from kernlint.model.config import ConfigResources
 from kernlint.model.device import WARP_SIZE
 from kernlint.model.dtypes import is_float
 from kernlint.model.kernel import Op
@@ -35,7 +35,7 @@ _WORDS = {"rand": "random numbers", "randn": "random numbers", "div": "division"
 
 
 def limiting(
-    parts: Mapping[Limit, float], demand: Demand, figures: ConfigFigures | None, machine: Machine
+    parts: Mapping[Limit, float], demand: Demand, figures: ConfigResources | None, machine: Machine
 ) -> Limit:
     """The largest part, unless one nearly as large says more."""
     ranked = sorted(parts, key=lambda limit: -parts[limit])
@@ -52,7 +52,7 @@ def limiting(
 
 
 def explain(
-    limit: Limit, work: KernelWork | None, demand: Demand, figures: ConfigFigures | None, machine: Machine
+    limit: Limit, work: KernelWork | None, demand: Demand, figures: ConfigResources | None, machine: Machine
 ) -> tuple[str, tuple[int, ...]]:
     if limit == "bandwidth":
         return f"it moves {format_bytes(demand.needed_bytes)}", ()

@@ -11,14 +11,14 @@ from kernlint.analysis.cost.work import Axes, KernelWork, Stream
 from kernlint.analysis.occupancy import resident_blocks
 from kernlint.inductor.heuristics.request import axis_name
 from kernlint.inductor.launch_configs import tile_shape
-from kernlint.model.config import ConfigFigures
+from kernlint.model.config import ConfigResources
 from kernlint.model.device import WARP_SIZE
 
 _USUAL_REGISTERS = 32
 
 
 class Tiling:
-    def __init__(self, work: KernelWork, figures: ConfigFigures, machine: Machine) -> None:
+    def __init__(self, work: KernelWork, figures: ConfigResources, machine: Machine) -> None:
         kernel, config, lengths = work.kernel, figures.config, work.lengths
         sizes = {axis_name(name): max(size, 1) for name, size in tile_shape(kernel, config).items()}
         self.lengths = lengths

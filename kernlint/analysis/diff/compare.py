@@ -23,10 +23,10 @@ from kernlint.analysis.diff.records import (
     Totals,
     total,
 )
-from kernlint.analysis.figures import running
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.pairs import missing_backward
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.resources import running
 from kernlint.analysis.step.step import Step, StepPhase
 from kernlint.analysis.step.work import graph_work
 from kernlint.inductor.launch_configs import describe

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from kernlint.analysis.figures import running
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.resources import running
 from kernlint.analysis.step.step import Step
 from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Call, Launch

@@ -23,7 +23,7 @@ def is_launch_bound(program: ProgramAnalysis, analysis: GraphAnalysis, launch_us
         step = (
             [program[graph] for graph in analysis.step_memory.graphs] if analysis.step_memory else [analysis]
         )
-    weights = [(other, program.weight(other.graph.id)) for other in step]
+    weights = [(other, program.step.calls(other.graph.id)) for other in step]
     host = sum(host_us(other, launch_us) * weight for other, weight in weights)
     return host >= _CLEAR_MARGIN * sum(other.time_us * weight for other, weight in weights)
 

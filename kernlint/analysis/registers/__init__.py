@@ -1,4 +1,4 @@
-"""How many registers a thread needs, estimated from a kernel's text. docs/registers.md has the model."""
+"""How many registers a thread needs, estimated from a kernel's text. CONTRIBUTING.md has the model."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from kernlint.analysis.figures import figures_for, launchable
+from kernlint.analysis.resources import launchable, resources_for
 from kernlint.inductor.config_space import distance, neighbours, scaled
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import Card
@@ -25,7 +25,7 @@ def configs_to_try(
     nearby = [*scaled(kernel, start), *itertools.islice(neighbours(kernel, start), 4 * count)]
 
     def rank(config: LaunchConfig) -> tuple[bool, float]:
-        figures = figures_for(kernel, config, card)
+        figures = resources_for(kernel, config, card)
         return bool(figures.spills) or not launchable(figures), distance(start, config)
 
     ordered = dict.fromkeys([*suggested, *sorted(nearby, key=rank)])

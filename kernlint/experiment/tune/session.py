@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernlint.analysis.figures import config_figures
+from kernlint.analysis.resources import config_resources
 from kernlint.errors import KernlintError
 from kernlint.experiment.tune.configs import configs_to_try
 from kernlint.experiment.tune.inputs import Untunable, describe_arguments, grid, largest_launch
@@ -78,7 +78,7 @@ def _prepare(target: Target, count: int) -> _Work:
     if reason := why_not_compilable(kernel) or why_not_pinnable(kernel):
         raise Untunable(reason)
     chosen = graph.run.chosen.get(kernel.name) if graph.run else None
-    figures = config_figures(kernel, graph.release, target.card)
+    figures = config_resources(kernel, graph.release, target.card)
     defaults = [chosen.config] if chosen else [candidate.config for candidate in figures]
     if not defaults:
         raise Untunable("the config that Inductor gives it is not known")

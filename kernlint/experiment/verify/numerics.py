@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernlint.experiment.runs import Call, Run, TensorSummary
+from kernlint.experiment.runs import CompiledCall, Run, TensorSummary
 from kernlint.model.verification import Numerics
 from kernlint.text import format_shape, plural
 
@@ -99,9 +99,9 @@ def _with_the_first(runs: Sequence[Run]) -> list[_Comparison]:
 
 
 def _check_rank(
-    calls: Sequence[Call],
-    baseline: Sequence[Call],
-    repeats: list[tuple[Call, ...]],
+    calls: Sequence[CompiledCall],
+    baseline: Sequence[CompiledCall],
+    repeats: list[tuple[CompiledCall, ...]],
     reference: Reference | None,
     rank: int,
 ) -> Numerics:
@@ -167,7 +167,7 @@ def _says_nothing(gaps: list[_Gap]) -> str | None:
     return f"every {kind} is zero" + (" or not finite" if any(t.not_finite for t in tensors) else "")
 
 
-def _compare(calls: Sequence[Call], reference: Sequence[Call]) -> _Comparison:
+def _compare(calls: Sequence[CompiledCall], reference: Sequence[CompiledCall]) -> _Comparison:
     gaps: list[_Gap] = []
     tolerance = _tolerance(reference)
     for at, (ours, theirs) in enumerate(zip(calls, reference, strict=False)):
@@ -190,11 +190,11 @@ def _compare(calls: Sequence[Call], reference: Sequence[Call]) -> _Comparison:
     return _Comparison(gaps, None)
 
 
-def _shapes(call: Call) -> object:
+def _shapes(call: CompiledCall) -> object:
     return call.kind, [tensor.shape for tensor in call.results]
 
 
-def _common_inputs(ours: Call, theirs: Call) -> tuple[Tensors, Tensors] | None:
+def _common_inputs(ours: CompiledCall, theirs: CompiledCall) -> tuple[Tensors, Tensors] | None:
     """Freezing takes the weights out of a graph's inputs, and leaves the others in their order."""
     others, matched = iter(theirs.inputs), []
     for tensor in ours.inputs:
@@ -204,7 +204,9 @@ def _common_inputs(ours: Call, theirs: Call) -> tuple[Tensors, Tensors] | None:
     return ours.inputs, matched
 
 
-def _all_errors(calls: Sequence[Call], others: Sequence[Call], baseline: Sequence[Call]) -> list[float]:
+def _all_errors(
+    calls: Sequence[CompiledCall], others: Sequence[CompiledCall], baseline: Sequence[CompiledCall]
+) -> list[float]:
     """Between two runs, relative to the baseline's norms, in the order of `_compare`'s gaps."""
     return [
         error
@@ -229,7 +231,7 @@ def _errors(ours: Tensors, theirs: Tensors, kind: str, scales: Tensors | None = 
             yield distance and distance / scale
 
 
-def _tolerance(calls: Sequence[Call]) -> float:
+def _tolerance(calls: Sequence[CompiledCall]) -> float:
     """That of the narrowest type in the step: an fp32 gradient may have come through bf16."""
     types = {tensor.dtype for call in calls for tensor in (*call.inputs, *call.results)}
     types.update(name for call in calls for name in call.precision)

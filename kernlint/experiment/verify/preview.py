@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 import psutil
 
-from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.step.step import Step
 from kernlint.capturing.programs import capture_without_gpu
 from kernlint.cores import usable_cores
 from kernlint.engine.result import Report
@@ -72,7 +72,7 @@ class Previewer:
         generated = self._launcher.generated(self._launcher.home(variant) / _NAME / "capture", self._python)
         trial = trial_of(variant, "estimated", run, generated, compared_with)
         if not trial.failure and generated.report:
-            trial.samples = [_predicted(generated.report.program)]
+            trial.samples = [_predicted(generated.report.program.step)]
         return trial
 
     def _regenerate(self, variant: Variant) -> Run:
@@ -175,7 +175,5 @@ def _batches(trial: Trial) -> set[object]:
     return {*shapes, *(size for graph in graphs for size in graph.example_sizes.items())}
 
 
-def _predicted(program: ProgramAnalysis) -> Sample:
-    whole = program.whole_step
-    peak = whole.memory.peak_bytes if whole and whole.memory else program.peak_bytes
-    return Sample(program.predicted_us, program.split.total_us, peak)
+def _predicted(step: Step) -> Sample:
+    return Sample(step.gpu_us, step.wall_us, step.peak_bytes)

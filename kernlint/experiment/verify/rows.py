@@ -11,7 +11,7 @@ from kernlint.experiment.intervals import estimate
 from kernlint.experiment.verify import numerics, verdicts
 from kernlint.experiment.verify.scores import CodeChanges, Trials, score
 from kernlint.experiment.verify.trial import Trial
-from kernlint.model.verification import KernelRow, Prediction, Status, StoredChange, VariantRow, Verdict
+from kernlint.model.verification import KernelRow, PreviewRatios, Status, StoredChange, VariantRow, Verdict
 from kernlint.probe.redaction import redact_command
 
 _VERDICTS: dict[Status, Verdict] = {"same code": "no change", "not applied": "not applied"}
@@ -60,7 +60,7 @@ def _row(trials: Trials, baseline: Trial) -> VariantRow:
         ratios = (
             q.ratio.value if q and q.ratio else None for q in (expected.gpu, expected.wall, expected.peak)
         )
-        row = replace(row, predicted=Prediction(*ratios))
+        row = replace(row, predicted=PreviewRatios(*ratios))
     if failed := trials.failed:
         verdict = _VERDICTS.get(found.status, "inconclusive")
         row = replace(

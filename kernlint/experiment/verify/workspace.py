@@ -24,7 +24,7 @@ DEPENDENCIES = "dependencies.json"  # in the folder of each command
 _VERSION = 2
 
 
-class _Stamp(msgspec.Struct):
+class _FolderState(msgspec.Struct):
     format: Literal["kernlint-verify-state"]
     version: int
     identity: dict[str, Any]
@@ -59,7 +59,7 @@ def open_workspace(request: Request) -> Iterator[None]:
         identity = _identity(request)
         if not (request.resume and state):
             shutil.rmtree(folder / "variants", ignore_errors=True)
-            state = _Stamp("kernlint-verify-state", _VERSION, identity)
+            state = _FolderState("kernlint-verify-state", _VERSION, identity)
             write_atomically(folder / "state.json", msgspec.json.encode(state))
             write_atomically(folder / ".gitignore", "*\n")
         if reason := next(_changes(state, identity, folder), None):
@@ -67,7 +67,7 @@ def open_workspace(request: Request) -> Iterator[None]:
         yield
 
 
-def _changes(state: _Stamp, identity: dict[str, Any], folder: Path) -> Iterator[str]:
+def _changes(state: _FolderState, identity: dict[str, Any], folder: Path) -> Iterator[str]:
     if state.version != _VERSION:
         yield f"{folder} is from another version of kernlint"
     yield from (f"{name} has changed" for name in identity if state.identity.get(name) != identity[name])
@@ -80,11 +80,11 @@ def _changes(state: _Stamp, identity: dict[str, Any], folder: Path) -> Iterator[
             yield from filter(None, [recorded.first_change()])
 
 
-def _read_state(folder: Path) -> _Stamp | None:
+def _read_state(folder: Path) -> _FolderState | None:
     if not folder.exists() or not any(folder.iterdir()):
         return None
     try:
-        return msgspec.json.decode((folder / "state.json").read_bytes(), type=_Stamp)
+        return msgspec.json.decode((folder / "state.json").read_bytes(), type=_FolderState)
     except (FileNotFoundError, ValueError) as error:
         raise KernlintError(
             f"{folder} holds other files than those of `kernlint verify`, or a damaged state.json: "

@@ -10,7 +10,7 @@ import msgspec
 from kernlint.inductor.warnings import wording
 from kernlint.inputs.journal import records
 from kernlint.inputs.journal.reading import Journal
-from kernlint.model.config import LaunchConfig
+from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.observed import CallSite, ObservedStep
 from kernlint.model.process import Incident, ProcessFacts
 from kernlint.model.run import BufferName, ChosenConfig, Layout, Origin, RunFacts, UserLine
@@ -98,7 +98,10 @@ def _input_name(name: str, module: str | None, is_weight: bool) -> BufferName:
 
 def _chosen(launcher: records.LauncherRecord) -> ChosenConfig:
     config = LaunchConfig(launcher.blocks, launcher.num_warps, launcher.num_stages or 1)
-    return ChosenConfig(config, launcher.registers, launcher.spill_words, launcher.shared_bytes)
+    return ChosenConfig(
+        config,
+        Resources(launcher.registers, launcher.spill_words, launcher.shared_bytes, evidence="measured"),
+    )
 
 
 def _user_line(stored: records.Line) -> UserLine:

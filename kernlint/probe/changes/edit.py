@@ -113,12 +113,12 @@ class Matches:
 
 
 @dataclass
-class _State:
+class _InForce:
     edits: Sequence[Edit] = ()
     matches: Matches = field(default_factory=Matches)
 
 
-state = _State()
+state = _InForce()
 
 
 def table(given: Any, keyword: str) -> Mapping[str, Any]:

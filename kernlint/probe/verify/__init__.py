@@ -17,6 +17,6 @@ def install(settings: dict[str, Any]) -> None:
         seed(settings["seed"])
         hold_for_preview(settings["preview"], settings["niceness"])
     else:
-        from .observer import Observer
+        from .controller import Controller
 
-        Observer(settings).install()
+        Controller(settings).install()

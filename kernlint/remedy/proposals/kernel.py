@@ -92,7 +92,7 @@ def _cut(
         load.dtype in HALF_PRECISION for load in kernel.loads
     )
     size = tensors * math.prod(work.lengths.values()) * (2 if is_half else 4)
-    if analysis.cost.pass_over(2 * size) < analysis.times[index].above_floor_us / 2:
+    if analysis.cost.pass_over(2 * size) < analysis.times[index].above_roofline_us / 2:
         caveat = f"It stores up to {format_bytes(size)} more here, and applies to every use of the op."
         yield replace(remedy, caveat=caveat), probability
 

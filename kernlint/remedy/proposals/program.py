@@ -9,9 +9,9 @@ from heapq import nsmallest
 from itertools import islice
 from typing import Any
 
-from kernlint.analysis.figures import figures_for, running
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.resources import resources_for, running
 from kernlint.inductor import settings
 from kernlint.inductor.config_space import distance, scaled
 from kernlint.inductor.launch_configs import tile_shape
@@ -36,9 +36,9 @@ _MORE_INLINING = {"realize_reads_threshold": 8, "realize_opcount_threshold": 100
 
 
 def for_program(program: ProgramAnalysis, goal: Aim, waits_on_host: bool | None) -> Iterator[Proposal]:
-    live = [analysis for analysis in program.analyses if program.weight(analysis.graph.id)]
-    split = program.split
-    share = {kind: us / (split.total_us or 1) for kind, us in split.gpu.items()}
+    live = [analysis for analysis in program.analyses if program.step.calls(analysis.graph.id)]
+    step = program.step
+    share = {kind: us / (step.wall_us or 1) for kind, us in step.by_kind.items()}
     generated, library = share["generated"], share["matmul"] + share["convolution"]
     trains = any(analysis.graph.phase in ("forward", "backward") for analysis in live)
 
@@ -52,14 +52,14 @@ def for_program(program: ProgramAnalysis, goal: Aim, waits_on_host: bool | None)
     yield from setting(_MORE_INLINING, "recomputes values that would be stored", generated, 0.04)
     if goal == "memory":
         return
-    waiting = split.waiting_us / (split.total_us or 1)
+    waiting = step.waiting_us / (step.wall_us or 1)
     if waits_on_host or (waits_on_host is None and waiting >= _LEAST_WAITING):
         affected = max(waiting, 0.5 if waits_on_host else 0)
         if not all(analysis.replayed for analysis in live):
             yield from setting({settings.CUDA_GRAPHS: True}, "launches a whole graph at once", affected, 0.9)
     yield from _launch_configs(program)
     # These two compile several times as long, so they wait their turn unless a library's kernel is far off.
-    far_off = _library_waste(program) / (split.total_us or 1)
+    far_off = _library_waste(program) / (step.wall_us or 1)
     probability = 0.002 + (0.2 * far_off / library if library else 0)
     yield from setting(
         {"max_autotune_gemm": True}, "times other matmuls and convolutions", library, probability
@@ -69,9 +69,9 @@ def for_program(program: ProgramAnalysis, goal: Aim, waits_on_host: bool | None)
 
 def may_gain_from_freezing(program: ProgramAnalysis) -> bool:
     """It is never proposed: weights that change later, as when a checkpoint is loaded, would be ignored."""
-    live = [analysis.graph for analysis in program.analyses if program.weight(analysis.graph.id)]
+    live = [analysis.graph for analysis in program.analyses if program.step.calls(analysis.graph.id)]
     return (
-        bool(program.split.gpu["matmul"] or program.split.gpu["convolution"])
+        bool(program.step.by_kind["matmul"] or program.step.by_kind["convolution"])
         and all(
             graph.phase == "inference" and not settings.stated(settings.FREEZING, graph) for graph in live
         )
@@ -90,7 +90,7 @@ def _setting(
 
 def _library_waste(program: ProgramAnalysis) -> float:
     return sum(
-        (time.waste_us or 0) * program.weight(analysis.graph.id)
+        (time.waste_us or 0) * program.step.calls(analysis.graph.id)
         for analysis in program.analyses
         for time in analysis.every_time
         if time.kind in ("matmul", "convolution") and time.us > _FAR_OFF * time.healthy_us
@@ -104,9 +104,9 @@ def _launch_configs(program: ProgramAnalysis) -> Iterator[Proposal]:
         faster, speedup = _best_config(gain.analysis, gain.kernel)
         if faster and speedup >= _LEAST_SPEEDUP:
             change, saved = change | faster, saved + gain.us * gain.launches * (1 - 1 / speedup)
-    if saved > _LEAST_SAVING * program.split.total_us:
+    if saved > _LEAST_SAVING * program.step.wall_us:
         summary = "the launch configs that the cost model predicts to be fastest"
-        yield Proposal(change, summary, PIN_CAVEAT, (), saved / program.split.total_us, 0.2)
+        yield Proposal(change, summary, PIN_CAVEAT, (), saved / program.step.wall_us, 0.2)
 
 
 def _best_config(analysis: GraphAnalysis, kernel: Kernel) -> tuple[Change, float]:
@@ -117,7 +117,7 @@ def _best_config(analysis: GraphAnalysis, kernel: Kernel) -> tuple[Change, float
     if not (now and launch and before):
         return best
     for config in nsmallest(_NEAREST_CONFIGS, scaled(kernel, now.config), partial(distance, now.config)):
-        figures = figures_for(kernel, config, analysis.card)
+        figures = resources_for(kernel, config, analysis.card)
         share = math.prod(tile_shape(kernel, config).values()) / figures.threads
         sensible = not figures.spills and _FEWEST_ELEMENTS <= share <= _MOST_ELEMENTS
         after = analysis.cost.kernel(kernel, launch, figures) if sensible else None

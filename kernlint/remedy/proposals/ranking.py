@@ -78,7 +78,7 @@ def _of_findings(
 
 def _of_kernels(program: ProgramAnalysis, weight: float) -> Iterator[Proposal]:
     for gain in program.gains:
-        if (waste := gain.waste_us / (program.split.total_us or 1)) >= _LEAST_WASTE:
+        if (waste := gain.waste_us / (program.step.wall_us or 1)) >= _LEAST_WASTE:
             for remedy, probability in likely_remedies(gain.analysis, gain.kernel, gain.limited_by):
                 wide = replace(
                     for_remedy(remedy, gain.analysis.graph), share=waste * weight, probability=probability

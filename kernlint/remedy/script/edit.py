@@ -12,7 +12,7 @@ from kernlint.errors import KernlintError
 from kernlint.inductor.settings import is_only_global
 from kernlint.model.run import UserLine
 from kernlint.probe.changes.change import Change
-from kernlint.remedy.script.source import preamble
+from kernlint.remedy.script import preamble
 from kernlint.remedy.script.global_config import GlobalConfig, is_governed
 from kernlint.remedy.script.placement import find_place
 from kernlint.remedy.script.site_options import CannotTakeOptions, names_option, set_options

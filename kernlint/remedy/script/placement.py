@@ -19,17 +19,17 @@ from kernlint.remedy.script.sites import compile_sites, hidden_compile
 from kernlint.remedy.script.source import Script, imported_packages
 
 
-class Position(NamedTuple):
+class InsertionPoint(NamedTuple):
     after_line: int  # 0 is the top of the file
     block: cst.Module | cst.IndentedBlock
     indent: str
 
 
-def find_place(script: Script) -> Position:
-    return _Finder(script).place_in(script.module, has_torch=False, entered=())
+def find_place(script: Script) -> InsertionPoint:
+    return _Placer(script).place_in(script.module, has_torch=False, entered=())
 
 
-class _Finder:
+class _Placer:
     def __init__(self, script: Script) -> None:
         self.script = script
         self.sites = {site.node for site in compile_sites(script) if site.certain}
@@ -44,7 +44,7 @@ class _Finder:
 
     def place_in(
         self, block: cst.Module | cst.IndentedBlock, has_torch: bool, entered: tuple[cst.CSTNode, ...]
-    ) -> Position:
+    ) -> InsertionPoint:
         body: list[cst.CSTNode] = list(block.body)
         # A function that nothing here calls is an entry point, and runs last.
         order = [*body, *(self._entry_points() if block is self.script.module else ())]
@@ -98,7 +98,7 @@ class _Finder:
                 break
         return max(end, int(bool(body) and _is_docstring(body[0])))
 
-    def _below(self, block: cst.Module | cst.IndentedBlock, count: int) -> Position:
+    def _below(self, block: cst.Module | cst.IndentedBlock, count: int) -> InsertionPoint:
         script = self.script
         if isinstance(block, cst.Module):
             # A shebang and an encoding declaration must stay on top, and other comments stay with them.
@@ -111,7 +111,7 @@ class _Finder:
             line = script.lines(block.body[count - 1])[-1]
             while re.match(rf"{indent}[ \t]+#", script.line_text(line + 1)):
                 line += 1
-        return Position(line, block, indent)
+        return InsertionPoint(line, block, indent)
 
     def _inner_block(self, statement: cst.CSTNode) -> cst.IndentedBlock | None:
         """The block that does this statement's work, if there is exactly one."""

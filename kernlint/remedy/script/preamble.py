@@ -14,12 +14,12 @@ from kernlint.errors import KernlintError
 from kernlint.probe.changes.change import Change
 from kernlint.probe.changes.edit import Edit
 from kernlint.remedy.script.literals import apply_call, assignments, config_modules, thread_defaults
-from kernlint.remedy.script.placement import Position
+from kernlint.remedy.script.placement import InsertionPoint
 from kernlint.remedy.script.source import Script, Splice
 from kernlint.remedy.script.tables import Display
 
 
-def existing_apply(script: Script, place: Position, change: Change) -> cst.Call | None:
+def existing_apply(script: Script, place: InsertionPoint, change: Change) -> cst.Call | None:
     """The last `kernlint.apply(...)` that runs when `place` does, and that `change` can be added to."""
 
     def can_extend(node: cst.BaseExpression, value: Any) -> bool:
@@ -69,7 +69,7 @@ def _identity(script: Script, op: object) -> str:
 
 
 def add_statements(
-    script: Script, place: Position, new: Mapping[str, Any], defaults: Mapping[str, Any], change: Change
+    script: Script, place: InsertionPoint, new: Mapping[str, Any], defaults: Mapping[str, Any], change: Change
 ) -> Splice:
     """Assign `new`, carry `defaults` to every thread, and call `kernlint.apply` if `change` needs it."""
     line, at = place.after_line, script.line_start(place.after_line + 1)
@@ -93,7 +93,7 @@ def add_statements(
     return Splice(at, at, (newline if unfinished else "") + text)
 
 
-def _importing(script: Script, place: Position, module: str) -> tuple[str, list[str]]:
+def _importing(script: Script, place: InsertionPoint, module: str) -> tuple[str, list[str]]:
     """A name for `module` at `place`, and the import that it still needs, if any."""
     at, scope = script.line_start(place.after_line + 1), (*place.block.body, script.module)[0]
     if name := script.name_for(module, scope, before=at):

@@ -16,7 +16,7 @@ from kernlint.analysis.diff.records import (
     Totals,
 )
 from kernlint.model.finding import Finding
-from kernlint.report.figures import format_peak
+from kernlint.report.formats import format_peak
 from kernlint.report.summary import graph_label, incomplete_mark
 from kernlint.text import format_bytes, format_time, plural
 

@@ -1,11 +1,11 @@
-"""A diff as JSON. docs/diff.md describes it; fields may be added, and never change or go."""
+"""A diff as JSON. docs/analyze.md describes it; fields may be added, and never change or go."""
 
 from __future__ import annotations
 
 from kernlint._version import __version__
 from kernlint.analysis.diff.records import Diff, KernelChange, KernelSummary, KernelTotals, Side
+from kernlint.report.document import reported_finding
 from kernlint.report.json_fields import Json, json_text, pick
-from kernlint.report.json_report import finding_to_json
 
 SCHEMA_VERSION = 1
 _SUMMED = ("launches", "loads", "bytes_moved", "time_us", "predicted_us", "unknown")
@@ -17,7 +17,7 @@ def render_diff_json(diff: Diff) -> str:
         "kernlint_version": __version__,
         "complete": diff.complete,
         **{label: _side(side) for label, side in diff.sides.items()},
-        "findings": {state: [*map(finding_to_json, each)] for state, each in diff.findings.items()},
+        "findings": {state: [*map(reported_finding, each)] for state, each in diff.findings.items()},
         "kernels": [*map(_change, diff.kernels)],
         **pick(diff, "unchanged_kernels", "reworded_kernels", "calls", "graphs", "assumptions"),
     }

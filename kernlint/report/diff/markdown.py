@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kernlint.analysis.diff.records import Diff, KernelSummary
 from kernlint.report.diff import facts
+from kernlint.report.document import reported_finding
 from kernlint.report.markdown import code, escape, finding_list, finding_sections, skipped_lines, table
 from kernlint.report.style import join_sections
 from kernlint.text import short_name
@@ -47,7 +48,7 @@ def render_diff_markdown(diff: Diff, everything: bool = False) -> str:
         [
             [f"## kernlint diff: {facts.headline(diff)}"],
             opening,
-            *finding_sections([finding for finding, in_full in labelled if in_full], None),
+            *finding_sections([reported_finding(finding) for finding, in_full in labelled if in_full]),
             _titled("In brief", finding_list([finding for finding, in_full in labelled if not in_full])),
             _titled("Kernels", table(("Change", "Old", "New", "Figures"), rows) if rows else []),
             _titled("Library calls", calls),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from kernlint.analysis.diff.records import Diff, KernelChange
 from kernlint.model.finding import Finding
 from kernlint.report.diff import facts
+from kernlint.report.document import reported_finding
 from kernlint.report.style import Style, join_sections
 from kernlint.report.summary import describe_cost
 from kernlint.report.terminal import finding_lines, finding_title, skipped_lines
@@ -34,7 +35,7 @@ def render_diff_text(diff: Diff, colour: bool = False, everything: bool = False)
     spelt_out = [pair for pair in labelled if facts.is_spelt_out(*pair, everything)]
     sections: list[Iterable[str]] = [
         opening,
-        *(finding_lines(finding, style, state=state) for state, finding in spelt_out),
+        *(finding_lines(reported_finding(finding), style, state) for state, finding in spelt_out),
         [_brief(state, finding, style) for state, finding in labelled if (state, finding) not in spelt_out],
         *(_change(change, style) for change in diff.kernels[:most]),
         calls and [style("library calls", bold=True), *calls],

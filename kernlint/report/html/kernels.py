@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from kernlint.analysis.figures import figures_for
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.registers import live_registers_by_line
+from kernlint.analysis.resources import resources_for
 from kernlint.analysis.source_lines import every_line
 from kernlint.inductor.launch_configs import describe
 from kernlint.model.kernel import Kernel
-from kernlint.report.figures import (
+from kernlint.report.formats import (
     CONDITIONAL,
     FORMATS,
     KernelColumn,
@@ -21,7 +21,7 @@ from kernlint.report.figures import (
 from kernlint.report.html.findings import Flag, Flags
 from kernlint.report.html.links import GraphLinks
 from kernlint.report.html.registers import pressure
-from kernlint.report.kernel_facts import UNKNOWN_FIT, reported_config
+from kernlint.report.kernel_records import UNKNOWN_FIT, reported_config
 from kernlint.report.records import Fit, ReportedConfig, ReportedGraph, ReportedKernel
 from kernlint.report.summary import graph_label
 from kernlint.text import format_bytes, plural
@@ -154,7 +154,7 @@ def _configs(row: KernelView) -> Iterator[tuple[ReportedConfig, str]]:
     offered = (remedy.config for flag in row.flags for remedy in flag.finding.remedies if remedy.config)
     for config in dict.fromkeys(offered):
         if all(config != figures.config for figures in candidates):
-            other = figures_for(row.kernel, config, analysis.card, analysis.resources)
+            other = resources_for(row.kernel, config, analysis.card, analysis.resources)
             yield reported_config(other), "remedy, not a candidate"
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kernlint.analysis.memory import Lifetime
+from kernlint.analysis.memory.lifetimes import Lifetime
 from kernlint.model.graph import Buffer, Call, Launch, Tensor
-from kernlint.report.figures import format_floor
+from kernlint.report.formats import format_roofline
 from kernlint.report.html.findings import Flags
 from kernlint.report.html.links import GraphLinks
 from kernlint.report.summary import graph_label
@@ -80,7 +80,7 @@ def _action(links: GraphLinks, index: int) -> dict[str, Any]:
         if time.measured_us is not None:
             data["measured"] = format_time(time.measured_us)
         if analysis.rates.known and time.bytes_moved is not None:
-            data["floor"] = format_floor(time.floor_us)
+            data["roofline"] = format_roofline(time.roofline_us)
             data["predicted"] = time.predicted_us and format_time(time.predicted_us)
     user_lines = graph.run.statement_lines.get(action.location.line) if graph.run else None
     return data | {

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from kernlint._version import __version__
-from kernlint.report.figures import brief_line, format_floor, format_peak, format_share
+from kernlint.report.formats import brief_line, format_peak, format_roofline, format_share
 from kernlint.report.html.packs import packs
 from kernlint.text import format_bytes, format_time, plural, printable
 
@@ -64,7 +64,7 @@ def _environment() -> Environment:
     environment.filters.update(
         bytes=format_bytes,
         time=format_time,
-        floor=format_floor,
+        roofline=format_roofline,
         peak=format_peak,
         brief=brief_line,
         share=format_share,

@@ -9,7 +9,7 @@ from kernlint.engine.result import Report
 from kernlint.project.review import Review
 from kernlint.report import summary
 from kernlint.report.document import document_of
-from kernlint.report.figures import kernel_columns
+from kernlint.report.formats import kernel_columns
 from kernlint.report.html.findings import Flags, combined_fix, finding_views, rule_pages
 from kernlint.report.html.kernels import kernel_data, kernel_views
 from kernlint.report.html.links import GraphLinks

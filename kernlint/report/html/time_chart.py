@@ -146,7 +146,7 @@ def _work(links: GraphLinks, calls: float, flags: Flags) -> Iterator[LaunchRow]:
             bytes_moved=moved,
             us=fmean(time.us for time in times),
             evidence=times[0].evidence,
-            floor_us=fmean(time.floor_us or 0 for time in times) if has_floor else None,
-            gain_us=sum(time.above_floor_us for time in times) * calls if has_floor else None,
+            floor_us=fmean(time.roofline_us or 0 for time in times) if has_floor else None,
+            gain_us=sum(time.above_roofline_us for time in times) * calls if has_floor else None,
             limited_by=times[0].limited_by if has_floor else None,
         )

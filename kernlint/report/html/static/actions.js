@@ -19,7 +19,7 @@ const actionAddress = (graph, index) => `${graph.address}?step=${index + 1}`;
 function actionFigures(action) {
   const estimates = [
     `Moves ${action.moves}`,
-    action.floor && `floor ${action.floor}`,
+    action.roofline && `roofline ${action.roofline}`,
     action.predicted && `predicted ${action.predicted}`,
   ];
   return [

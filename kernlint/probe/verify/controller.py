@@ -37,7 +37,7 @@ _MOST_RESTLESS_STEPS_OF_A_GUEST = 12  # of a variant that was compiled into a ru
 _POLL_SECONDS = 0.01
 
 
-class Observer:
+class Controller:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings, self._message = settings, settings["message"]
         self._folder = Path(settings["folder"])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kernlint.analysis.cures import fits, verdict
-from kernlint.analysis.figures import launchable, running
+from kernlint.analysis.fitting_configs import fits, verdict
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.model.config import ConfigFigures
+from kernlint.analysis.resources import launchable, running
+from kernlint.model.config import ConfigResources
 from kernlint.model.kernel import Kernel
 from kernlint.report.json_fields import pick
 from kernlint.report.records import Fit, ReportedConfig, ReportedEstimate, ReportedKernel, copied
@@ -15,11 +15,11 @@ from kernlint.report.records import Fit, ReportedConfig, ReportedEstimate, Repor
 UNKNOWN_FIT = Fit(0, "unknown", "unknown", None)
 
 
-def kernel_facts(analysis: GraphAnalysis, kernel: Kernel) -> ReportedKernel:
+def reported_kernel(analysis: GraphAnalysis, kernel: Kernel) -> ReportedKernel:
     times, candidates = analysis.kernel_times(kernel), analysis.configs(kernel)
     rated = times if analysis.rates.known else ()
     moved = _mean([time.bytes_moved for time in times])
-    floor = _mean([time.floor_us for time in rated])
+    roofline = _mean([time.roofline_us for time in rated])
     measured = _mean([time.measured_us for time in times])
     longest = max((time.prediction for time in rated if time.prediction), key=lambda p: p.us, default=None)
     configs, likely = [*map(reported_config, candidates)], running(candidates)
@@ -31,11 +31,11 @@ def kernel_facts(analysis: GraphAnalysis, kernel: Kernel) -> ReportedKernel:
         loads=kernel.load_count,
         accumulators=None if kernel.opaque else len(kernel.accumulators),
         bytes_moved=None if moved is None else round(moved),
-        floor_us=floor,
+        floor_us=roofline,
         predicted_us=_mean([time.predicted_us for time in rated]),
         limited_by=longest and longest.limited_by,
         measured_us=measured,
-        bandwidth_share=floor / measured if floor is not None and measured else None,
+        bandwidth_share=roofline / measured if roofline is not None and measured else None,
         not_estimated=kernel.opaque,
         configs=configs,
         likely=likely and configs[candidates.index(likely)],
@@ -47,7 +47,7 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return None if not values or None in values else sum(filter(None, values)) / len(values)
 
 
-def reported_config(figures: ConfigFigures) -> ReportedConfig:
+def reported_config(figures: ConfigResources) -> ReportedConfig:
     return copied(
         ReportedConfig,
         figures,
@@ -58,7 +58,7 @@ def reported_config(figures: ConfigFigures) -> ReportedConfig:
     )
 
 
-def _fit(figures: ConfigFigures) -> Fit:
+def _fit(figures: ConfigResources) -> Fit:
     if not launchable(figures):
         return Fit(4, "bad", "cannot launch", figures.evidence)
     if figures.spills is None:
@@ -74,7 +74,7 @@ def _fit(figures: ConfigFigures) -> Fit:
     return Fit(1, "good", text, evidence) if is_sure else Fit(2, "doubt", text, evidence)
 
 
-def _why_few_registers(figures: ConfigFigures) -> str | None:
+def _why_few_registers(figures: ConfigResources) -> str | None:
     """For a kernel that spills nearly everything, whose registers and occupancy look like a healthy one's."""
     if not figures.spills or not figures.registers or not figures.register_budget:
         return None

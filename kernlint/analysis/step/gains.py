@@ -1,11 +1,11 @@
-"""Where a step's time goes, and the kernels with most to gain."""
+"""The kernels of a step that have most to gain."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.arithmetic import Kind, kernel_kind
+from kernlint.analysis.arithmetic import kernel_kind
 from kernlint.analysis.cost.prediction import Limit
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.step.step import Step
@@ -15,25 +15,16 @@ from kernlint.model.finding import Occurrence
 from kernlint.model.kernel import Kernel
 
 
-class StepSplit(NamedTuple):
-    gpu: Mapping[Kind, float]
-    gpu_us: float
-    waiting_us: float
-    total_us: float
-    evidence: Evidence
-    untimed: int
-
-
 class Gain(NamedTuple):
-    """A generated kernel against its floor. `us`, `floor_us` and `predicted_us` are of one launch."""
+    """A generated kernel against its roofline time. All times but `waste_us` are of one launch."""
 
     analysis: GraphAnalysis
     kernel: Kernel
     launches: float  # a step
     us: float
-    floor_us: float
+    roofline_us: float
     predicted_us: float
-    waste_us: float  # a step, above its floor or the shortest launch
+    waste_us: float  # a step, above its roofline time or the shortest launch
     share: float  # of the step's GPU time
     limited_by: Limit
     reason: str
@@ -58,20 +49,20 @@ def gains(step: Step) -> Iterator[Gain]:
     for analysis in step.analyses:
         weight = step.calls(analysis.graph.id)
         for kernel in analysis.graph.kernels if weight else ():
-            times = [time for time in analysis.kernel_times(kernel) if time.floor_us is not None]
-            worst = max(times, key=lambda time: time.above_floor_us, default=None)
+            times = [time for time in analysis.kernel_times(kernel) if time.roofline_us is not None]
+            worst = max(times, key=lambda time: time.above_roofline_us, default=None)
             if (
-                not (worst and worst.prediction and worst.above_floor_us)
+                not (worst and worst.prediction and worst.above_roofline_us)
                 or kernel_kind(kernel) != "generated"
             ):
                 continue
-            waste, count = weight * sum(time.above_floor_us for time in times), len(times)
+            waste, count = weight * sum(time.above_roofline_us for time in times), len(times)
             yield Gain(
                 analysis,
                 kernel,
                 launches=weight * count,
                 us=sum(time.us for time in times) / count,
-                floor_us=sum(time.floor_us or 0 for time in times) / count,
+                roofline_us=sum(time.roofline_us or 0 for time in times) / count,
                 predicted_us=sum(time.predicted_us or 0 for time in times) / count,
                 waste_us=waste,
                 share=waste / step.gpu_us,

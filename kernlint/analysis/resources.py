@@ -10,7 +10,7 @@ from kernlint.analysis.occupancy import MOST_REGISTERS, occupancy, register_budg
 from kernlint.analysis.registers import assigned_registers, estimate_registers, spill_words
 from kernlint.analysis.shared_memory import estimate_shared_bytes
 from kernlint.inductor.launch_configs import candidate_configs, halved_config, survivors, unpipelined_config
-from kernlint.model.config import SPILL_THRESHOLD_WORDS, ConfigFigures, LaunchConfig, Range, Resources
+from kernlint.model.config import SPILL_THRESHOLD_WORDS, ConfigResources, LaunchConfig, Range, Resources
 from kernlint.model.device import WARP_SIZE, Card, Release
 from kernlint.model.kernel import Kernel
 from kernlint.model.run import ChosenConfig
@@ -24,36 +24,36 @@ _REGISTER_FILE = 65536
 _SHARED_ON_ANY_CARD = 48 * 1024
 
 
-def config_figures(
+def config_resources(
     kernel: Kernel,
     release: Release,
     card: Card | None,
     known: Known = NOTHING_KNOWN,
     chosen: ChosenConfig | None = None,
-) -> tuple[ConfigFigures, ...]:
+) -> tuple[ConfigResources, ...]:
     """Every config that `kernel` may run with, in the order in which Inductor tries them."""
     candidates = candidate_configs(kernel, release, card)
     if chosen is not None:
         # A run records a config without the options that it gave the compiler.
         whole = (config for config in candidates if replace(config, options={}) == chosen.config)
         chosen = replace(chosen, config=next(whole, chosen.config))
-        if chosen.registers is not None:
+        if chosen.resources.registers is not None:
             key = kernel.digest, chosen.config
             known = {**known, key: _measured(chosen.resources, known.get(key))}
-    every = {config: figures_for(kernel, config, card, known) for config in candidates}
+    every = {config: resources_for(kernel, config, card, known) for config in candidates}
     if card is not None:
         for config in _added_later(kernel, release, card, list(every.values())):
-            every.setdefault(config, replace(figures_for(kernel, config, card, known), conditional=True))
+            every.setdefault(config, replace(resources_for(kernel, config, card, known), conditional=True))
     if chosen is None:
         return tuple(every.values())
     if chosen.config not in every:  # tuning moved it
-        every[chosen.config] = figures_for(kernel, chosen.config, card, known)
+        every[chosen.config] = resources_for(kernel, chosen.config, card, known)
     return tuple(replace(figures, chosen=config == chosen.config) for config, figures in every.items())
 
 
-def figures_for(
+def resources_for(
     kernel: Kernel, config: LaunchConfig, card: Card | None, known: Known = NOTHING_KNOWN
-) -> ConfigFigures:
+) -> ConfigResources:
     """The figures of any one config, candidate or not. Without an NVIDIA card nothing is estimated."""
     found = known.get((kernel.digest, config))
     if card is None:
@@ -65,7 +65,7 @@ def figures_for(
         budget = min(register_budget(card, threads), config.register_cap or MOST_REGISTERS)
         demand = estimate_registers(kernel, config)
         found = found or _estimated(kernel, config, card, demand, budget)
-    return ConfigFigures(
+    return ConfigResources(
         config=config,
         threads=threads,
         register_budget=budget,
@@ -84,27 +84,27 @@ def would_spill(demand: int, budget: int) -> bool:
     return spill_words(demand, budget) > SPILL_THRESHOLD_WORDS
 
 
-def launchable(figures: ConfigFigures) -> bool:
+def launchable(figures: ConfigResources) -> bool:
     """False for a config that needs more than the card has."""
     return figures.occupancy != 0
 
 
-def contenders(every: Sequence[ConfigFigures]) -> tuple[ConfigFigures, ...]:
+def contenders(every: Sequence[ConfigResources]) -> tuple[ConfigResources, ...]:
     """The configs among which the one that really runs is. Empty if none can be launched."""
     return tuple(figures for figures in every if figures.chosen) or survivors([*filter(launchable, every)])
 
 
-def running(every: Sequence[ConfigFigures]) -> ConfigFigures | None:
+def running(every: Sequence[ConfigResources]) -> ConfigResources | None:
     """The config that is taken to run: the first contender, or with none the first that Inductor tries."""
     return next(iter(contenders(every) or every), None)
 
 
-def spilling(every: Sequence[ConfigFigures]) -> ConfigFigures | None:
+def spilling(every: Sequence[ConfigResources]) -> ConfigResources | None:
     """The config that runs, if it spills."""
     return next((figures for figures in contenders(every) if figures.spills), None)
 
 
-def worth_compiling(kernel: Kernel, every: Sequence[ConfigFigures]) -> tuple[LaunchConfig, ...]:
+def worth_compiling(kernel: Kernel, every: Sequence[ConfigResources]) -> tuple[LaunchConfig, ...]:
     """The configs that a rule suspects, or that the estimate leaves in doubt.
 
     Ask again after compiling these: what they show can bring in a conditional candidate.
@@ -118,7 +118,7 @@ def worth_compiling(kernel: Kernel, every: Sequence[ConfigFigures]) -> tuple[Lau
     )
 
 
-def _in_doubt(figures: ConfigFigures, budget: int) -> bool:
+def _in_doubt(figures: ConfigResources, budget: int) -> bool:
     if figures.register_demand is None or (figures.shared_bytes or 0) > _SHARED_ON_ANY_CARD:
         return True
     most = figures.register_demand.high
@@ -127,7 +127,7 @@ def _in_doubt(figures: ConfigFigures, budget: int) -> bool:
 
 
 def _added_later(
-    kernel: Kernel, release: Release, card: Card, first: list[ConfigFigures]
+    kernel: Kernel, release: Release, card: Card, first: list[ConfigResources]
 ) -> list[LaunchConfig]:
     """What Inductor adds on seeing the first candidates compiled. An estimate rules none out."""
     added = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernlint.analysis.cures import avoids_spill, find_cures, fits, registers_needed, verdict
+from kernlint.analysis.fitting_configs import avoids_spill, fits, fitting_configs, registers_needed, verdict
 from kernlint.analysis.spills import Spill, running_as
 from kernlint.inductor import settings
 from kernlint.inductor.launch_configs import describe
@@ -20,8 +20,8 @@ def setting(analysis: GraphAnalysis, name: str, value: object, effect: str) -> O
     return knobs.offer({name: value}, f"{name}={value} {effect}", analysis.release)
 
 
-def fitting_configs(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfig) -> Iterator[Remedy]:
-    for fit in find_cures(kernel, config, analysis.card, analysis.resources) if analysis.card else ():
+def config_remedies(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfig) -> Iterator[Remedy]:
+    for fit in fitting_configs(kernel, config, analysis.card, analysis.resources) if analysis.card else ():
         count = f"{'about ' * (fit.evidence == 'estimated')}{registers_needed(fit)} of {fit.register_budget}"
         summary = f"{describe(fit.config)} {verdict(fit)}: {count} registers ({fit.evidence})"
         if kernel.kind == "user":

@@ -18,7 +18,7 @@ class KernelColumn(NamedTuple):
     """A field of `ReportedKernel` in the terminal's table, in the page's, and as a tile of its view."""
 
     field: str
-    holds: Literal["count", "bytes", "floor", "time", "share", "words"]
+    holds: Literal["count", "bytes", "roofline", "time", "share", "words"]
     label: str
     tile: str | None = None  # its label there. None where the view says it in another way
     note: str | None = "estimated"
@@ -30,7 +30,7 @@ _KERNEL_COLUMNS = (
     KernelColumn("launches", "count", "launches", "Launches", "a call"),
     KernelColumn("loads", "count", "loads", note=None),
     KernelColumn("bytes_moved", "bytes", "moves", "Moves a launch"),
-    KernelColumn("floor_us", "floor", "floor", "Floor"),
+    KernelColumn("floor_us", "roofline", "roofline", "Roofline time"),
     KernelColumn("predicted_us", "time", "predicted", "Predicted time"),
     KernelColumn("measured_us", "time", "measured", "Time a launch", "measured", needs_trace=True),
     KernelColumn(
@@ -56,7 +56,7 @@ def format_share(share: float | None) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def format_floor(microseconds: float | None) -> str:
+def format_roofline(microseconds: float | None) -> str:
     """Digits far below what any launch takes would be noise."""
     if microseconds is not None and microseconds < _SHORTEST_SHOWN_US:
         return f"<{format_time(_SHORTEST_SHOWN_US)}"
@@ -66,7 +66,7 @@ def format_floor(microseconds: float | None) -> str:
 # For what a `KernelColumn` holds. Counts and words stand as they are.
 FORMATS: dict[str, Callable[[Any], str]] = {
     "bytes": format_bytes,
-    "floor": format_floor,
+    "roofline": format_roofline,
     "time": format_time,
     "share": format_share,
 }
