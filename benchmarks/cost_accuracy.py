@@ -64,7 +64,7 @@ def _timed(name: str, report: kernlint.Report, truth: dict[str, Any]) -> Iterato
     measured = {kernel["name"]: kernel["us_per_call"] for kernel in truth["kernels"]}
     for analysis in report.analyses:
         for kernel in analysis.graph.kernels:
-            floor = reported_kernel(analysis, kernel).roofline_us
+            floor = reported_kernel(analysis, kernel).floor_us
             if measured.get(kernel.name) and floor is not None:
                 yield Timed(name, kernel.name, floor, measured[kernel.name])
 

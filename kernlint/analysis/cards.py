@@ -4,6 +4,8 @@ Limits are those of CUDA's `cuda_occupancy.h`. The rates in cards.tsv are NVIDIA
 TFLOP/s, without sparsity and with fp32 accumulation. Memory is what CUDA reports as the card's total on
 Linux, with ECC as it ships: up to 8% under the nominal size. It is taken from public logs. Of the cards that
 a dump cannot tell apart, it lists first the fastest that is in wide use.
+
+For the GB10 NVIDIA states only an FP4 rate, which is halved here for each doubling of width.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from inspect import Parameter, signature
 from typing import Any
 
 from kernlint.errors import KernlintError
@@ -41,3 +42,9 @@ def apply(fix_file: str | os.PathLike[str] | None = None, *, strict: bool = Fals
             if strict:
                 raise
             warn_once(f"kernlint.apply changed nothing: {error}")
+
+
+# So that help() and a notebook's completion list the keywords.
+*_fixed, _ = signature(apply).parameters.values()
+_kinds = (Parameter(keyword, Parameter.KEYWORD_ONLY, default=None) for keyword in KINDS)
+vars(apply)["__signature__"] = signature(apply).replace(parameters=[*_fixed, *_kinds])

@@ -159,7 +159,7 @@ def test_library_calls_in_a_row_get_their_own_kernels():
 
 def test_a_trace_gives_the_split_and_leaves_predictions_alone():
     traced, plain = profiled("bert_serve").program, kernlint.analyze(dump("bert_serve"), gpu="h100").program
-    assert traced.predicted_us == plain.predicted_us
+    assert traced.step.predicted_us == plain.step.predicted_us
     assert traced.step.gpu_us == pytest.approx(1000 * truth("bert_serve")["gpu_ms"], rel=0.05)
     assert traced.step.generated_us == pytest.approx(1000 * truth("bert_serve")["triton_ms"], rel=0.05)
     assert traced.step.waiting_us > traced.step.gpu_us

@@ -21,7 +21,7 @@ def program():
 
 
 def percent(share):
-    return share / 100 * program().time_us
+    return share / 100 * program().step.gpu_us
 
 
 def run(*rules, on=None):

@@ -14,7 +14,7 @@ from kernlint.model.verification import (
     KernelRow,
     Numerics,
     StoredChange,
-    Variant,
+    VariantRow,
     Verification,
 )
 from kernlint.report.html import render_report
@@ -118,7 +118,7 @@ def verification(text="python"):
         first = id_ == "baseline"
         time = verdicts.measure(times, () if first else base, verdicts.GPU_TIME)
         memory = verdicts.measure(peaks, () if first else peak, verdicts.GPU_MEMORY)
-        return Variant(
+        return VariantRow(
             id_,
             "baseline" if first else "remedy",
             title,
@@ -143,7 +143,7 @@ def verification(text="python"):
         timed("v2", "far slower", [12000.0, 12010.0, 11990.0]),
         timed("v3", "wrong", [1000.0, 1001.0, 999.0], numerics="different"),
         timed("v4", "timed once", [950.0], [2.0**30]),
-        Variant("v5", "setting", "crashes", StoredChange({"a": text}), "crashed", detail=text, log=text),
-        Variant("v6", "remedy", "no effect", StoredChange(), "same code", "no change", "no change"),
+        VariantRow("v5", "setting", "crashes", StoredChange({"a": text}), "crashed", detail=text, log=text),
+        VariantRow("v6", "remedy", "no effect", StoredChange(), "same code", "no change", "no change"),
     )
     return Verification((text, "train.py"), variants, "v1", None, 3, 0.99, text, 5, 10, 1, text, (text,))

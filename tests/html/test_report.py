@@ -227,7 +227,7 @@ def test_a_trace_puts_time_against_bytes_beside_the_bandwidth(visit):
 
     # The two lines are a factor of ten apart.
     slowdown = 10 ** ((height("limit") - y) / (height("limit") - height("guide")))
-    assert slowdown == pytest.approx(facts.measured_us / facts.roofline_us, rel=0.02)
+    assert slowdown == pytest.approx(facts.measured_us / facts.floor_us, rel=0.02)
     mark.locator("path").click()
     expect(page.locator("#kernel h1")).to_have_text(kernel.name)
 

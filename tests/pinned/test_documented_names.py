@@ -31,7 +31,6 @@ KEYWORDS = {
     "kernlint.rule:Cost": "time_us memory_bytes",
     "kernlint.rule:Remedy": "code",
     "kernlint.analysis.patterns.ops:Pattern": "opcodes inputs loaded varies integer",
-    "kernlint.remedy.knobs:lowering": "aten store",
 }
 MEMBERS = {
     "Report": "findings graphs skipped assumptions complete losses fails",
@@ -89,6 +88,11 @@ def test_a_module_has_its_names(module):
 def test_a_function_takes_its_keywords(function):
     parameters = inspect.signature(pkgutil.resolve_name(function)).parameters
     assert [name for name in KEYWORDS[function].split() if name not in parameters] == []
+
+
+def test_a_lowering_takes_its_keywords():
+    remedy = pkgutil.resolve_name("kernlint.remedy.knobs:lowering")("why", aten=["cos"], store=["sin"])
+    assert (remedy.lowering.aten, remedy.lowering.store) == (("cos",), ("sin",))
 
 
 @pytest.mark.parametrize("name", MEMBERS)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from kernlint.model.finding import Remedy
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location, Skipped
-from kernlint.report import figures
+from kernlint.report import formats
 from kernlint.report.document import document_of
 from kernlint.report.html import render_report
 from kernlint.report.json_report import render_json
@@ -48,7 +48,7 @@ def test_the_json_names_a_line_of_the_users_without_its_code():
 def test_only_the_json_is_rounded_and_lacks_what_has_no_description():
     kernel = document_of(analyzed(SPILL)).graphs[1].kernels[0]
     written = json.loads(render_json(analyzed(SPILL)))["graphs"][1]["kernels"][0]
-    assert written["floor_us"] == round(kernel.roofline_us, 2) != kernel.roofline_us
+    assert written["floor_us"] == round(kernel.floor_us, 2) != kernel.floor_us
     assert kernel.likely and "likely" not in written
 
 
@@ -58,8 +58,8 @@ def test_a_path_that_is_not_utf_8_survives():
 
 
 def test_a_new_column_of_a_kernel_reaches_both_tables_and_its_view(monkeypatch):
-    column = figures.KernelColumn("rsplit_loop_loads", "count", "in loop", "Loads in the loop")
-    monkeypatch.setattr(figures, "_KERNEL_COLUMNS", (column,))
+    column = formats.KernelColumn("rsplit_loop_loads", "count", "in loop", "Loads in the loop")
+    monkeypatch.setattr(formats, "_KERNEL_COLUMNS", (column,))
     assert re.search(r"kind +in loop.*\n *249 +mix_order +4 ", render_kernels(analyzed(SPILL)))
     page = render_report(analyzed(SPILL))
     assert re.search(r'>In loop<.*<td>mix_order</td>\s*<td class="number" data-value="4">', page, re.S)
