@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from kernlint.errors import KernlintError
 from kernlint.inputs.folders import natural_order
-from kernlint.inputs.limits import Expansion
+from kernlint.inputs.limits import UnpackLimit
 from kernlint.inputs.streams import Chunks, DamagedError, as_file, unpacked, whole
 
 
-def zip_members(name: str, source: str | Chunks, expansion: Expansion) -> Iterator[tuple[str, Chunks]]:
+def zip_members(name: str, source: str | Chunks, limit: UnpackLimit) -> Iterator[tuple[str, Chunks]]:
     """`source` is the archive's path where it is a plain file, which saves holding it in memory."""
     import zipfile
 
@@ -29,33 +29,30 @@ def zip_members(name: str, source: str | Chunks, expansion: Expansion) -> Iterat
         except Exception as error:
             raise DamagedError(label, "zip", error) from error
         with stream:
-            yield from unpacked(label, "zip", stream.read, expansion)
+            yield from unpacked(label, "zip", stream.read, limit)
 
     with archive:
         members = sorted(archive.infolist(), key=lambda member: natural_order(member.filename))
         if any(member.flag_bits & 1 for member in members):
             raise KernlintError(f"cannot read {name}: it is encrypted. Unpack it and give the folder")
-        expansion.stored = max(expansion.stored, min(sum(m.compress_size for m in members), _size(file)))
-        expansion.expect(sum(member.file_size for member in members))
+        if isinstance(source, str):
+            limit.stored = os.path.getsize(source)
+        limit.expect(sum(member.file_size for member in members))
         for member in members:
-            expansion.add_member()
+            limit.add_member()
             if not member.filename.endswith("/"):
                 yield member.filename, chunks(member)
 
 
-def _size(file: str | io.BytesIO) -> int:
-    return os.path.getsize(file) if isinstance(file, str) else file.getbuffer().nbytes
-
-
-def tar_members(name: str, chunks: Chunks, expansion: Expansion) -> Iterator[tuple[str, Chunks]]:
+def tar_members(name: str, chunks: Chunks, limit: UnpackLimit) -> Iterator[tuple[str, Chunks]]:
     import tarfile
 
     try:
         with tarfile.open(fileobj=as_file(chunks), mode="r|", bufsize=1 << 16, errors="replace") as archive:
             for member in archive:
-                expansion.add_member()
+                limit.add_member()
                 if member.isfile() and (stream := archive.extractfile(member)):
                     label = member.name.removeprefix("./")
-                    yield label, unpacked(f"{name}!{label}", "tar", stream.read, expansion)
+                    yield label, unpacked(f"{name}!{label}", "tar", stream.read, limit)
     except (tarfile.TarError, ValueError, OverflowError, IndexError, RecursionError) as error:
         raise DamagedError(name, "tar", error) from error

@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from kernlint.inputs.sniff import DECORATOR
+from kernlint.inputs.mangled import first_shortened
+from kernlint.inputs.message import Message
+from kernlint.inputs.sniff import DECORATOR, has_head, has_tail, is_wrapper
+from kernlint.model.source import Location, Skipped
 
 _KERNEL_START = re.compile(rf"(?:\w+ = async_compile\.\w+\(|{DECORATOR})")
 _KERNEL_END = re.compile(r"# kernel path: |async_compile\.wait\(|class Runner|def \w+\(args\)")
@@ -14,74 +17,110 @@ _CALL = re.compile(r"( *)def call\((?:self, )?args\)")
 _KERNEL_NAME = re.compile(r"(\w+) = async_compile|'kernel_name': '(\w+)'|def (triton_\w+)\(")
 _VALUE = re.compile(r"tmp\d+\b")
 _BUFFER = re.compile(r"\bbuf\d+\b")
+_SHORTENED = (
+    "this line and other long ones were wrapped or cut, as terminals and log collectors do;"
+    " write the log straight to a file"
+)
 
 
-class Draft:
+class _Remains:
     """A module's lines with the user's number for each, and what was found missing."""
 
     def __init__(self, text: str, numbers: Sequence[int]) -> None:
         self.lines = text.split("\n")
         self.numbers = list(numbers)
-        self.losses: list[tuple[int, str]] = []
+        self.gaps: list[tuple[int, str]] = []
 
     def remove(self, start: int, end: int | None = None) -> None:
         del self.lines[start:end], self.numbers[start:end]
 
     def lose(self, index: int, what: str) -> None:
-        self.losses.append((self.numbers[min(index, len(self.numbers) - 1)], what))
+        self.gaps.append((self.numbers[min(index, len(self.numbers) - 1)], what))
 
 
-def mark_lost_head(draft: Draft) -> None:
-    draft.lose(0, "the start of this graph is cut off: any kernels before this line are lost")
-    draft.remove(0, next((i for i, line in enumerate(draft.lines) if _RESUME.match(line)), None))
+def without_damage(path: str, text: str, message: Message) -> tuple[str, list[int], list[Skipped]]:
+    """What is left of the text, the user's number for each of its lines, and what was lost."""
+    module = _Remains(text, message.numbers)
+    cut = first_shortened(module.lines)
+    gaps = [] if cut is None else [Skipped(Location(path, module.numbers[cut]), _SHORTENED, "lines")]
+    is_kernel_file = text.lstrip().startswith("import triton") and not message.broken_off
+    if is_wrapper(text) or (message.announced and not is_kernel_file):
+        _mark_gaps(module, text, message)
+    gaps += (Skipped(Location(path, line), reason, "code") for line, reason in sorted(module.gaps))
+    return "\n".join(module.lines), module.numbers, gaps
 
 
-def mark_lost_tail(draft: Draft) -> None:
+def _mark_gaps(module: _Remains, text: str, message: Message) -> None:
+    head = has_head(text) or message.start < message.numbers[0]
+    # Someone may have pasted or saved only the part that they care about. That is no gap.
+    from_the_middle = "async_compile.wait(" in text if message.logged else text.lstrip("\n").startswith(" ")
+    lost_head = not head and (message.announced or from_the_middle)
+    lost_tail = not has_tail(text) and (head or lost_head)
+    if lost_tail and message.broken_off and len(module.lines) > 1 and not _ends_a_part(module.lines[-1]):
+        module.remove(-1)
+    if lost_head:
+        module.lose(0, "the start of this graph is cut off: any kernels before this line are lost")
+        module.remove(0, next((i for i, line in enumerate(module.lines) if _RESUME.match(line)), None))
+    if lost_tail and module.lines:
+        _mark_lost_tail(module)
+    if message.logged:
+        _mark_missing_lines(module, head)
+    if message.dropped_at is not None and not module.gaps:
+        reason = "the log dropped lines of this graph here, so it may be incomplete"
+        module.gaps.append((message.dropped_at, reason))
+
+
+def _ends_a_part(line: str) -> bool:
+    """Whether a last line without a newline is plainly whole."""
+    return line.lstrip().startswith(("return (", "''', ")) and line.count("(") == line.count(")") > 0
+
+
+def _mark_lost_tail(module: _Remains) -> None:
     """Say what an early end cost. After call() it costs only example values, which show as unknown."""
-    last = len(draft.lines) - 1
-    kernels = list(_kernels(draft.lines))
-    call = _call_start(draft.lines, kernels[-1][1] if kernels else 0)
+    last = len(module.lines) - 1
+    kernels = list(_kernels(module.lines))
+    call = _call_start(module.lines, kernels[-1][1] if kernels else 0)
     if call is not None:
-        if not _returns(draft.lines, call):
-            draft.lose(last, "this graph is cut off inside call(): its later launches and buffers are lost")
-    elif kernels and kernels[-1][1] > last and not draft.lines[last].startswith("'''"):
-        name = _name(draft.lines[kernels[-1][0] :])
-        draft.lose(
+        if not _returns(module.lines, call):
+            module.lose(last, "this graph is cut off inside call(): its later launches and buffers are lost")
+    elif kernels and kernels[-1][1] > last and not module.lines[last].startswith("'''"):
+        name = _name(module.lines[kernels[-1][0] :])
+        module.lose(
             last, f"this graph is cut off inside kernel {name}: it, any later kernels and call() are lost"
         )
-        draft.remove(kernels[-1][0])
+        module.remove(kernels[-1][0])
     else:
-        draft.lose(last, "this graph is cut off before call(): any later kernels and call() are lost")
+        module.lose(last, "this graph is cut off before call(): any later kernels and call() are lost")
 
 
-def mark_gaps(draft: Draft, head_is_whole: bool) -> None:
+def _mark_missing_lines(module: _Remains, head_is_whole: bool) -> None:
     """Lines lost in the middle show as names that are used but never defined."""
-    kernels = list(_kernels(draft.lines))
-    names = {_name(draft.lines[start:end]) for start, end in kernels}
+    kernels = list(_kernels(module.lines))
+    names = {_name(module.lines[start:end]) for start, end in kernels}
     wrapper = kernels[-1][1] if kernels else 0
-    call = _call_start(draft.lines, wrapper)
+    call = _call_start(module.lines, wrapper)
     if head_is_whole and call is not None:
-        _mark_wrapper_gaps(draft, wrapper, call, names)
+        _mark_wrapper_gaps(module, wrapper, call, names)
     for start, end in reversed(kernels):
-        if sign := _kernel_gap(draft.lines[start:end]):
-            name = _name(draft.lines[start:end])
-            draft.lose(start, f"kernel {name} was not analysed: lines of it are missing ({sign})")
-            draft.remove(start, end)
+        if sign := _kernel_gap(module.lines[start:end]):
+            name = _name(module.lines[start:end])
+            module.lose(start, f"kernel {name} was not analysed: lines of it are missing ({sign})")
+            module.remove(start, end)
 
 
-def _mark_wrapper_gaps(draft: Draft, start: int, call: int, kernels: set[str]) -> None:
-    code = _code(draft.lines[start:])
+def _mark_wrapper_gaps(module: _Remains, start: int, call: int, kernels: set[str]) -> None:
+    code = _code(module.lines[start:])
     launched = set(re.findall(r"\b(triton_\w+)\.run\(", code))
     if missing := _undefined(_BUFFER, code):
         consequence = "so buffers, launches and memory were not analysed"
-        draft.lose(start, f"lines of this graph are missing ({missing} is never defined), {consequence}")
-        draft.remove(start + 1)
+        module.lose(start, f"lines of this graph are missing ({missing} is never defined), {consequence}")
+        module.remove(start + 1)
     elif lost := sorted(launched - kernels):
-        draft.lose(start, f"lines of this graph are missing: kernel {lost[0]} is launched but never defined")
-    elif "multi_kernel" not in code and _returns(draft.lines, call):
+        module.lose(start, f"lines of this graph are missing: kernel {lost[0]} is launched but never defined")
+    elif "multi_kernel" not in code and _returns(module.lines, call):
         idle = sorted(name for name in kernels - launched if name.startswith("triton_") and name not in code)
         if idle:
-            draft.lose(start, f"lines of this graph are missing: kernel {idle[0]} is never launched")
+            module.lose(start, f"lines of this graph are missing: kernel {idle[0]} is never launched")
 
 
 def _kernel_gap(lines: list[str]) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from kernlint.inputs.document import is_notebook, is_page
+from kernlint.inputs.envelopes import is_notebook, is_page
 
 _NOT_TEXT = bytes([*range(7), *range(14, 27), *range(28, 32)])
 _CAUSES = (

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 from kernlint.inputs import exports, limits
-from kernlint.inputs.found import Found, found_in, is_wrapper
+from kernlint.inputs.envelopes import is_notebook, is_page, notebook_text, page_text
+from kernlint.inputs.found import FoundModule, found_in
 from kernlint.inputs.message import LAST_LINE, Message
 from kernlint.inputs.scan import as_plain_text, scan_log
-from kernlint.inputs.sniff import is_generated_python, is_saved_log
+from kernlint.inputs.sniff import is_generated_python, is_saved_log, is_wrapper
 from kernlint.inputs.streams import Chunks, peek, whole
 from kernlint.inputs.torch_warnings import WarningReader
-
-Scan = Callable[[Chunks], Iterator[Message]]
 
 _SOURCE_NAME = r"\.(?:pyi?|cpp)(?:\.(?:gz|xz|zst|bz2))*$"
 _SOURCE_START = (
@@ -24,12 +23,12 @@ _LARGEST_UNNAMED_SOURCE = 16 << 20  # beyond this it may be a log that starts wi
 _SAMPLE_BYTES = 1 << 16
 
 
-def read_document(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Found]:
+def read_document(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[FoundModule]:
     """`chunks` are UTF-8. If they are a log, `warnings` reads it too."""
-    incidental: list[Found] = []
+    incidental: list[FoundModule] = []
     sound: set[bytes] = set()
     has_wrapper = False
-    for message in _messages(name, chunks, lambda log: scan_log(name, log, warnings)):
+    for message in _messages(name, chunks, warnings):
         found = found_in(name, message, sound)
         if found and found.incidental:
             incidental.append(found)
@@ -40,63 +39,48 @@ def read_document(name: str, chunks: Chunks, warnings: WarningReader) -> Iterato
         yield from incidental
 
 
-def is_notebook(head: bytes) -> bool:
-    return re.match(rb'\s*\{\s*"(?:cells|nbformat)"|\s*\{\s*"metadata"(?s:.*)"cells":', head) is not None
-
-
-def is_page(head: bytes) -> bool:
-    return re.match(rb"(?i)\s*<(?:!doctype html|html|pre)\b", head) is not None
-
-
-def _messages(name: str, chunks: Chunks, scan: Scan) -> Iterator[Message]:
+def _messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Message]:
     head, chunks = peek(chunks)
     if is_notebook(head):
-        return _notebook_messages(name, chunks, scan)
+        return _notebook_messages(name, chunks, warnings)
     if is_page(head):
-        from kernlint.inputs.envelopes import page_text
-
-        return _text_messages(name, iter([page_text(whole(name, "an HTML page", chunks))]), scan)
+        return _text_messages(name, iter([page_text(whole(name, "an HTML page", chunks))]), warnings)
     if layout := exports.csv_layout(head):
-        return scan(exports.csv_messages(name, chunks, layout))
+        return scan_log(name, exports.csv_messages(name, chunks, layout), warnings)
     if exports.is_one_line_of_json(head):
-        return scan(exports.one_record_a_line(chunks))
+        return scan_log(name, exports.one_record_a_line(chunks), warnings)
     if b"\n" not in head and head.count(b"\r") > 10 and b"import t" in head:
         chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)  # lines that end in a bare CR
-    return _text_messages(name, chunks, scan)
+    return _text_messages(name, chunks, warnings)
 
 
-def _notebook_messages(name: str, chunks: Chunks, scan: Scan) -> Iterator[Message]:
-    from kernlint.inputs.envelopes import notebook_text
-
+def _notebook_messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Message]:
     text, numbers = notebook_text(whole(name, "a notebook", chunks))
-    for message in scan(iter([text])):
+    for message in scan_log(name, iter([text]), warnings):
         message.start = numbers[message.start - 1]
-        message.gap = message.gap and numbers[message.gap - 1]
+        message.dropped_at = message.dropped_at and numbers[message.dropped_at - 1]
         message.numbers = [numbers[number - 1] for number in message.numbers]
         yield message
 
 
-def _text_messages(name: str, chunks: Chunks, scan: Scan) -> Iterator[Message]:
+def _text_messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Message]:
     head, chunks = peek(chunks)
     named = re.search(_SOURCE_NAME, name) is not None
     if not named and not re.match(_SOURCE_START, as_plain_text(head[:4096])):
-        return scan(chunks)
+        return scan_log(name, chunks, warnings)
     pieces, size = [], 0
     for chunk in chunks:
         pieces.append(chunk)
         size += len(chunk)
         if size > (limits.MODULE_BYTES if named else _LARGEST_UNNAMED_SOURCE):
-            if (
-                named
-                and not is_saved_log(sample := head.decode(errors="ignore"))
-                and is_generated_python(sample)
-            ):
+            sample = head.decode(errors="ignore")
+            if named and not is_saved_log(sample) and is_generated_python(sample):
                 limits.check_module_size(name, size)
-            return scan(chain(pieces, chunks))
+            return scan_log(name, chain(pieces, chunks), warnings)
     data = as_plain_text(b"".join(pieces))
     may_hold_more = not named and (b"\n```" in data or data.count(b"\nfrom ctypes import c_void_p") > 1)
     if may_hold_more or is_saved_log(data.decode(errors="ignore")):
-        return scan(iter(pieces))
+        return scan_log(name, iter(pieces), warnings)
     return _source_messages(name, data)
 
 
@@ -108,11 +92,6 @@ def _source_messages(name: str, data: bytes) -> Iterator[Message]:
         if is_generated_python(data[start : start + _SAMPLE_BYTES].decode(errors="ignore")):
             limits.check_module_size(name, end - start, data.count(b"\n", start, end))
         lines = data[start:end].split(b"\n")
-        yield Message(
-            number,
-            logged=False,
-            broken_off=lines[-1] != b"",
-            lines=lines,
-            numbers=list(range(number, number + len(lines))),
-        )
+        numbers = list(range(number, number + len(lines)))
+        yield Message(number, logged=False, broken_off=lines[-1] != b"", lines=lines, numbers=numbers)
         number += len(lines) - 1

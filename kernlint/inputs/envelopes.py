@@ -11,6 +11,14 @@ _NOTEBOOK_TOKEN = re.compile(rf"({JSON_STRING})(\s*:)?")
 _NOTEBOOK_TEXT_KEYS = ('"text"', '"source"', '"text/plain"')
 
 
+def is_notebook(head: bytes) -> bool:
+    return re.match(rb'\s*\{\s*"(?:cells|nbformat)"|\s*\{\s*"metadata"(?s:.*)"cells":', head) is not None
+
+
+def is_page(head: bytes) -> bool:
+    return re.match(rb"(?i)\s*<(?:!doctype html|html|pre)\b", head) is not None
+
+
 def notebook_text(data: bytes) -> tuple[bytes, list[int]]:
     """The cells and their outputs as one log, and the notebook's line for each line of that."""
     document = data.decode(errors="ignore")

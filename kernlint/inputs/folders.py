@@ -13,34 +13,8 @@ from kernlint.model.source import SourceModule
 _OTHER_TOOLS = {".git", ".hg", "__pycache__", "node_modules", "site-packages", "__MACOSX"}
 # What compilers and training leave beside generated code, often in great numbers or sizes.
 _NEVER_CODE = (
-    *(
-        ".so",
-        ".o",
-        ".a",
-        ".cubin",
-        ".hsaco",
-        ".spv",
-        ".ptx",
-        ".amdgcn",
-        ".llir",
-        ".ttir",
-        ".ttgir",
-        ".source",
-    ),
-    *(
-        ".best_config",
-        ".lock",
-        ".pyc",
-        ".pt",
-        ".pth",
-        ".ckpt",
-        ".safetensors",
-        ".bin",
-        ".npy",
-        ".npz",
-        ".whl",
-    ),
-    *(".sarif", ".parquet", ".arrow", ".png", ".jpg", ".svg"),
+    *".so .o .a .cubin .hsaco .spv .ptx .amdgcn .llir .ttir .ttgir .source .best_config .lock .pyc".split(),
+    *".pt .pth .ckpt .safetensors .bin .npy .npz .whl .sarif .parquet .arrow .png .jpg .svg".split(),
 )
 
 
@@ -91,7 +65,7 @@ def _is_above(place: str, root: str) -> bool:
     return os.path.realpath(root).startswith(os.path.join(place, ""))
 
 
-def with_path_facts(module: SourceModule, relative_path: str) -> SourceModule:
+def with_ids_from_path(module: SourceModule, relative_path: str) -> SourceModule:
     """vLLM and tlparse name folders after the rank; tlparse names others after the compile id."""
     path = "/" + relative_path.replace(os.sep, "/")
     if not module.ranks and (ranks := re.findall(r"/rank_?([0-9]{1,9})(?![0-9])", path)):

@@ -20,7 +20,7 @@ class LimitError(KernlintError):
         super().__init__(f"cannot read {name}: {problem}")
 
 
-class Expansion:
+class UnpackLimit:
     """Counts what one stored file unpacks to, through every layer, and refuses a decompression bomb."""
 
     def __init__(self, name: str) -> None:

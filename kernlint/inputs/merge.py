@@ -4,38 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from kernlint.inputs.found import Found, has_tail, is_wrapper
+from kernlint.inputs.found import FoundModule
 from kernlint.inputs.identity import code_key, essence
-from kernlint.inputs.sniff import DECORATOR
+from kernlint.inputs.sniff import DECORATOR, has_tail, is_wrapper
 from kernlint.model.source import Skipped, SourceModule
 
-_AOT_ID = re.compile(r"# AOT ID: \['(\d+)_(\w+)'")
 
-
-@dataclass(slots=True, eq=False)
-class _Graph:
-    module: SourceModule
-    losses: tuple[Skipped, ...]
-    aot_id: tuple[str, str] | None
-    order: tuple[int, int]  # the file, then the line
-    pickled: bool
-
-
-class Collection:
+class DistinctModules:
     """Copies are dropped as they arrive, so that memory does not grow with the number of ranks."""
 
     def __init__(self) -> None:
-        self._by_code: dict[bytes, list[_Graph]] = {}
+        self._by_code: dict[bytes, list[FoundModule]] = {}
         self._files: dict[str, int] = {}
 
-    def add(self, found: Found) -> None:
-        module = found.module
-        aot = _AOT_ID.search(module.text)
-        order = (self._files.setdefault(module.path, len(self._files)), module.lines[0])
-        graph = _Graph(module, found.losses, (aot[1], aot[2]) if aot else None, order, found.pickled)
-        copies = self._by_code.setdefault(found.key or code_key(module.text), [])
+    def add(self, graph: FoundModule) -> None:
+        module = graph.module
+        graph.order = (self._files.setdefault(module.path, len(self._files)), module.lines[0])
+        copies = self._by_code.setdefault(graph.key or code_key(module.text), [])
         same = next((other for other in copies if _same_compile(other, graph)), None)
         same = same or next((other for other in copies if _other_ranks(other, graph)), None)
         if same is None:
@@ -43,40 +30,40 @@ class Collection:
             return
         if _preference(graph) < _preference(same):
             same.module, graph.module = graph.module, same.module
-            same.losses, same.pickled = graph.losses, graph.pickled
+            same.gaps, same.pickled = graph.gaps, graph.pickled
         same.order = min(same.order, graph.order)
         _absorb(same, graph)
 
     def result(self) -> tuple[tuple[SourceModule, ...], tuple[Skipped, ...]]:
         graphs = sorted((g for copies in self._by_code.values() for g in copies), key=lambda g: g.order)
-        whole = [graph for graph in graphs if not graph.losses]
-        graphs = [graph for graph in graphs if not (graph.losses and _absorbed_by_whole(graph, whole))]
-        losses = tuple(loss for graph in graphs for loss in graph.losses)
-        graphs = [graph for graph in graphs if Found(graph.module, graph.losses).is_usable]
-        return tuple(graph.module for graph in _forward_first(_without_known_kernels(graphs))), losses
+        whole = [graph for graph in graphs if not graph.gaps]
+        graphs = [graph for graph in graphs if not (graph.gaps and _absorbed_by_whole(graph, whole))]
+        gaps = tuple(gap for graph in graphs for gap in graph.gaps)
+        graphs = [graph for graph in graphs if graph.is_usable]
+        return tuple(graph.module for graph in _forward_first(_without_known_kernels(graphs))), gaps
 
 
-def _same_compile(first: _Graph, second: _Graph) -> bool:
+def _same_compile(first: FoundModule, second: FoundModule) -> bool:
     """Equal code is not enough: a recompile can generate the same text again, and is a graph of its own."""
     ids = {first.module.compile_id, second.module.compile_id} - {None}
     return len(ids) <= 1 and (first.aot_id == second.aot_id or None in (first.aot_id, second.aot_id))
 
 
-def _other_ranks(first: _Graph, second: _Graph) -> bool:
+def _other_ranks(first: FoundModule, second: FoundModule) -> bool:
     """One rank may have compiled something extra, which shifts its numbering."""
     ours, theirs = set(first.module.ranks), set(second.module.ranks)
     phases = {graph.aot_id[1] for graph in (first, second) if graph.aot_id}
     return bool(ours and theirs) and not ours & theirs and len(phases) <= 1
 
 
-def _preference(graph: _Graph) -> tuple[object, ...]:
+def _preference(graph: FoundModule) -> tuple[object, ...]:
     """Which copy to point at. Ranks finish in any order, so within a file the lowest rank decides."""
     module = graph.module
-    flaws = (bool(graph.losses), module.run is None, graph.pickled, not has_tail(module.text))
+    flaws = (bool(graph.gaps), module.run is None, graph.pickled, not has_tail(module.text))
     return *flaws, graph.order[0], module.ranks[:1], module.lines[0]
 
 
-def _absorb(kept: _Graph, copy: _Graph) -> None:
+def _absorb(kept: FoundModule, copy: FoundModule) -> None:
     kept.module = replace(
         kept.module,
         compile_id=kept.module.compile_id or copy.module.compile_id,
@@ -84,7 +71,7 @@ def _absorb(kept: _Graph, copy: _Graph) -> None:
     )
 
 
-def _absorbed_by_whole(damaged: _Graph, whole: list[_Graph]) -> bool:
+def _absorbed_by_whole(damaged: FoundModule, whole: list[FoundModule]) -> bool:
     """Nothing is lost if another rank, or another file, has all of the same graph."""
     module = damaged.module
     lines = essence(module.text).split("\n")
@@ -98,7 +85,7 @@ def _absorbed_by_whole(damaged: _Graph, whole: list[_Graph]) -> bool:
     return False
 
 
-def _without_known_kernels(graphs: list[_Graph]) -> list[_Graph]:
+def _without_known_kernels(graphs: list[FoundModule]) -> list[FoundModule]:
     """A cache folder has a file for each kernel of each wrapper, and one for each candidate it timed."""
     wrappers = {graph for graph in graphs if is_wrapper(graph.module.text)}
     if len(wrappers) in (0, len(graphs)):
@@ -120,10 +107,10 @@ def _kernels(text: str) -> Iterator[str]:
             yield piece[: function.end()]
 
 
-def _forward_first(graphs: list[_Graph]) -> list[_Graph]:
+def _forward_first(graphs: list[FoundModule]) -> list[FoundModule]:
     """Files come in the order of their names. A backward graph that precedes its forward moves behind it."""
     forwards = {graph.aot_id[0] for graph in graphs if graph.aot_id and graph.aot_id[1] == "forward"}
-    waiting: dict[str, list[_Graph]] = {}
+    waiting: dict[str, list[FoundModule]] = {}
     ordered = []
     for graph in graphs:
         number, phase = graph.aot_id or ("", "")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from kernlint.inputs.found import has_tail, is_wrapper
 from kernlint.inputs.message import Message
+from kernlint.inputs.sniff import has_tail, is_wrapper
 
 # A long string is the opcode X, its length in four bytes, and its text in one piece.
 _MODULE = re.compile(rb'(?s)X(...\0)(?=\n*(?:# AOT ID|from ctypes|r?"""))')

@@ -5,24 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernlint.errors import KernlintError
-from kernlint.inputs import limits
-from kernlint.inputs.capture_files import (
-    DRAFT,
-    PART_OF_A_CAPTURE,
-    CaptureFiles,
-    is_capture,
-    is_capture_folder,
-)
+from kernlint.inputs import capture_files, limits
+from kernlint.inputs.archives import tar_members, zip_members
+from kernlint.inputs.capture_files import CaptureFiles, is_capture, is_capture_folder
 from kernlint.inputs.diagnose import is_binary, why_empty
 from kernlint.inputs.document import read_document
 from kernlint.inputs.exports import has_json_records
-from kernlint.inputs.folders import is_worth_reading, walk, with_path_facts
-from kernlint.inputs.found import Found, found_in
-from kernlint.inputs.merge import Collection
+from kernlint.inputs.folders import is_worth_reading, walk, with_ids_from_path
+from kernlint.inputs.found import FoundModule, found_in
+from kernlint.inputs.merge import DistinctModules
 from kernlint.inputs.pickles import is_pickled, pickled_modules
 from kernlint.inputs.streams import Chunks, DamagedError, as_utf8, decompressed, file_chunks, peek, whole
 from kernlint.inputs.torch_warnings import WarningReader
@@ -54,12 +49,12 @@ def read_inputs(paths: Sequence[str]) -> Inputs:
     for path in paths:
         if path != "-":
             _require(path)
-    collection = Collection()
+    distinct = DistinctModules()
     unreadable: list[Skipped] = []
     empty = []
     processes: list[ProcessFacts] = []
     for path in dict.fromkeys(paths):
-        reader = _Reader(path, collection)
+        reader = _InputReader(path, distinct)
         reason = reader.read()
         processes += reader.processes
         if reader.modules or reader.has_capture:
@@ -67,8 +62,8 @@ def read_inputs(paths: Sequence[str]) -> Inputs:
         else:
             unreadable += (item for item in reader.unreadable if item.loss in ("capture", "program"))
             empty.append(Skipped(Location(reader.name, 1), reason, "code" if reader.unreadable else None))
-    modules, losses = collection.result()
-    return Inputs(modules, (*losses, *unreadable), tuple(empty), tuple(processes))
+    modules, gaps = distinct.result()
+    return Inputs(modules, (*gaps, *unreadable), tuple(empty), tuple(processes))
 
 
 def files_in(folder: str) -> Iterator[str]:
@@ -109,15 +104,16 @@ def _require(path: str) -> None:
         raise KernlintError(f"cannot read {path}: {error.strerror}") from error
 
 
-class _Reader:
+class _InputReader:
     """Reads one given input. Each `_read` method returns what to say if it turns out to hold nothing."""
 
-    def __init__(self, path: str, collection: Collection) -> None:
+    def __init__(self, path: str, distinct: DistinctModules) -> None:
         self._path = path
-        self._collection = collection
+        self._distinct = distinct
         self._advance: Callable[[int], None] = lambda done: None
         self._done = 0
-        self._last_loss: str | None = None
+        self._limit = limits.UnpackLimit(path)  # of the file that is being read
+        self._no_whole_kernel: str | None = None
         self.name = STDIN if path == "-" else path
         self.modules = 0
         self.processes: list[ProcessFacts] = []
@@ -133,7 +129,7 @@ class _Reader:
         if self.unreadable and not self.modules:
             first = self.unreadable[0]
             reason += f" ({first.location.path}: {first.reason})"
-        return self._last_loss or reason
+        return self._no_whole_kernel or reason
 
     def _read_given_file(self) -> str:
         try:
@@ -147,7 +143,7 @@ class _Reader:
     def _read_folder(self, paths: list[str]) -> str:
         for path in paths:
             if os.path.isdir(path):
-                self._read_capture(path, None)
+                self._read_capture(CaptureFiles(path))
                 continue
             try:
                 self._read_file(path, path)
@@ -157,45 +153,37 @@ class _Reader:
             return "it is a capture in which the program compiled nothing"
         return _why_no_files("folder", len(paths))
 
-    def _read_capture(self, path: str, unpacked: dict[str, bytes] | None) -> None:
+    def _read_capture(self, files: CaptureFiles) -> None:
         from kernlint.inputs.capture_folder import read_capture
 
-        modules, processes = read_capture(CaptureFiles(path, unpacked), self.unreadable)
+        modules, processes = read_capture(files, self.unreadable)
         self.processes += processes
         self.has_capture |= any(process.incidents for process in processes)
         for module in modules:
-            self._add(Found(module))
+            self._add(FoundModule(module), self.name)
 
     def _read_file(self, path: str, name: str) -> str:
-        expansion = limits.Expansion(name)
-        chunks = self._reported(file_chunks(path, expansion))
-        return self._read_stream(name, chunks, expansion, 0, path != "-" and os.path.isfile(path))
+        self._limit = limits.UnpackLimit(name)
+        chunks = self._reported(file_chunks(path, self._limit))
+        return self._read_stream(name, chunks, 0, path != "-" and os.path.isfile(path))
 
-    def _read_stream(
-        self, name: str, chunks: Chunks, expansion: limits.Expansion, depth: int, is_file: bool = False
-    ) -> str:
-        chunks, depth = decompressed(name, chunks, expansion, depth)
+    def _read_stream(self, name: str, chunks: Chunks, depth: int, is_file: bool = False) -> str:
+        chunks, depth = decompressed(name, chunks, self._limit, depth)
         head, chunks = peek(chunks)
         if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            from kernlint.inputs.archives import zip_members
-
-            members = zip_members(name, name if is_file and not depth else chunks, expansion)
+            members = zip_members(name, name if is_file and not depth else chunks, self._limit)
         elif head[257:263] in (b"ustar\0", b"ustar "):
-            from kernlint.inputs.archives import tar_members
-
-            members = tar_members(name, chunks, expansion)
+            members = tar_members(name, chunks, self._limit)
         elif is_pickled(head):
             return self._read_pickles(name, head, chunks)
         else:
             return self._read_text(name, as_utf8(name, chunks))
-        return self._read_members(name, members, expansion, depth + 1)
+        return self._read_members(name, members, depth + 1)
 
-    def _read_members(
-        self, archive: str, members: Iterator[tuple[str, Chunks]], expansion: limits.Expansion, depth: int
-    ) -> str:
+    def _read_members(self, archive: str, members: Iterator[tuple[str, Chunks]], depth: int) -> str:
         def read(member: str, chunks: Chunks) -> None:
             try:
-                self._read_stream(f"{archive}!{member}", self._reported(chunks, 0), expansion, depth)
+                self._read_stream(f"{archive}!{member}", self._reported(chunks, 0), depth)
             except KernlintError as error:
                 self._give_up_on(f"{archive}!{member}", error)
 
@@ -204,24 +192,25 @@ class _Reader:
         try:
             for member, chunks in members:
                 count += 1
-                if part := PART_OF_A_CAPTURE.fullmatch(member):
+                if part := capture_files.PART_OF_A_CAPTURE.fullmatch(member):
                     held.setdefault(part[1] or "", {})[part[2]] = whole(archive, "a capture's file", chunks)
                 elif is_worth_reading(member):
                     read(member, chunks)
         finally:  # what came before any damage still counts
             for folder, files in held.items():
-                if is_capture(CaptureFiles(folder, files)):
-                    if not folder.endswith(f"{DRAFT}/"):
-                        self._read_capture(f"{archive}!{folder}", files)
-                else:
+                capture = CaptureFiles(f"{archive}!{folder}", files)
+                if not is_capture(capture):
                     for name, content in files.items():
                         read(folder + name, iter([content]))
+                elif not folder.endswith(f"{capture_files.DRAFT}/"):
+                    self._read_capture(capture)
         return _why_no_files("archive", count)
 
     def _read_pickles(self, name: str, head: bytes, chunks: Chunks) -> str:
         for message in pickled_modules(whole(name, "a pickle", chunks)) if b"torch._inductor" in head else ():
             if found := found_in(name, message, set()):
-                self._add_from(name, replace(found, pickled=True))
+                found.pickled = True
+                self._add(found, name)
         return "it is a binary file"
 
     def _read_text(self, name: str, chunks: Chunks) -> str:
@@ -249,22 +238,19 @@ class _Reader:
 
         warnings = WarningReader(name)
         for found in read_document(name, watched(), warnings):
-            self._add_from(name, found)
+            self._add(found, name)
         self.processes += filter(None, (warnings.finish(),))
         if damage:
             raise damage
         return why_empty(name, head, tail) if name == self.name and not self.modules else ""
 
-    def _add_from(self, name: str, found: Found) -> None:
-        relative = name[len(self.name) :].replace("!", "/")
-        self._add(replace(found, module=with_path_facts(found.module, relative)))
-
-    def _add(self, found: Found) -> None:
-        self._collection.add(found)
+    def _add(self, found: FoundModule, name: str) -> None:
+        found.module = with_ids_from_path(found.module, name[len(self.name) :].replace("!", "/"))
+        self._distinct.add(found)
         if found.is_usable:
             self.modules += 1
         else:
-            self._last_loss = f"it holds no whole kernel: {found.losses[0].reason}"
+            self._no_whole_kernel = f"it holds no whole kernel: {found.gaps[0].reason}"
 
     def _reported(self, chunks: Chunks, weight: int = 1) -> Chunks:
         for chunk in chunks:

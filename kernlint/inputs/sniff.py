@@ -63,6 +63,18 @@ def is_generated_cpp(text: str) -> bool:
     return re.search(r"(?m)^(?:// (?:\w+ = )?| */\*\n *)async_compile\.triton\('", text) is not None
 
 
+def is_wrapper(text: str) -> bool:
+    return "async_compile" in text or "AOTInductorModel" in text or "# AOT ID" in text[:100]
+
+
+def has_head(text: str) -> bool:
+    return "async_compile = AsyncCompile()" in text or text.lstrip().startswith(("# AOT ID", "from ctypes"))
+
+
+def has_tail(text: str) -> bool:
+    return "compiled_module_main(" in text[-1000:] or "print_performance(lambda: call(" in text[-100_000:]
+
+
 def _found_outside_strings(pattern: str, text: str) -> bool:
     """A test that quotes a dump in a string is not a dump."""
     match = re.search(pattern, text)

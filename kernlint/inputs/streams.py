@@ -8,6 +8,8 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from importlib import import_module
 from itertools import chain
 from typing import Any
 
@@ -25,6 +27,8 @@ _COMPRESSIONS = {
     b"\x50\x2a\x4d\x18": "zstd",  # pzstd starts with a skippable frame
     **{b"BZh%d1AY&SY" % level: "bzip2" for level in range(1, 10)},
 }
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_DECODERS = {"gzip": "gzip", "xz": "lzma", "bzip2": "bz2", "zstd": _ZSTD}
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
@@ -51,27 +55,22 @@ def read_text(path: str | os.PathLike[str]) -> str:
 def text_chunks(path: str | os.PathLike[str]) -> Chunks:
     """A file as UTF-8, whatever its compression and byte-order mark. Line ends stay as they are."""
     name = os.fspath(path)
-    expansion = limits.Expansion(name)
-    chunks, _ = decompressed(name, file_chunks(name, expansion), expansion)
+    limit = limits.UnpackLimit(name)
+    chunks, _ = decompressed(name, file_chunks(name, limit), limit)
     return as_utf8(name, chunks)
 
 
-def file_chunks(path: str, expansion: limits.Expansion) -> Chunks:
+def file_chunks(path: str, limit: limits.UnpackLimit) -> Chunks:
     """The stored bytes of a file, or of standard input for `-`."""
+    if path == "-" and sys.stdin is None:
+        return
     try:
-        if path != "-":
-            with open(path, "rb") as file:
-                yield from _counted(file.read, expansion)
-        elif sys.stdin is not None:
-            yield from _counted(sys.stdin.buffer.read, expansion)
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                limit.stored += len(chunk)
+                yield chunk
     except (OSError, ValueError) as error:  # ValueError: a NUL in the path
         raise KernlintError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-
-
-def _counted(read: Callable[[int], bytes], expansion: limits.Expansion) -> Chunks:
-    while chunk := read(CHUNK_BYTES):
-        expansion.stored += len(chunk)
-        yield chunk
 
 
 def peek(chunks: Chunks) -> tuple[bytes, Chunks]:
@@ -80,9 +79,7 @@ def peek(chunks: Chunks) -> tuple[bytes, Chunks]:
     return head, chain([head], chunks)
 
 
-def decompressed(
-    name: str, chunks: Chunks, expansion: limits.Expansion, depth: int = 0
-) -> tuple[Chunks, int]:
+def decompressed(name: str, chunks: Chunks, limit: limits.UnpackLimit, depth: int = 0) -> tuple[Chunks, int]:
     """The stream without its compression, known by content and not by name, and its new nesting depth."""
     while True:
         limits.check_nesting(name, depth)
@@ -90,31 +87,11 @@ def decompressed(
         kind = next((kind for magic, kind in _COMPRESSIONS.items() if head.startswith(magic)), None)
         if kind is None:
             return chunks, depth
-        chunks = unpacked(name, kind, _decompressor(kind, as_file(chunks)).read1, expansion)
+        chunks = unpacked(name, kind, import_module(_DECODERS[kind]).open(as_file(chunks)).read1, limit)
         depth += 1
 
 
-def _decompressor(kind: str, file: io.BufferedReader) -> Any:
-    if kind == "gzip":
-        import gzip
-
-        return gzip.open(file)
-    if kind == "xz":
-        import lzma
-
-        return lzma.open(file)
-    if kind == "bzip2":
-        import bz2
-
-        return bz2.open(file)
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd.open(file)
-
-
-def unpacked(name: str, kind: str, read: Callable[[int], bytes], expansion: limits.Expansion) -> Chunks:
+def unpacked(name: str, kind: str, read: Callable[[int], bytes], limit: limits.UnpackLimit) -> Chunks:
     """Full chunks from a decoder's `read`. If it breaks off, all that came before is yielded first."""
     pending = bytearray()
     while True:
@@ -126,7 +103,7 @@ def unpacked(name: str, kind: str, read: Callable[[int], bytes], expansion: limi
             if isinstance(error, KernlintError):
                 raise
             raise DamagedError(name, kind, error) from error
-        expansion.add(len(piece))
+        limit.add(len(piece))
         pending += piece
         if pending and (not piece or len(pending) >= CHUNK_BYTES):
             yield bytes(pending)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kernlint.inputs.mangled import is_backwards
-from kernlint.inputs.message import CLOSING, FILE_KEY, OPENING, Message
+from kernlint.inputs.message import CLOSING, OPENING, Message
 from kernlint.inputs.prefixes import TORCH_PREFIX, Sender, last_torch_prefix, sender_of, without_leading_time
 from kernlint.inputs.untagged import UntaggedReader
 
@@ -25,7 +25,7 @@ _CAPITALS = frozenset(bytes([letter]) for letter in range(ord("A"), ord("Z") + 1
 
 
 @dataclass(slots=True, eq=False)
-class _Open:
+class _TaggedModule:
     """A message that its sender has not ended yet."""
 
     sender: Sender
@@ -42,8 +42,8 @@ class TaggedReader:
     def __init__(self, emit: Callable[[Message], None], untagged: UntaggedReader) -> None:
         self._emit = emit
         self._untagged = untagged
-        self._open: dict[object, list[_Open]] = {}
-        self._by_prefix: dict[bytes, _Open] = {}
+        self._open: dict[object, list[_TaggedModule]] = {}
+        self._by_prefix: dict[bytes, _TaggedModule] = {}
         self._stray: bytes | None = None
         self._half_prefixes: deque[bytes] = deque(maxlen=8)
 
@@ -99,7 +99,7 @@ class TaggedReader:
                 return half + line
         return line
 
-    def _read_tagged(self, prefix: bytes, text: bytes, number: int) -> _Open | None:
+    def _read_tagged(self, prefix: bytes, text: bytes, number: int) -> _TaggedModule | None:
         stray, self._stray = self._stray, None
         torch = last_torch_prefix(prefix)
         if torch and torch.start() and self._is_half_prefix(prefix[: torch.start()]):
@@ -130,14 +130,13 @@ class TaggedReader:
         return any((known + TAG).startswith(front) and TORCH_PREFIX.match(known) for known in self._by_prefix)
 
     def _read_control(
-        self, control: re.Match[bytes], entry: _Open | None, sender: Sender, number: int
+        self, control: re.Match[bytes], entry: _TaggedModule | None, sender: Sender, number: int
     ) -> None:
-        key = FILE_KEY.search(control["path"] or b"")
         if entry and control["opening"] and is_backwards(entry.message):
             self._close(entry)  # it announces what came before it
             return
         if entry and (control["path"] is not None or entry.sender.front == sender.front):
-            entry.message.checksum = key[1].decode() if key else None
+            entry.message.checksum = control["checksum"]
             self._close(entry)
         if control["opening"]:
             self._start(sender, number)
@@ -145,9 +144,9 @@ class TaggedReader:
         elif control["other"]:
             self._start(sender, number).wanted = False
         else:
-            self._untagged.conclude(sender, key[1].decode() if key else None)
+            self._untagged.conclude(sender, control["checksum"])
 
-    def _find(self, sender: Sender) -> _Open | None:
+    def _find(self, sender: Sender) -> _TaggedModule | None:
         entries = self._open.get((sender.launcher, sender.process))
         if not entries:
             return None
@@ -156,12 +155,12 @@ class TaggedReader:
                 return entry
         return max(reversed(entries), key=lambda entry: entry.sender.front in sender.front)
 
-    def _start(self, sender: Sender, number: int) -> _Open:
-        entry = _Open(sender, Message(number, sender.rank, sender.compile_id, announced=True))
+    def _start(self, sender: Sender, number: int) -> _TaggedModule:
+        entry = _TaggedModule(sender, Message(number, sender.rank, sender.compile_id, announced=True))
         self._open.setdefault((sender.launcher, sender.process), []).append(entry)
         return entry
 
-    def _close(self, entry: _Open) -> None:
+    def _close(self, entry: _TaggedModule) -> None:
         key = (entry.sender.launcher, entry.sender.process)
         self._open[key].remove(entry)
         if not self._open[key]:
@@ -173,12 +172,12 @@ class TaggedReader:
             self._emit(entry.message)
 
 
-def _mend(entry: _Open) -> None:
+def _mend(entry: _TaggedModule) -> None:
     """A writer that was interrupted goes on with the rest of its line, untagged, and then its next line."""
     lines = entry.message.lines
     for index, stray in entry.strays.items():
         if _DROPPED.search(stray[:200]):
-            entry.message.gap = entry.message.numbers[index]
+            entry.message.dropped_at = entry.message.numbers[index]
         elif index - 1 in entry.interrupted:
             lines[index - 1] += stray
         elif intruder := TORCH_PREFIX.search(lines[index - 1]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kernlint.inductor import warnings
 from kernlint.inputs.prefixes import last_torch_prefix, sender_of
@@ -15,7 +15,7 @@ from kernlint.model.source import Location
 _SIGNS = tuple(sign.encode() for sign in warnings.SIGNS)
 _LONGEST_LINE = 4096
 _LONGEST_WARNING = 400  # lines of the log, among which other processes may write theirs
-_MOST_INCIDENTS = 1000
+_MOST_EVENTS = 1000
 _TAGS = re.compile(rb"^\S+:\d+\] ?(?:\[[!\d/_]+\] ?)?(?:\[__\w+\] ?)?")
 _FRAME = re.compile(r'File "(.+)", line (\d{1,9}), in (.*)\n(?:(?! *File ") +(.*))?')
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]|^<frozen")
@@ -26,9 +26,8 @@ _TORCHS = re.compile(r"-packages[/\\]torch[/\\]")
 class _Warning:
     kind: IncidentKind
     start: int
-    prefix: bytes  # torch repeats it on each line. Empty where the log has none
     compile_id: str | None
-    lines: list[str] = field(default_factory=list)
+    lines: list[str]
 
 
 class WarningReader:
@@ -36,7 +35,7 @@ class WarningReader:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._open: dict[bytes, _Warning] = {}
+        self._open: dict[bytes, _Warning] = {}  # by the prefix that torch repeats on each line, if any
         self._found: dict[object, Incident] = {}  # every rank gives the same warnings
 
     def wants(self, block: bytes) -> bool:
@@ -51,8 +50,8 @@ class WarningReader:
     def finish(self) -> ProcessFacts | None:
         for prefix in list(self._open):
             self._close(prefix)
-        incidents = sorted(self._found.values(), key=lambda incident: incident.location.line)
-        return ProcessFacts(Location(self._name, 1), tuple(incidents)) if incidents else None
+        events = sorted(self._found.values(), key=lambda event: event.location.line)
+        return ProcessFacts(Location(self._name, 1), tuple(events)) if events else None
 
     def _read_line(self, line: bytes, number: int) -> None:
         torch = last_torch_prefix(line)
@@ -67,20 +66,18 @@ class WarningReader:
                 self._close(key)
         if opened and (found := warnings.OPENINGS[opened].search(text)) and b"__output_code" not in prefix:
             compile_id = sender_of(line[: len(line) - len(rest) + (tags.end() if tags else 0)]).compile_id
-            self._open[prefix] = _Warning(opened, number, prefix, compile_id, [text[found.start() :]])
+            self._open[prefix] = _Warning(opened, number, compile_id, [text[found.start() :]])
         elif prefix in self._open:
             self._open[prefix].lines.append(text)
 
     def _close(self, prefix: bytes) -> None:
         warning = self._open.pop(prefix)
-        incident = _incident(warning, Location(self._name, warning.start))
-        if incident and len(self._found) < _MOST_INCIDENTS:
-            self._found.setdefault(
-                (incident.kind, incident.reason, incident.line, incident.compile_id), incident
-            )
+        event = _compiler_event(warning, Location(self._name, warning.start))
+        if event and len(self._found) < _MOST_EVENTS:
+            self._found.setdefault((event.kind, event.reason, event.line, event.compile_id), event)
 
 
-def _incident(warning: _Warning, location: Location) -> Incident | None:
+def _compiler_event(warning: _Warning, location: Location) -> Incident | None:
     from kernlint.probe.redaction import redact_all  # most logs have no warning, and its patterns take time
 
     kind, text = warning.kind, "\n".join(redact_all(warning.lines)) + "\n"

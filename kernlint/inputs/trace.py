@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 from kernlint.inputs.message import Message
 
 _CODE_RECORDS = (b'{"inductor_output_code"', b'"inductor_aot_wrapper_code"', b'"inductor_aot_kernel_code"')
@@ -11,8 +13,6 @@ def payload_message(record: bytes, number: int) -> Message | None:
     """An empty message for the payload that follows this record, if that payload is generated code."""
     if not any(name in record for name in _CODE_RECORDS):
         return None
-    import json
-
     try:
         fields = json.loads(record[record.index(b"{") :].decode(errors="ignore"))
     except (ValueError, RecursionError):
@@ -23,7 +23,7 @@ def payload_message(record: bytes, number: int) -> Message | None:
         rank=rank if isinstance(rank, int) else None,
         compile_id=compile_id(*map(fields.get, ("compiled_autograd_id", "frame_id", "frame_compile_id"))),
         announced=True,
-        checksum=checksum if isinstance(checksum, str) else None,
+        checksum=checksum.encode(errors="ignore") if isinstance(checksum, str) else None,
     )
 
 

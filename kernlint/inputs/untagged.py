@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kernlint.inputs.message import CLOSING, FILE_KEY, LAST_LINE, OPENING, Message
+from kernlint.inputs.message import CLOSING, LAST_LINE, OPENING, Message
 from kernlint.inputs.prefixes import TORCH_PREFIX, Sender, pattern_for, sender_of
 from kernlint.inputs.sniff import DECORATOR
 from kernlint.inputs.trace import payload_message
@@ -32,7 +32,7 @@ _PATIENCE_LINES = 20_000  # a module that gets no line for this long has ended
 
 
 @dataclass(slots=True, eq=False)
-class _Open:
+class _UntaggedModule:
     message: Message
     front: re.Pattern[bytes]
     launcher: bytes
@@ -45,7 +45,7 @@ class UntaggedReader:
 
     def __init__(self, emit: Callable[[Message], None]) -> None:
         self._emit = emit
-        self._open: list[_Open] = []  # the latest first
+        self._open: list[_UntaggedModule] = []  # the latest first
         self._announced: dict[bytes, Message] = {}  # by launcher
         self._in_trace = False
 
@@ -62,7 +62,7 @@ class UntaggedReader:
     def withdraw(self, sender: Sender) -> None:
         self._announced.pop(sender.launcher, None)
 
-    def conclude(self, sender: Sender, checksum: str | None) -> None:
+    def conclude(self, sender: Sender, checksum: bytes | None) -> None:
         for entry in [entry for entry in self._open if entry.launcher == sender.launcher]:
             # Without a launcher's label, this may be another process that has finished compiling.
             if checksum is None or entry.in_cpp:
@@ -97,7 +97,7 @@ class UntaggedReader:
         elif _HINTS.search(line):
             self._look_for_start(line, number)
 
-    def _continue(self, entry: _Open, code: bytes, number: int) -> bool:
+    def _continue(self, entry: _UntaggedModule, code: bytes, number: int) -> bool:
         """Add the line to this module if it belongs there."""
         if not entry.payload:
             if code.startswith((b"```", b"~~~")):
@@ -127,7 +127,8 @@ class UntaggedReader:
             return
         self._in_trace = True
         if message := payload_message(line[prefix.end() :], number):
-            self._add(_Open(message, pattern_for(line[: prefix.start()] + b"\t"), b"trace", payload=True))
+            front = pattern_for(line[: prefix.start()] + b"\t")
+            self._add(_UntaggedModule(message, front, b"trace", payload=True))
 
     def _look_for_start(self, line: bytes, number: int) -> None:
         line = line.rpartition(b"\r")[2]
@@ -136,8 +137,7 @@ class UntaggedReader:
             if control["opening"]:
                 self.announce(sender, number)
             else:
-                key = FILE_KEY.search(control["path"])
-                self.conclude(sender, key[1].decode() if key else None)
+                self.conclude(sender, control["checksum"])
             return
         start = (_ANNOUNCED_START if self._announced else _START).search(line, 0, 2 * _LONGEST_FRONT)
         if start is None or start.start() > _LONGEST_FRONT:
@@ -149,21 +149,20 @@ class UntaggedReader:
             return
         message = message or Message(number, sender.rank, sender.compile_id)
         message.add(line[start.start() :], number)
-        self._add(
-            _Open(message, pattern_for(front), sender.launcher, in_cpp=start[0].startswith(b"#include"))
-        )
+        in_cpp = start[0].startswith(b"#include")
+        self._add(_UntaggedModule(message, pattern_for(front), sender.launcher, in_cpp=in_cpp))
 
-    def _add(self, entry: _Open) -> None:
+    def _add(self, entry: _UntaggedModule) -> None:
         self._open.insert(0, entry)
         if len(self._open) > _MOST_OPEN:
             self._close(self._open[-1])
 
-    def _close(self, entry: _Open) -> None:
+    def _close(self, entry: _UntaggedModule) -> None:
         self._open.remove(entry)
         self._emit(entry.message)
 
 
-def _holds_code(entry: _Open) -> bool:
+def _holds_code(entry: _UntaggedModule) -> bool:
     """Whether a module's first line, met now, must start another. A docstring of kernels may precede it."""
     lines = entry.message.lines
     if lines[0].endswith(b'"""'):
