@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from kernlint.model.graph import Graph
 from kernlint.model.kernel import Kernel
 from kernlint.model.source import SourceModule
-from kernlint.parse.kernel.definition import kernel_digest
-from kernlint.parse.module import KernelMemo, parse_module, read_kernel
+from kernlint.parse.kernel.definition import kernel_digest, parse_kernel
+from kernlint.parse.module import KernelMemo, parse_module
 from kernlint.parse.outline import outline
 from kernlint.parse.syntax import Syntax
 from kernlint.progress import progress
@@ -78,4 +78,4 @@ _worker_syntax = Syntax()
 
 def _parse_task(task: list[tuple[str, tuple[str, str]]]) -> dict[str, Kernel | str]:
     with collector_paused():
-        return {key: read_kernel(source, language, _worker_syntax) for key, (source, language) in task}
+        return {key: parse_kernel(source, language, _worker_syntax) for key, (source, language) in task}

@@ -15,8 +15,8 @@ from kernlint.model.source import Skipped, SourceModule
 from kernlint.parse.kernel.definition import kernel_digest, parse_kernel
 from kernlint.parse.outline import Outline, origins, outline
 from kernlint.parse.syntax import Syntax
-from kernlint.parse.tree import UnreadableError, plain
-from kernlint.parse.wrapper.replay import Replay
+from kernlint.parse.tree import plain
+from kernlint.parse.wrapper.replay import WrapperReplay
 
 _AOT_ID = re.compile(r"^# AOT ID: \['(\d+)_(forward|backward|inference)'", re.M)
 _KERNEL_NAME = re.compile(r"""['"]kernel_name['"]: ['"](\w+)""")
@@ -29,16 +29,14 @@ _PHASES: dict[str, Phase] = {"forward": "forward", "backward": "backward", "infe
 KernelMemo = dict[str, Kernel | str]
 
 
-def parse_module(
-    module: SourceModule, graph_id: str = "g1", syntax: Syntax | None = None, memo: KernelMemo | None = None
-) -> Graph:
+def parse_module(module: SourceModule, syntax: Syntax | None = None, memo: KernelMemo | None = None) -> Graph:
     """Never raises on bad text: what cannot be read is in `Graph.skipped`."""
     syntax, memo = syntax or Syntax(), {} if memo is None else memo
     parts = outline(module.text)
     kernels, skipped = _kernels(module, parts, syntax, memo)
     aot = _AOT_ID.search(module.text)
     graph = Graph(
-        id=graph_id,
+        id="g1",
         location=module.location(0),
         release=date_release(module.text, module.run.torch_version if module.run else None),
         device=None,
@@ -56,7 +54,7 @@ def parse_module(
         reason = f"the wrapper is C++, so {read}: buffers, launches and memory are unknown"
         skipped.append(Skipped(graph.location, reason))
     elif "call" in parts.functions and _is_wrapper(module.text):
-        replay = Replay(parts, {kernel.name: kernel for kernel in kernels}, syntax, module)
+        replay = WrapperReplay(parts, {kernel.name: kernel for kernel in kernels}, syntax, module)
         try:
             graph = replace(graph, has_wrapper=True, **replay.run())
         except RecursionError:
@@ -71,15 +69,6 @@ def parse_module(
         phase=graph.phase or _phase(graph),
         skipped=tuple(dict.fromkeys(skipped)),
     )
-
-
-def read_kernel(source: str, language: str, syntax: Syntax) -> Kernel | str:
-    try:
-        return parse_kernel(source, language, syntax)
-    except UnreadableError as error:
-        return str(error)
-    except RecursionError:
-        return "it nests too deeply"
 
 
 def _is_wrapper(text: str) -> bool:
@@ -99,7 +88,7 @@ def _kernels(
         name = text.name or stated or function
         key = kernel_digest(source)
         if text.problem is None and key not in memo:
-            memo[key] = read_kernel(source, text.language, syntax)
+            memo[key] = parse_kernel(source, text.language, syntax)
         shared = text.problem or memo[key]
         if isinstance(shared, str):
             skipped.append(Skipped(location, f"kernel {name} was not analysed: {shared}", "code"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 _HEURISTICS = "pointwise|reduction|persistent_reduction|split_scan|template|foreach|user_autotune"
@@ -30,7 +30,7 @@ _ORIGINS = re.compile(r"^\s*# (?:.*Source Nodes: \[(.*?)\], )?Original ATen: \[?
 _TRAILING_COMMENTS = re.compile(r"^(?:#.*)?\Z")
 
 
-class Piece(NamedTuple):
+class Excerpt(NamedTuple):
     text: str
     first: int  # its first line in the module, from 0
 
@@ -40,8 +40,8 @@ class KernelText:
     name: str | None  # None where only the kernel's own metadata says
     language: str  # the `async_compile` method: triton, cpp_pybinding, cuda
     line: int
-    pieces: tuple[Piece, ...]  # helpers, then the kernel
-    comments: str
+    pieces: tuple[Excerpt, ...] = ()  # helpers, then the kernel
+    comments: str = ""
     problem: str | None = None
 
     @property
@@ -57,7 +57,7 @@ class KernelText:
 @dataclass
 class Outline:
     kernels: list[KernelText] = field(default_factory=list)
-    functions: dict[str, Piece] = field(default_factory=dict)  # `call`, subgraphs, the example inputs
+    functions: dict[str, Excerpt] = field(default_factory=dict)  # `call`, subgraphs, the example inputs
     partitions: tuple[str, ...] = ()
     tuned_configs: str = ""  # the statement that lists what autotuning chose at compile time
     # A multi-kernel is timed against its twins on first use. The first of them stands for it here.
@@ -75,19 +75,18 @@ def outline(text: str) -> Outline:
     position = line = 0
     match = _EMBEDDED.search(text)
     while match:
-        before = Piece(text[position : match.start()], line)
+        before = Excerpt(text[position : match.start()], line)
         _read_top_level(before, found)
         line += before.text.count("\n")
         following = _EMBEDDED.search(text, match.end())
         limit = following.start() if following else len(text)
         end = text.find(match[3], match.end(), limit)
-        found.kernels.append(
-            _embedded_kernel(match, text[match.end() : end] if end >= 0 else None, line, before)
-        )
+        source = text[match.end() : end] if end >= 0 else None
+        found.kernels.append(_embedded_kernel(match, source, line, before))
         position = end if end >= 0 else _resume_after_cut(text, match.end(), limit)
         line += text.count("\n", match.start(), position)
         match = following
-    _read_top_level(Piece(text[position:], line), found)
+    _read_top_level(Excerpt(text[position:], line), found)
     if "AsyncCompile()" in text and "async_compile.wait(" not in text:
         _mark_last_kernel_cut(found, text)
     # The block that autotunes at compile time defines every kernel a second time.
@@ -106,25 +105,25 @@ def _mark_last_kernel_cut(found: Outline, text: str) -> None:
     if last and last.name is None and last.pieces:
         piece = last.pieces[-1]
         if piece.first + piece.text.count("\n") >= text.rstrip().count("\n"):
-            found.kernels[-1] = KernelText(None, "triton", last.line, last.pieces, "", "its text is cut off")
+            found.kernels[-1] = replace(last, problem="its text is cut off")
 
 
-def _embedded_kernel(match: re.Match[str], source: str | None, line: int, before: Piece) -> KernelText:
+def _embedded_kernel(match: re.Match[str], source: str | None, line: int, before: Excerpt) -> KernelText:
     name, language = match[1], match[2]
     if source is None:
-        return KernelText(name, language, line, (), "", "its text is cut off")
+        return KernelText(name, language, line, problem="its text is cut off")
     if language != "triton":
-        return KernelText(name, language, line, (Piece(source + "\n", line),), before.text)
+        return KernelText(name, language, line, (Excerpt(source + "\n", line),), before.text)
     source = source.replace(r"\'\'\'", "'''").replace(r"\"\"\"", '"""')
-    pieces = list(_definitions(Piece(source, line)))
+    pieces = list(_definitions(Excerpt(source, line)))
     functions = [piece for piece in pieces if piece.text.startswith("@")]
     if not functions:
-        return KernelText(name, language, line, (), "", "it holds no Triton function")
+        return KernelText(name, language, line, problem="it holds no Triton function")
     main = next((piece for piece in functions if _KERNEL_DECORATOR.match(piece.text)), functions[0])
     return KernelText(name, language, line, _with_helpers(main, _helpers(pieces)), before.text)
 
 
-def _read_top_level(region: Piece, found: Outline) -> None:
+def _read_top_level(region: Excerpt, found: Outline) -> None:
     pieces = list(_definitions(region))
     helpers = _helpers(pieces)
     comments = ""
@@ -141,7 +140,7 @@ def _read_top_level(region: Piece, found: Outline) -> None:
             found.functions[function[1]] = piece
         elif text.startswith("class ") and (method := _CALL_METHOD.search(text)):
             first = piece.first + text.count("\n", 0, method.start())
-            found.functions["call"] = Piece(text[method.start() :], first)
+            found.functions["call"] = Excerpt(text[method.start() :], first)
         elif text.startswith("KERNEL_CONFIGS = "):
             found.tuned_configs = text
         elif text.startswith("runner = "):
@@ -152,7 +151,7 @@ def _read_top_level(region: Piece, found: Outline) -> None:
             found.kernels.append(KernelText(definition[1], definition[2], piece.first, (), comments))
 
 
-def _definitions(region: Piece) -> Iterator[Piece]:
+def _definitions(region: Excerpt) -> Iterator[Excerpt]:
     """Top-level statements. Decorators stay with their function."""
     text, line = region
     starts = [match.start() for match in _TOP_LEVEL.finditer(text)]
@@ -163,7 +162,7 @@ def _definitions(region: Piece) -> Iterator[Piece]:
         if chunk.startswith("@") and continues and not _FUNCTION.search(chunk):
             continue
         if chunk.strip():
-            yield Piece(chunk if chunk[0] == "#" else _trimmed(chunk), line)
+            yield Excerpt(chunk if chunk[0] == "#" else _trimmed(chunk), line)
         begin, line = start, line + chunk.count("\n")
 
 
@@ -174,7 +173,7 @@ def _trimmed(chunk: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _helpers(pieces: list[Piece]) -> dict[str, Piece]:
+def _helpers(pieces: list[Excerpt]) -> dict[str, Excerpt]:
     """What a kernel may name besides Triton itself."""
     named = {}
     for piece in pieces:
@@ -185,7 +184,7 @@ def _helpers(pieces: list[Piece]) -> dict[str, Piece]:
     return named
 
 
-def _with_helpers(main: Piece, functions: dict[str, Piece]) -> tuple[Piece, ...]:
+def _with_helpers(main: Excerpt, functions: dict[str, Excerpt]) -> tuple[Excerpt, ...]:
     used, pending = {main}, [main]
     while pending and functions:
         for name in functions.keys() & set(re.findall(r"\w+", pending.pop().text)):

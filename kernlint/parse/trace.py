@@ -23,17 +23,17 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Time = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 
 
-class _Device(msgspec.Struct):
+class _DeviceProperties(msgspec.Struct):
     id: Any = None
     name: str | None = None
 
 
 class _Document(msgspec.Struct, rename="camel"):
     trace_events: list[msgspec.Raw]  # views of the text, which are decoded one at a time
-    device_properties: list[_Device] = []
+    device_properties: list[_DeviceProperties] = []
 
 
-class _Launch(msgspec.Struct):
+class _LaunchArgs(msgspec.Struct):
     device: int | None = None
     stream: int | None = None
     grid: tuple[_Count, ...] | None = None
@@ -42,12 +42,12 @@ class _Launch(msgspec.Struct):
     shared_bytes: _Count | None = msgspec.field(default=None, name="shared memory")
 
 
-class _Event(msgspec.Struct):
+class _TraceEvent(msgspec.Struct):
     ts: _Time
     dur: _Time = 0
     cat: str = ""
     name: str = ""
-    args: _Launch = msgspec.field(default_factory=_Launch)
+    args: _LaunchArgs = msgspec.field(default_factory=_LaunchArgs)
 
 
 def parse_trace(chunks: Iterable[bytes], path: str) -> Trace:
@@ -56,7 +56,7 @@ def parse_trace(chunks: Iterable[bytes], path: str) -> Trace:
     by_device: dict[int | None, list[GpuEvent]] = defaultdict(list)
     steps: set[str] = set()
     once: dict[Any, Any] = {}  # names and grids repeat, and are kept once
-    decode = msgspec.json.Decoder(_Event).decode
+    decode = msgspec.json.Decoder(_TraceEvent).decode
     document.trace_events.reverse()
     while document.trace_events:  # each view is freed once it is read
         try:

@@ -15,7 +15,7 @@ from kernlint.analysis.figures import running
 from kernlint.analysis.traffic import launch_values
 from kernlint.inductor.grid import launch_grid
 from kernlint.inductor.launch_configs import candidate_configs
-from kernlint.parse.kernel.intrinsics import LOWERINGS
+from kernlint.parse.kernel.intrinsics import FUNCTIONS
 from tests.generated import copy, module_text, parse, tensor
 from tests.support import ROOT, torch_python
 
@@ -260,4 +260,4 @@ def test_every_function_that_inductor_can_call_is_known(release):
     call = re.compile(r"\b(?:tl|triton_helpers|triton\.language)(?:\.extra\.cuda)?\.(\w+)\(")
     called = {name for path in writers for text in strings_in(path) for name in call.findall(text)}
     assert {"welford", "max2"} <= helpers and {"load", "dot", "randint64"} <= called
-    assert (helpers | called) - set(LOWERINGS) - NOT_IN_BODIES - ONLY_FOR_OTHER_HELPERS == set()
+    assert (helpers | called) - set(FUNCTIONS) - NOT_IN_BODIES - ONLY_FOR_OTHER_HELPERS == set()

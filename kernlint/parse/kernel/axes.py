@@ -7,21 +7,21 @@ from typing import Any
 
 from kernlint.model.expr import UNKNOWN, Expr, Term, symbols, term
 from kernlint.model.kernel import IndexVariable
-from kernlint.parse.kernel.values import NO_VARIABLES, Value, expr_of
+from kernlint.parse.kernel.values import NO_VARIABLES, SsaValue, expr_of
 
-# `xindex` runs over an axis, `x1` is a digit of it, and `xmask` keeps it in bounds.
+# `xindex` runs over an axis, `x1` is a component of it, and `xmask` keeps it in bounds.
 AXIS_NAME = re.compile(r"([xyz]|z\d_|r\d_|r)(index|mask|\d+)")
 # A nested reduction also goes through an axis in coarser steps. The mask of such an index gives its length.
 _COARSE_MASK = re.compile(r"([a-z]+\d*_([xyz]|r\d_)index)_mask")
 
 
 def as_axis_value(
-    name: str, value: Value, names: dict[str, Any], variables: dict[str, IndexVariable]
-) -> Value | None:
+    name: str, value: SsaValue, names: dict[str, Any], variables: dict[str, IndexVariable]
+) -> SsaValue | None:
     """`value` as what its name says that it is, noted in `variables`. None for any other name."""
     if coarse := _COARSE_MASK.fullmatch(name):
         index, axis = coarse.groups()
-        if isinstance(value.expr, Term) and value.expr.op == "<" and isinstance(names.get(index), Value):
+        if isinstance(value.expr, Term) and value.expr.op == "<" and isinstance(names.get(index), SsaValue):
             length = value.expr.args[1]
             step = term("//", expr_of(names.get(f"{axis}numel")), length)
             names[index] = _declare(IndexVariable(index, axis, step, length), names[index], variables)
@@ -37,16 +37,16 @@ def as_axis_value(
     if role == "index":
         return _declare(whole, value, variables)
     coarser = (variables[each] for each in value.variables if each.endswith(f"_{axis}index"))
-    digit = _digit(value.expr, next(coarser, whole))
-    return _declare(IndexVariable(name, axis, *digit), value, variables)
+    component = _component(value.expr, next(coarser, whole))
+    return _declare(IndexVariable(name, axis, *component), value, variables)
 
 
-def _declare(variable: IndexVariable, value: Value, variables: dict[str, IndexVariable]) -> Value:
+def _declare(variable: IndexVariable, value: SsaValue, variables: dict[str, IndexVariable]) -> SsaValue:
     variables[variable.name] = variable
     return value._replace(expr=variable.name, variables=frozenset((variable.name,)))
 
 
-def _digit(expr: Expr, index: IndexVariable) -> tuple[Expr, Expr]:
+def _component(expr: Expr, index: IndexVariable) -> tuple[Expr, Expr]:
     """The divisor and extent of `index // divisor % extent`, where either operation may be missing."""
     extent = None
     if isinstance(expr, Term) and expr.op == "%":

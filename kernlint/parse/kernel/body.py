@@ -11,9 +11,9 @@ from kernlint.model.expr import UNKNOWN, Expr, evaluate
 from kernlint.model.kernel import Accumulator, Loop, Parameter
 from kernlint.parse import tree
 from kernlint.parse.kernel.axes import AXIS_NAME, as_axis_value
-from kernlint.parse.kernel.expressions import Expressions, Undecided
+from kernlint.parse.kernel.expressions import ExpressionLowering, Undecided
 from kernlint.parse.kernel.triton_types import dtype_named
-from kernlint.parse.kernel.values import Args, Keywords, Value, expr_of, items_of
+from kernlint.parse.kernel.values import SsaValue, TritonCall, expr_of, items_of
 from kernlint.parse.tree import Node, Statement, UnreadableError
 
 _DEEPEST_CALL = 8
@@ -24,7 +24,7 @@ class _Returned(Exception):
     """Carries a helper's result out of its statements."""
 
 
-class Body(Expressions):
+class BodyLowering(ExpressionLowering):
     def __init__(
         self, parameters: tuple[Parameter, ...], decorator: Decorator, outside: Mapping[str, str]
     ) -> None:
@@ -51,16 +51,16 @@ class Body(Expressions):
         self._globals, self._names = self._names, self._names | self._arguments
         self.lower(kernel.body)
 
-    def _invoke(self, library: str, name: str, args: Args, kwargs: Keywords) -> Any:
+    def _invoke(self, library: str, call: TritonCall) -> Any:
         """A user's own helper is inlined, as Triton does."""
-        helper = None if library else self._functions.get(name)
+        helper = None if library else self._functions.get(call.name)
         if helper is None or self._depth >= _DEEPEST_CALL or self._calls >= _MOST_CALLS:
-            return super()._invoke(library, name, args, kwargs)
+            return super()._invoke(library, call)
         assert isinstance(helper.value, tree.Invoke)
         caller = self._names, self.line, self._depth, self._is_certain
         self._names = dict(self._globals)
         self._names |= {parameter: self._value(default) for parameter, default in helper.value.kwargs.items()}
-        self._names |= {**dict(zip(tree.parameters_of(helper), args, strict=False)), **kwargs}
+        self._names |= {**dict(zip(tree.parameters_of(helper), call.args, strict=False)), **call.kwargs}
         self._depth, self._calls, self._is_certain = self._depth + 1, self._calls + 1, True
         try:
             self.lower(helper.body)
@@ -134,7 +134,7 @@ class Body(Expressions):
                 self.constants[name] = result
             if constexpr:
                 return self.constant(result)._replace(expr=name)
-        if not isinstance(result, Value):
+        if not isinstance(result, SsaValue):
             return result
         if self._generated and (known := as_axis_value(name, result, self._names, self.variables)):
             return known
@@ -183,7 +183,7 @@ class Body(Expressions):
         counter = next(tree.target_names(statement.targets), "")
         return "reduction" if re.fullmatch(r"r(\d_)?offset", counter) else "other"
 
-    def _close_phis(self, carried: dict[str, Value], loop: int, first: int) -> None:
+    def _close_phis(self, carried: dict[str, SsaValue], loop: int, first: int) -> None:
         used = {source for op in self.ops[first:] for source in op.inputs}
         for name, phi in carried.items():
             for last in self.operands((self._names[name],)):
@@ -221,7 +221,6 @@ class Body(Expressions):
         merged = dict(before)
         for arm in arms:
             for name, value in arm.items():
-                if value is before.get(name):
-                    continue
-                merged[name] = Undecided((merged[name], value)) if name in merged else value
+                if value is not before.get(name):
+                    merged[name] = Undecided(merged[name], value) if name in merged else value
         return merged

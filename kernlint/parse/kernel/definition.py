@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from kernlint.cache import digest
@@ -12,7 +13,7 @@ from kernlint.model.device import Device
 from kernlint.model.kernel import Kernel, KernelKind, Parameter
 from kernlint.model.source import Location
 from kernlint.parse import tree
-from kernlint.parse.kernel.body import Body
+from kernlint.parse.kernel.body import BodyLowering
 from kernlint.parse.kernel.triton_types import dtype_named
 from kernlint.parse.syntax import Syntax
 from kernlint.parse.tree import Statement, UnreadableError
@@ -29,28 +30,28 @@ _CPP_TYPES = {
     **{"float": "float32", "double": "float64", "long": "int64", "int": "int32", "bool": "bool"},
     **{"half": "float16", "Half": "float16", "bfloat16": "bfloat16", "BFloat16": "bfloat16"},
 }
-_NOWHERE = Location("", 0)
+_LOAD = re.compile(r"\.(?:load|load_tensor_descriptor|_experimental_descriptor_load)\(")
 
 
 def kernel_digest(source: str) -> str:
     return digest(_INCIDENTAL.sub("", source))
 
 
-def parse_kernel(source: str, language: str, syntax: Syntax) -> Kernel:
-    """A kernel with no name or place yet: those differ between its copies."""
-    if language == "triton":
-        return _triton_kernel(source, syntax)
-    if not language.startswith("cpp"):
-        opaque = f"it is compiled by async_compile.{language}"
-        return Kernel("", "unknown", _NOWHERE, kernel_digest(source), source, (), opaque=opaque)
-    signature = next(iter(_CPP_SIGNATURE.findall(source)), "")
-    parameters = tuple(_cpp_parameter(text) for text in signature.split(",") if re.search(r"\w", text))
-    return Kernel(
-        *("", "cpp", _NOWHERE, kernel_digest(source), source, ()),
-        device=Device("cpu"),
-        parameters=parameters,
-        opaque="it is C++",
-    )
+def parse_kernel(source: str, language: str, syntax: Syntax) -> Kernel | str:
+    """A kernel with no name or place, since those differ between its copies; or why it cannot be read."""
+    kernel = Kernel("", "unknown", Location("", 0), kernel_digest(source), source, ())
+    if language.startswith("cpp"):
+        signature = next(iter(_CPP_SIGNATURE.findall(source)), "")
+        parameters = tuple(_cpp_parameter(text) for text in signature.split(",") if re.search(r"\w", text))
+        return replace(kernel, kind="cpp", device=Device("cpu"), parameters=parameters, opaque="it is C++")
+    if language != "triton":
+        return replace(kernel, opaque=f"it is compiled by async_compile.{language}")
+    try:
+        return _triton_kernel(kernel, syntax)
+    except UnreadableError as error:
+        return str(error)
+    except RecursionError:
+        return "it nests too deeply"
 
 
 def _cpp_parameter(text: str) -> Parameter:
@@ -59,8 +60,8 @@ def _cpp_parameter(text: str) -> Parameter:
     return Parameter(name, "pointer" if "*" in text else "scalar", next(filter(None, dtypes), None))
 
 
-def _triton_kernel(source: str, syntax: Syntax) -> Kernel:
-    statements = syntax.parse(source)
+def _triton_kernel(kernel: Kernel, syntax: Syntax) -> Kernel:
+    statements = syntax.parse(kernel.source)
     for statement in tree.walk(statements):
         if statement.kind == "unreadable":
             raise UnreadableError(
@@ -74,16 +75,14 @@ def _triton_kernel(source: str, syntax: Syntax) -> Kernel:
     names = tree.parameters_of(function)
     decorator = Decorator(heuristic, options, names)
     parameters = tuple(_parameters(names, set(tree.target_names(function.targets)), decorator))
-    body = Body(parameters, decorator, _outside(source, functions))
+    body = BodyLowering(parameters, decorator, _outside(kernel.source, functions))
     body.lower_module(statements)
-    if (
-        decorator.generated
-        and body.opaque is None
-        and not any(op.opcode.startswith(("store", "atomic", "device_assert")) for op in body.ops)
-    ):
+    has_effect = any(op.opcode.startswith(("store", "atomic", "device_assert")) for op in body.ops)
+    if decorator.generated and body.opaque is None and not has_effect:
         raise UnreadableError("it stores nothing, so its text must be cut off")
-    return Kernel(
-        *("", _kind(decorator, body), _NOWHERE, kernel_digest(source), source, ()),
+    return replace(
+        kernel,
+        kind=_kind(decorator, body),
         function=tree.name_of(function),
         heuristic=heuristic,
         options=options,
@@ -97,12 +96,7 @@ def _triton_kernel(source: str, syntax: Syntax) -> Kernel:
         variables=body.variables,
         reductions=tuple(body.reductions),
         accumulators=tuple(body.accumulators),
-        load_count=len(
-            re.findall(
-                r"\.(?:load|load_tensor_descriptor|_experimental_descriptor_load)\(",
-                re.sub(r"#.*", "", source),
-            )
-        ),
+        load_count=len(_LOAD.findall(re.sub(r"#.*", "", kernel.source))),
         opaque=body.opaque,
     )
 
@@ -124,7 +118,7 @@ def _decorator(statements: tuple[Statement, ...]) -> tuple[str | None, dict[str,
     return None, {}
 
 
-def _kind(decorator: Decorator, body: Body) -> KernelKind:
+def _kind(decorator: Decorator, body: BodyLowering) -> KernelKind:
     loops = {loop.kind for loop in body.loops}
     if "rsplit" in loops:
         return "mix_order"

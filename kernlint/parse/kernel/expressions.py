@@ -10,15 +10,7 @@ from kernlint.model.expr import OPERATIONS, UNKNOWN, Expr, evaluate, term
 from kernlint.parse import tree
 from kernlint.parse.kernel import intrinsics
 from kernlint.parse.kernel.triton_types import dtype_named
-from kernlint.parse.kernel.values import (
-    Args,
-    Emitter,
-    Keywords,
-    Value,
-    common_dtype,
-    common_shape,
-    items_of,
-)
+from kernlint.parse.kernel.values import Emitter, SsaValue, TritonCall, common_dtype, common_shape, items_of
 from kernlint.parse.tree import Node
 
 _OPCODES = {
@@ -29,7 +21,7 @@ _OPCODES = {
 _COMPARISONS = frozenset(("<", "<=", ">", ">=", "==", "!=", "not"))
 
 
-class Expressions(Emitter):
+class ExpressionLowering(Emitter):
     def __init__(self, pointee: dict[str, str | None], outside: Mapping[str, str]) -> None:
         """`outside` has what the kernel's module imports or defines, each with its full path."""
         super().__init__(pointee)
@@ -50,7 +42,7 @@ class Expressions(Emitter):
         return value
 
     def _value(self, node: Node) -> Any:
-        """A `Value`, or something fixed at compile time: a number, a dtype's name, a tuple, None."""
+        """A `SsaValue`, or something fixed at compile time: a number, a dtype's name, a tuple, None."""
         if isinstance(node, tree.Name):
             return self._lookup(node.id)
         if isinstance(node, tree.Literal):
@@ -81,11 +73,9 @@ class Expressions(Emitter):
             return self.unknown(f"it applies `{op}` to something other than numbers", inputs)
         if op == "if":
             decided = evaluate(inputs[0].expr, self.constants)
-            return (
-                intrinsics.call(self, "tl", "where", tuple(inputs), {})
-                if decided is None
-                else args[2 - bool(decided)]
-            )
+            if decided is None:
+                return intrinsics.lower("tl", TritonCall(self, "where", tuple(inputs), {}))
+            return args[1] if decided else args[2]
         dtype = "bool" if op in _COMPARISONS else common_dtype(inputs)
         if op == "/" and dtype is not None and (dtype in HALF_PRECISION or not is_float(dtype)):
             dtype = "float32"
@@ -119,10 +109,10 @@ class Expressions(Emitter):
             return self.unknown("it calls the result of an expression")
         args = (*receiver, *[self._value(arg) for arg in node.args])
         kwargs = {key: self._value(arg) for key, arg in node.kwargs.items()}
-        return self._invoke(library, name, args, kwargs)
+        return self._invoke(library, TritonCall(self, name, args, kwargs))
 
-    def _invoke(self, library: str, name: str, args: Args, kwargs: Keywords) -> Any:
-        return intrinsics.call(self, library, name, args, kwargs)
+    def _invoke(self, library: str, call: TritonCall) -> Any:
+        return intrinsics.lower(library, call)
 
     def _attribute(self, node: tree.Attribute) -> Any:
         if self._library_path(node.owner):
@@ -130,15 +120,15 @@ class Expressions(Emitter):
         owner = self._value(node.owner)
         if isinstance(owner, (int, float)):  # Triton makes a scalar tensor of a number that is given a name
             owner = self.constant(owner)
-        if isinstance(owner, Value) and node.name in ("dtype", "type"):
+        if isinstance(owner, SsaValue) and node.name in ("dtype", "type"):
             return self.pointee.get(owner.pointer) if owner.pointer else owner.dtype
-        if isinstance(owner, Value) and node.name == "shape" and owner.shape is not None:
+        if isinstance(owner, SsaValue) and node.name == "shape" and owner.shape is not None:
             return tuple(
                 size if isinstance(size, int) else self.constant(0)._replace(expr=size)
                 for size in owner.shape
             )
-        if isinstance(owner, Value) and node.name == "T":
-            return intrinsics.call(self, "tl", "trans", (owner,), {})
+        if isinstance(owner, SsaValue) and node.name == "T":
+            return intrinsics.lower("tl", TritonCall(self, "trans", (owner,), {}))
         if isinstance(owner, str) and node.name == "element_ty":
             return owner
         return self.unknown(f"it uses the attribute `{node.name}`", self.operands((owner,)))
@@ -150,7 +140,7 @@ class Expressions(Emitter):
             new or item == tree.Slice(None, None, None)
             for new, item in zip(new_axes, node.items, strict=True)
         )
-        if isinstance(owner, Value) and whole:
+        if isinstance(owner, SsaValue) and whole:
             if not any(new_axes):
                 return owner
             shape = None
@@ -167,12 +157,10 @@ class Expressions(Emitter):
 class Undecided:
     """A name that branches leave different. It becomes a phi only if it is read afterwards."""
 
-    def __init__(self, choices: tuple[Any, ...]) -> None:
-        self.choices: tuple[Any, ...] = tuple(
-            inner
-            for choice in choices
-            for inner in (choice.choices if isinstance(choice, Undecided) else (choice,))
-        )
+    def __init__(self, *choices: Any) -> None:
+        self.choices: list[Any] = []
+        for choice in choices:
+            self.choices += choice.choices if isinstance(choice, Undecided) else [choice]
 
 
 def _index_arithmetic(op: str, args: list[Expr]) -> Expr:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from kernlint.model.dtypes import is_float
 from kernlint.model.expr import term
 from kernlint.parse.kernel import memory, reductions, shapes
 from kernlint.parse.kernel.values import (
-    Args,
-    Emitter,
-    Keywords,
-    Lowering,
-    PointerType,
-    Value,
-    argument,
+    SsaValue,
+    TritonCall,
+    UnknownUseError,
     common_dtype,
     common_shape,
     expr_of,
     items_of,
-    results,
+    known,
     stated_dtype,
 )
 
@@ -45,115 +43,105 @@ _EFFECTS = (
 ).split()
 _ON_NUMBERS = {
     **{"min": "min", "max": "max", "minimum": "min", "maximum": "max", "cdiv": "cdiv", "abs": "abs"},
-    **{
-        "div_floor_integer": "//",
-    },
+    "div_floor_integer": "//",
     **dict.fromkeys(("constexpr_next_power_of_2", "next_power_of_2"), "next_power_of_2"),
 }
 LIBRARIES = frozenset(("tl", "triton", "triton_helpers", "libdevice", "tl_math"))
 
 
-def call(body: Emitter, library: str, name: str, args: Args, kwargs: Keywords) -> Any:
-    """Lower `library.name(*args, **kwargs)`. A method is a `tl` function of its receiver."""
+class _PointerType(NamedTuple):
+    pointee: str | None
+
+
+def lower(library: str, call: TritonCall) -> Any:
+    """`library` is the path in front of the function's name. A method is a `tl` function of its receiver."""
+    body, name, args, _ = call
     if not library and name == "float" and args and args[0] in ("inf", "-inf", "nan"):
         return float(args[0])
     if library.endswith(("libdevice", "math")) or (not library and name in _ON_NUMBERS):
-        return _elementwise(body, name, args, kwargs)
+        return _elementwise(call)
     if not library and name.startswith("_triton_helper_fn"):  # a scan's combining function
-        result = _elementwise(body, "combine", args, kwargs)
-        return result if len(args) <= 2 else results(body, result, body.operands(args[: len(args) // 2]))
-    if library and name in LOWERINGS and (result := LOWERINGS[name](body, name, args, kwargs)) is not None:
-        return result
+        result = _elementwise(call._replace(name="combine"))
+        if len(args) <= 2:
+            return result
+        return body.results(result, [each.dtype for each in body.operands(args[: len(args) // 2])])
+    if library and name in FUNCTIONS:
+        with suppress(UnknownUseError):
+            return FUNCTIONS[name](call)
     return body.unknown(f"it calls {library}{'.' if library else ''}{name}", body.operands(args))
 
 
-def _elementwise(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value:
-    inputs = body.operands(args)
-    dtype = _FIXED_DTYPES.get(name) or common_dtype(inputs)
-    value = body.emit(name, inputs, dtype, common_shape(inputs))
-    op = _ON_NUMBERS.get(name)
+def _elementwise(call: TritonCall) -> SsaValue:
+    inputs = call.body.operands(call.args)
+    dtype = _FIXED_DTYPES.get(call.name) or common_dtype(inputs)
+    value = call.emit(inputs, dtype, common_shape(inputs))
+    op = _ON_NUMBERS.get(call.name)
     return value._replace(expr=term(op, *map(expr_of, inputs))) if op and not is_float(dtype) else value
 
 
-def _where(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value:
-    inputs = body.operands(args)
-    return body.emit(name, inputs, common_dtype(inputs[1:]), common_shape(inputs))
+def _where(call: TritonCall) -> SsaValue:
+    inputs = call.body.operands(call.args)
+    return call.emit(inputs, common_dtype(inputs[1:]), common_shape(inputs))
 
 
-def _program(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value:
-    axis = argument(args, kwargs, 0, "axis")
-    return body.emit(name, (), "int32", (), axis if isinstance(axis, int) else None)
+def _program(call: TritonCall) -> SsaValue:
+    axis = call.argument(0, "axis")
+    return call.body.emit(call.name, (), "int32", (), axis if isinstance(axis, int) else None)
 
 
-def _cast(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
-    inputs = body.operands(args[:1])
-    if not inputs:
-        return None
-    wanted = argument(args, kwargs, 1, "dtype")
-    if isinstance(wanted, PointerType):
-        return inputs[0]._replace(pointee=wanted.pointee)
+def _cast(call: TritonCall) -> SsaValue:
+    (source,), wanted = call.operands(1), call.argument(1, "dtype")
+    if isinstance(wanted, _PointerType):
+        return source._replace(pointee=wanted.pointee)
     dtype = stated_dtype(wanted)
-    value = body.emit("bitcast" if kwargs.get("bitcast") else "cast", inputs, dtype, inputs[0].shape)
-    return value if is_float(dtype) or is_float(inputs[0].dtype) else value._replace(expr=inputs[0].expr)
-
-
-def _dot(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
-    inputs = body.operands(args[:3])
-    if len(inputs) < 2 or not inputs[0].shape or not inputs[1].shape:
-        return None
-    dtype = stated_dtype(kwargs.get("out_dtype")) or ("int32" if inputs[0].dtype == "int8" else "float32")
-    return body.emit(name, inputs, dtype, inputs[0].shape[:-1] + inputs[1].shape[-1:])
-
-
-def _frexp(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
-    whole = _elementwise(body, name, args, kwargs)
-    return results(body, whole, [whole, whole._replace(dtype="int32")])
-
-
-def _with_stated_dtype(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
-    inputs = body.operands(args[:1])
-    dtype = next(filter(None, map(stated_dtype, (*args, *kwargs.values()))), None)
-    return body.emit(name, inputs, dtype, common_shape(inputs)) if dtype and inputs else None
-
-
-def _assembly(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
-    inputs = body.operands(items_of(argument(args, kwargs, 2, "args")) or ())
-    stated = argument(args, kwargs, 3, "dtype")
-    dtypes = [*map(stated_dtype, items_of(stated) or (stated,))]
-    if not all(dtypes):
-        return None
-    whole = body.emit(name, inputs, dtypes[0], common_shape(inputs))
-    return (
-        results(body, whole, [whole._replace(dtype=dtype) for dtype in dtypes]) if items_of(stated) else whole
+    value = call.body.emit(
+        "bitcast" if call.kwargs.get("bitcast") else "cast", (source,), dtype, source.shape
     )
+    return value if is_float(dtype) or is_float(source.dtype) else value._replace(expr=source.expr)
 
 
-def _scaled_dot(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
-    """Each operand is followed by its scales and its format."""
-    return _dot(body, "dot", args[0:7:3], kwargs)
+def _dot(call: TritonCall) -> SsaValue:
+    left, right = call.operands(2)
+    shape = known(left.shape or None)[:-1] + known(right.shape or None)[-1:]
+    dtype = stated_dtype(call.kwargs.get("out_dtype")) or ("int32" if left.dtype == "int8" else "float32")
+    return call.emit([left, right, *call.body.operands(call.args[2:3])], dtype, shape)
 
 
-def _effect(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value:
-    return body.emit(name, body.operands(args), None, ())
+def _frexp(call: TritonCall) -> tuple[SsaValue, ...]:
+    whole = _elementwise(call)
+    return call.body.results(whole, (whole.dtype, "int32"))
 
 
-LOWERINGS: dict[str, Lowering] = {
-    **memory.LOWERINGS,
-    **reductions.LOWERINGS,
-    **shapes.LOWERINGS,
+def _with_stated_dtype(call: TritonCall) -> SsaValue:
+    (source,) = call.operands(1)
+    dtype = next(filter(None, map(stated_dtype, (*call.args, *call.kwargs.values()))), None)
+    return call.emit((source,), known(dtype), source.shape)
+
+
+def _assembly(call: TritonCall) -> Any:
+    inputs = call.body.operands(items_of(call.argument(2, "args")) or ())
+    stated = call.argument(3, "dtype")
+    dtypes = [known(stated_dtype(each)) for each in items_of(stated) or (stated,)]
+    whole = call.emit(inputs, dtypes[0], common_shape(inputs))
+    return call.body.results(whole, dtypes) if items_of(stated) else whole
+
+
+FUNCTIONS: dict[str, Callable[[TritonCall], Any]] = {
+    **memory.FUNCTIONS,
+    **reductions.FUNCTIONS,
+    **shapes.FUNCTIONS,
     **dict.fromkeys((*_ELEMENTWISE, *_FIXED_DTYPES), _elementwise),
-    **dict.fromkeys(_EFFECTS, _effect),
-    **dict.fromkeys(_HINTS, lambda body, name, args, kwargs: args[0] if args else None),
-    **dict.fromkeys(
-        ("if_mask", "device_assert_then"), lambda body, name, args, kwargs: args[-1] if args else None
-    ),
+    **dict.fromkeys(_EFFECTS, lambda call: call.emit(call.body.operands(call.args), None, ())),
+    **dict.fromkeys(_HINTS, lambda call: known(call.argument(0))),
+    **dict.fromkeys(("if_mask", "device_assert_then"), lambda call: known(call.args or None)[-1]),
     **dict.fromkeys(("bucketize_binary_search", "rounding_to_int"), _with_stated_dtype),
     **dict.fromkeys(("to", "cast"), _cast),
     **dict.fromkeys(("program_id", "num_programs"), _program),
     "where": _where,
     "dot": _dot,
-    "dot_scaled": _scaled_dot,
+    # Each operand is followed by its scales and its format.
+    "dot_scaled": lambda call: _dot(call._replace(name="dot", args=call.args[0:7:3])),
     "frexp": _frexp,
     "inline_asm_elementwise": _assembly,
-    "pointer_type": lambda body, name, args, kwargs: PointerType(stated_dtype(argument(args, kwargs, 0))),
+    "pointer_type": lambda call: _PointerType(stated_dtype(call.argument(0))),
 }

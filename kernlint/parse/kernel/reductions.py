@@ -5,17 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kernlint.model.kernel import Reduction
-from kernlint.parse.kernel.values import (
-    Args,
-    Emitter,
-    Keywords,
-    Lowering,
-    Value,
-    argument,
-    common_shape,
-    items_of,
-    results,
-)
+from kernlint.parse.kernel.values import SsaValue, TritonCall, UnknownUseError, common_shape, items_of
 
 # For each reduction: how many blocks come before the axis, and how many results it has.
 _REDUCTIONS = {
@@ -38,61 +28,57 @@ _COMBINERS = {
 }
 
 
-def _reduce(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
+def _reduce(call: TritonCall) -> Any:
+    body, name = call.body, call.name
     blocks, count = _REDUCTIONS[name]
-    inputs = body.operands(args[:blocks])
-    axis = argument(args, kwargs, blocks, "axis", "dim")
+    inputs, axis = call.operands(blocks), call.argument(blocks, "axis", "dim")
     shape = common_shape(inputs)
-    if len(inputs) < blocks or not shape or not (axis is None or type(axis) is int):
-        return None
+    if not shape or not (axis is None or type(axis) is int):
+        raise UnknownUseError
     axis = None if axis is None else axis % len(shape)
-    kept = (1,) if kwargs.get("keep_dims") else ()
+    kept = (1,) if call.kwargs.get("keep_dims") else ()
     reduced = kept * len(shape) if axis is None else shape[:axis] + kept + shape[axis + 1 :]
     dtype = "bool" if name == "any" else "int32" if name.startswith("arg") else inputs[0].dtype
-    value = body.emit(name, inputs, dtype, reduced)
+    value = call.emit(inputs, dtype, reduced)
     # Reduction axes come last in a block. A mix-order kernel also sums over its first, the rows.
     over_rows = axis == 0 and len(shape) > 1
     left = frozenset(v for v in value.variables if body.variables[v].axis.startswith("r") == over_rows)
     body.ops[value.op] = body.ops[value.op]._replace(variables=left)
     body.reductions.append(Reduction(value.op, name, axis))
     value = value._replace(variables=left)
-    return value if count == 1 else results(body, value, inputs)
+    return value if count == 1 else body.results(value, [each.dtype for each in inputs])
 
 
-def _combine(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
-    inputs = [arg for arg in args if isinstance(arg, Value)]
-    if len(inputs) <= max(_COMBINERS[name]):
-        return None
-    like = [inputs[position] for position in _COMBINERS[name]]
-    return results(body, body.emit(name, inputs, like[0].dtype, common_shape(inputs)), like)
+def _combine(call: TritonCall) -> tuple[SsaValue, ...]:
+    inputs = [arg for arg in call.args if isinstance(arg, SsaValue)]
+    if len(inputs) <= max(_COMBINERS[call.name]):
+        raise UnknownUseError
+    dtypes = [inputs[position].dtype for position in _COMBINERS[call.name]]
+    return call.body.results(call.emit(inputs, dtypes[0], common_shape(inputs)), dtypes)
 
 
-def _reduce_into(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
+def _reduce_into(call: TritonCall) -> tuple[SsaValue, ...]:
     """Reduces a block, and folds the result into a pair of accumulators that have one value a row."""
-    running = body.operands(args[:2])
-    reduced = _reduce(body, "online_softmax_reduce", args[2:5], {})
-    if reduced is None or len(running) != 2:
-        return None
-    return results(body, body.emit(name, [*running, *reduced], running[0].dtype, running[0].shape), running)
+    largest, total = call.operands(2)
+    reduced = _reduce(TritonCall(call.body, "online_softmax_reduce", call.args[2:5], {}))
+    whole = call.emit([largest, total, *reduced], largest.dtype, largest.shape)
+    return call.body.results(whole, (largest.dtype, total.dtype))
 
 
-def _scan(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Any:
-    several = items_of(args[0]) if args else None
-    inputs = body.operands(several or args[:1])
-    if not inputs:
-        return None
-    axis = argument(args, kwargs, 1, "axis")
-    value = body.emit(name, inputs, inputs[0].dtype, common_shape(inputs))
-    body.reductions.append(Reduction(value.op, name, axis if isinstance(axis, int) else None))
-    return results(body, value, inputs) if several else value
+def _scan(call: TritonCall) -> Any:
+    several, axis = items_of(call.argument(0)), call.argument(1, "axis")
+    inputs = call._replace(args=several).operands(len(several)) if several else call.operands(1)
+    value = call.emit(inputs, inputs[0].dtype, common_shape(inputs))
+    call.body.reductions.append(Reduction(value.op, call.name, axis if isinstance(axis, int) else None))
+    return call.body.results(value, [each.dtype for each in inputs]) if several else value
 
 
-def _lookback(body: Emitter, name: str, args: Args, kwargs: Keywords) -> Value | None:
-    inputs = body.operands(args[:3])
-    return body.emit(name, inputs, inputs[1].dtype, inputs[1].shape) if len(inputs) == 3 else None
+def _lookback(call: TritonCall) -> SsaValue:
+    inputs = call.operands(3)
+    return call.emit(inputs, inputs[1].dtype, inputs[1].shape)
 
 
-LOWERINGS: dict[str, Lowering] = {
+FUNCTIONS = {
     **dict.fromkeys(_REDUCTIONS, _reduce),
     **dict.fromkeys(_COMBINERS, _combine),
     **dict.fromkeys(("associative_scan", "cumsum", "cumprod"), _scan),

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from kernlint.model.dtypes import ITEM_BYTES
 from kernlint.model.expr import UNKNOWN, Expr
 from kernlint.model.kernel import Access, BlockShape, IndexVariable, Op, Reduction
 from kernlint.parse.kernel.triton_types import broadcast, literal_dtype, promote, promote_with_literal
 
-Args = tuple[Any, ...]
-Keywords = Mapping[str, Any]
 NO_VARIABLES: frozenset[str] = frozenset()
+_Part = TypeVar("_Part")
 
 
-class Value(NamedTuple):
+class SsaValue(NamedTuple):
     op: int
     dtype: str | None
     shape: BlockShape | None
@@ -28,8 +27,8 @@ class Value(NamedTuple):
     pointee: str | None = None  # where an address was cast to another type than its parameter's
 
 
-class PointerType(NamedTuple):
-    pointee: str | None
+class UnknownUseError(Exception):
+    """A known function has arguments that kernlint cannot follow."""
 
 
 class Emitter:
@@ -49,11 +48,11 @@ class Emitter:
     def emit(
         self,
         opcode: str,
-        inputs: Sequence[Value],
+        inputs: Sequence[SsaValue],
         dtype: str | None,
         shape: BlockShape | None,
         value: Any = None,
-    ) -> Value:
+    ) -> SsaValue:
         variables, from_data = NO_VARIABLES, False
         for operand in inputs:
             if not operand.variables <= variables:
@@ -64,38 +63,66 @@ class Emitter:
         self.ops.append(
             Op(op, opcode, ids, dtype, shape, variables, self.loop, self.branch, self.line, value)
         )
-        return Value(op, dtype, shape, variables, UNKNOWN, None, from_data)
+        return SsaValue(op, dtype, shape, variables, UNKNOWN, None, from_data)
 
-    def constant(self, number: float) -> Value:
+    def constant(self, number: float) -> SsaValue:
         dtype = literal_dtype(number)
         op = self.emit("const", (), dtype, (), number).op
-        return Value(op, dtype, (), expr=number, is_bounds_mask=number is True, is_literal=True)
+        return SsaValue(op, dtype, (), expr=number, is_bounds_mask=number is True, is_literal=True)
 
-    def unknown(self, reason: str, inputs: Sequence[Value] = ()) -> Value:
+    def unknown(self, reason: str, inputs: Sequence[SsaValue] = ()) -> SsaValue:
         self.opaque = self.opaque or reason
         return self.emit("unknown", inputs, None, None)
 
-    def operands(self, args: Sequence[Any]) -> list[Value]:
+    def operands(self, args: Sequence[Any]) -> list[SsaValue]:
         """The numbers and values among `args`, as values."""
         return [
-            arg if isinstance(arg, Value) else self.constant(arg)
+            arg if isinstance(arg, SsaValue) else self.constant(arg)
             for arg in args
-            if isinstance(arg, (Value, int, float))
+            if isinstance(arg, (SsaValue, int, float))
         ]
 
+    def results(self, whole: SsaValue, dtypes: Sequence[str | None]) -> tuple[SsaValue, ...]:
+        """The items of the tuple that a call returns."""
+        return tuple(self.emit("result", (whole,), dtype, whole.shape, at) for at, dtype in enumerate(dtypes))
 
-# Takes a function's name and arguments, and gives its result; None for a use that it does not know.
-Lowering = Callable[[Emitter, str, Args, Keywords], Any]
+
+class TritonCall(NamedTuple):
+    """One call in a kernel's body. A method's receiver is its first argument."""
+
+    body: Emitter
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def argument(self, position: int, *names: str) -> Any:
+        if position < len(self.args):
+            return self.args[position]
+        return next((self.kwargs[name] for name in names if name in self.kwargs), None)
+
+    def operands(self, count: int) -> list[SsaValue]:
+        """The first arguments, each of which must be a number or a value."""
+        found = self.body.operands(self.args[:count])
+        return known(found if len(found) == count else None)
+
+    def emit(self, inputs: Sequence[SsaValue], dtype: str | None, shape: BlockShape | None) -> SsaValue:
+        return self.body.emit(self.name, inputs, dtype, shape)
 
 
-def common_shape(values: Sequence[Value]) -> BlockShape | None:
+def known(part: _Part | None) -> _Part:
+    if part is None:
+        raise UnknownUseError
+    return part
+
+
+def common_shape(values: Sequence[SsaValue]) -> BlockShape | None:
     shape: BlockShape | None = ()
     for value in values:
         shape = broadcast(shape, value.shape)
     return shape
 
 
-def common_dtype(values: Sequence[Value]) -> str | None:
+def common_dtype(values: Sequence[SsaValue]) -> str | None:
     ordered = sorted(values, key=lambda value: value.is_literal)
     dtype = ordered[0].dtype if ordered else None
     for value in ordered[1:]:
@@ -105,7 +132,7 @@ def common_dtype(values: Sequence[Value]) -> str | None:
 
 
 def expr_of(operand: Any) -> Expr:
-    if isinstance(operand, Value):
+    if isinstance(operand, SsaValue):
         return operand.expr
     return operand if isinstance(operand, (int, float)) else UNKNOWN
 
@@ -113,12 +140,6 @@ def expr_of(operand: Any) -> Expr:
 def items_of(operand: Any) -> tuple[Any, ...] | None:
     """The items of a Python tuple or list in the kernel's source."""
     return operand if type(operand) is tuple else None
-
-
-def argument(args: Args, kwargs: Keywords, position: int, *names: str) -> Any:
-    if position < len(args):
-        return args[position]
-    return next((kwargs[name] for name in names if name in kwargs), None)
 
 
 def block_shape(operand: Any) -> BlockShape | None:
@@ -129,7 +150,3 @@ def block_shape(operand: Any) -> BlockShape | None:
 
 def stated_dtype(operand: Any) -> str | None:
     return operand if isinstance(operand, str) and operand in ITEM_BYTES else None
-
-
-def results(body: Emitter, whole: Value, like: list[Value]) -> tuple[Value, ...]:
-    return tuple(body.emit("result", (whole,), value.dtype, whole.shape, at) for at, value in enumerate(like))

@@ -15,20 +15,18 @@ from kernlint.parse.tree import UnreadableError
 from kernlint.parse.wrapper import library_ops
 from kernlint.parse.wrapper.drafts import (
     UNFOLLOWED,
-    Bag,
-    Block,
-    Event,
+    BufferDraft,
     Extents,
     Heap,
+    MemoryEvent,
     PendingCall,
+    PyList,
     Size,
     View,
     contiguous,
     dtype_among,
     expr_of,
     extents_of,
-    known_dtype,
-    new_view,
     size_of,
     views_in,
 )
@@ -50,7 +48,7 @@ _CHECKS = re.compile(
 )
 
 
-class Calls:
+class WrapperCalls:
     """The replay keeps the attributes behind `_place` current."""
 
     def __init__(self, kernels: Mapping[str, Kernel], location: Location) -> None:
@@ -63,7 +61,6 @@ class Calls:
         self.source_ops: tuple[str, ...] = ()
         self.source_nodes: tuple[str, ...] = ()
         self.rng_state: str | None = None
-        self.producers: dict[Block, PendingCall] = {}
 
     @property
     def _place(self) -> dict[str, Any]:
@@ -74,18 +71,14 @@ class Calls:
     def function(self, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if allocator := _ALLOCATOR.fullmatch(path):
             return self._allocate(allocator, args, kwargs)
-        if path == "reinterpret_tensor" and len(args) >= 3 and isinstance(base := args[0], View):
-            offset = term("+", base.offset, expr_of(args[3])) if args[3:] else base.offset
-            return View(base.block, base.dtype, extents_of(args[1]), extents_of(args[2]), offset)
-        if (
-            path in ("as_strided", "torch.as_strided")
-            and len(args) >= 3
-            and isinstance(base := args[0], View)
-        ):
-            offset = expr_of(args[3]) if args[3:] else base.offset
-            return View(base.block, base.dtype, extents_of(args[1]), extents_of(args[2]), offset)
-        if path == "alloc_from_pool" and len(args) == 5 and isinstance(args[0], View):
-            return View(args[0].block, dtype_among(args), extents_of(args[3]), extents_of(args[4]), UNKNOWN)
+        if len(args) >= 3 and isinstance(base := args[0], View):
+            if path == "reinterpret_tensor":
+                offset = term("+", base.offset, expr_of(args[3])) if args[3:] else base.offset
+                return base.strided(args[1], args[2], offset)
+            if path in ("as_strided", "torch.as_strided"):
+                return base.strided(args[1], args[2], expr_of(args[3]) if args[3:] else base.offset)
+            if path == "alloc_from_pool" and len(args) == 5:
+                return View(base.buffer, dtype_among(args), extents_of(args[3]), extents_of(args[4]), UNKNOWN)
         if path.startswith(("assert_size_stride", "assert_tensor_metadata")) and len(args) >= 3:
             return self._learn_layouts(args)
         if _PASS_THROUGH.fullmatch(path) and args:
@@ -103,7 +96,7 @@ class Calls:
             return self._library("op", f"{namespace}.{name}", overload, args, kwargs)
         if path == "torch.stack":  # of what a loop has collected
             return self._library("op", "aten.stack", None, args, kwargs)
-        if not _CHECKS.fullmatch(path) and any(views_in(Bag([*args, *kwargs.values()]))):
+        if not _CHECKS.fullmatch(path) and any(views_in(PyList([*args, *kwargs.values()]))):
             raise UnreadableError(f"kernlint does not know what {path}() does with its tensors")
         return UNFOLLOWED
 
@@ -111,21 +104,18 @@ class Calls:
         shape = extents_of(args[0]) if args else None
         strides = contiguous(shape) if allocator[1] else extents_of(args[1]) if args[1:] else None
         device = kwargs.get("device", "cuda" if allocator[2] == "p2p" else allocator[2])
-        block = Block(
-            "", "allocation", self.location, device.partition(":")[0] if isinstance(device, str) else None
-        )
-        self.heap.adopt(block)
-        self.heap.events.append(Event("allocate", block, self.location))
-        return new_view(block, dtype_among([*args, kwargs.get("dtype")]), shape, strides)
+        device = device.partition(":")[0] if isinstance(device, str) else None
+        buffer = BufferDraft("", "allocation", self.location, device)
+        self.heap.adopt(buffer)
+        self.heap.events.append(MemoryEvent("allocate", buffer, self.location))
+        return buffer.lay_out(dtype_among([*args, kwargs.get("dtype")]), shape, strides)
 
     def _learn_layouts(self, args: list[Any]) -> None:
-        groups = [arg.items for arg in args[:3] if isinstance(arg, Bag)]
+        groups = [arg.items for arg in args[:3] if isinstance(arg, PyList)]
         for view, shape, strides in zip(*groups, strict=False) if len(groups) == 3 else [args[:3]]:
             if isinstance(view, View):
-                view.shape, view.strides = (
-                    self._stated(view.shape, shape),
-                    self._stated(view.strides, strides),
-                )
+                view.shape = self._stated(view.shape, shape)
+                view.strides = self._stated(view.strides, strides)
                 view.dtype = dtype_among(args[3:]) or view.dtype
 
     def _stated(self, example: Extents | None, value: Any) -> Extents | None:
@@ -146,7 +136,8 @@ class Calls:
         for parameter, value in _bind(kernel, args):
             if isinstance(value, View):
                 views[parameter.name] = value
-                _learn_dtype(value, parameter.dtype)
+                if value.dtype is None and value.buffer.layout.dtype is None:
+                    value.buffer.layout.dtype = parameter.dtype
             else:
                 expr = expr_of(value)
                 scalars[parameter.name] = expr if isinstance(expr, float) else evaluate(expr, self.examples)
@@ -158,7 +149,7 @@ class Calls:
         self, kind: str, target: str, args: list[Any], kwargs: dict[str, Any], **more: Any
     ) -> PendingCall:
         # A list may be cleared later, and the call saw it as it is now.
-        args = [Bag(list(arg.items)) if isinstance(arg, Bag) else arg for arg in args]
+        args = [PyList(list(arg.items)) if isinstance(arg, PyList) else arg for arg in args]
         pending = PendingCall(
             {"kind": kind, "target": target, "args": args, "kwargs": kwargs, **self._place, **more}
         )
@@ -168,15 +159,15 @@ class Calls:
     def _library(
         self, kind: str, target: str, overload: str | None, args: list[Any], kwargs: dict[str, Any]
     ) -> Any:
-        operands = list(views_in(Bag([*args, *kwargs.values()])))
+        operands = list(views_in(PyList([*args, *kwargs.values()])))
         first = operands[0] if operands else None
         is_view = first is not None and library_ops.is_view(target)
         pending = self.record(
             kind, target, args, kwargs, overload=overload, is_view=is_view, rng_state=self.rng_state
         )
         if first and is_view:
-            dtype = dtype_among(args) or library_ops.view_dtype(target, known_dtype(first))
-            return View(first.block, dtype, offset=UNKNOWN)
+            dtype = dtype_among(args) or library_ops.view_dtype(target, first.known_dtype)
+            return View(first.buffer, dtype, offset=UNKNOWN)
         if isinstance(kwargs.get("out"), View):
             pending.mutated = (kwargs["out"],)
             return kwargs["out"]
@@ -186,60 +177,52 @@ class Calls:
         if first and target == "fsdp.all_gather_copy_in":
             return self._gather_buffer(pending, first, args)
         stated = dtype_among([kwargs.get("out_dtype"), kwargs.get("dtype"), *args])
-        likely = (
-            (stated,) if stated else library_ops.result_dtypes(target, [known_dtype(v) for v in operands])
-        )
-        result = self.result(pending, first.block.device if first else None, likely)
-        result.block.likely_shapes = result_shapes(target, args, kwargs)
+        likely = (stated,) if stated else library_ops.result_dtypes(target, [v.known_dtype for v in operands])
+        result = self.result(pending, first.buffer.device if first else None, likely)
+        result.buffer.likely_shapes = result_shapes(target, args, kwargs)
         return result
 
-    def _gather_buffer(self, pending: PendingCall, first: View, args: list[Any]) -> Bag:
+    def _gather_buffer(self, pending: PendingCall, first: View, args: list[Any]) -> PyList:
         """FSDP copies its shards into this rank's part of one buffer, and returns that part and the whole."""
         count, ranks, *_ = *(expr_of(arg) for arg in args if isinstance(arg, (int, Size))), UNKNOWN, UNKNOWN
         if given := [arg for arg in args if isinstance(arg, View)]:  # later releases allocate it beforehand
             whole, pending.mutated = given[0], (given[0],)
         else:
-            whole = self.result(pending, first.block.device, ())
+            whole = self.result(pending, first.buffer.device, ())
             whole.dtype, whole.shape, whole.strides = dtype_among(args), (term("*", count, ranks),), (1,)
-        return Bag([View(whole.block, whole.dtype, (count,), (1,), UNKNOWN), whole])
+        return PyList([View(whole.buffer, whole.dtype, (count,), (1,), UNKNOWN), whole])
 
     def result(self, pending: PendingCall, device: str | None, likely: tuple[str | None, ...]) -> View:
-        block = Block("", "result", self.location, device, likely_dtypes=likely)
-        self.producers[block] = pending
-        self.heap.adopt(block)
-        pending.result = new_view(block, None, None, None)
+        buffer = BufferDraft("", "result", self.location, device, likely_dtypes=likely, producer=pending)
+        self.heap.adopt(buffer)
+        pending.result = buffer.layout
         return pending.result
 
     def discard(self, value: Any) -> None:
         """A library call that stands alone is there for its effect, and is taken to return nothing."""
-        if isinstance(value, View) and not value.block.name and value.block in self.producers:
-            self.producers[value.block].result = None
-            self.heap.forget(value.block)
+        if isinstance(value, View) and not value.buffer.name and value.buffer.producer:
+            value.buffer.producer.result = None
+            self.heap.forget(value.buffer)
 
     def item(self, owner: View, index: Any) -> Any:
         """`owner[index]`: a slice of a tensor, or one of the tensors that a call returned."""
-        block = owner.block
+        buffer = owner.buffer
         if isinstance(index, slice):
             start, stop = expr_of(index.start or 0), expr_of(index.stop)
-            return View(block, owner.dtype, (term("-", stop, start),), (1,), term("+", owner.offset, start))
+            return View(buffer, owner.dtype, (term("-", stop, start),), (1,), term("+", owner.offset, start))
         if type(index) is not int:
             return UNFOLLOWED
-        if owner is not block.layout or block.origin != "result" or owner.shape is not None:
-            return View(block, owner.dtype, offset=UNKNOWN)
-        if index not in block.items:
-            likely = block.likely_dtypes[index : index + 1] or block.likely_dtypes[-1:]
-            part = Block("", "result", block.location, block.device, likely_dtypes=likely)
-            part.likely_shapes = block.likely_shapes[index : index + 1]
-            block.items[index] = new_view(part, None, None, None)
-            self.producers[part] = self.producers[block]
-            self.heap.hold(block.items[index])
-        return block.items[index]
-
-
-def _learn_dtype(view: View, dtype: str | None) -> None:
-    layout = view.block.layout
-    if view.dtype is None and layout is not None and layout.dtype is None:
-        layout.dtype = dtype
+        if owner is not buffer.layout or buffer.origin != "result" or owner.shape is not None:
+            return View(buffer, owner.dtype, offset=UNKNOWN)
+        if index not in buffer.items:
+            likely = buffer.likely_dtypes[index : index + 1] or buffer.likely_dtypes[-1:]
+            part = BufferDraft(
+                "", "result", buffer.location, buffer.device, likely_dtypes=likely, producer=buffer.producer
+            )
+            part.likely_shapes = buffer.likely_shapes[index : index + 1]
+            buffer.items[index] = part.layout
+            self.heap.hold(buffer.items[index])
+        return buffer.items[index]
 
 
 def _bind(kernel: Kernel | None, args: list[Any]) -> list[tuple[Parameter, Any]]:

@@ -18,6 +18,7 @@ from kernlint.model.source import Location
 
 Origin = Literal["input", "constant", "allocation", "workspace", "result", "reuse"]
 Extents = tuple[Expr, ...]
+UNFOLLOWED = object()  # a value that the replay does not follow
 
 
 class Size(NamedTuple):
@@ -26,44 +27,57 @@ class Size(NamedTuple):
     expr: Expr
 
 
-class Unknown:
-    """A value that the replay does not follow."""
-
-
-UNFOLLOWED = Unknown()
-
-
 @dataclass(eq=False)
-class Block:
+class BufferDraft:
     """A buffer in the making."""
 
     name: str
     origin: Origin
     location: Location
     device: str | None
-    reuses: Block | None = None
-    layout: View | None = None
+    reuses: BufferDraft | None = None
     padded_from: View | None = None  # what was allocated, where `layout` shows less
     likely_dtypes: tuple[str | None, ...] = ()  # of a call's results, if nothing states them
     likely_shapes: tuple[Extents | None, ...] = ()  # likewise
     items: dict[int, View] = field(default_factory=dict)  # set once a result turns out to be a tuple
+    producer: PendingCall | None = None  # of a result
+
+    def __post_init__(self) -> None:
+        self.layout = View(self)
+
+    def lay_out(self, dtype: str | None, shape: Extents | None, strides: Extents | None) -> View:
+        """The view that a buffer is made with, which gives it its size."""
+        self.layout = View(self, dtype, shape, strides)
+        return self.layout
 
     @property
-    def storage(self) -> Block:
+    def storage(self) -> BufferDraft:
         return self.reuses or self
 
 
 @dataclass(eq=False)
 class View:
-    block: Block
+    buffer: BufferDraft
     dtype: str | None = None
     shape: Extents | None = None
     strides: Extents | None = None
     offset: Expr = 0
 
+    @property
+    def known_dtype(self) -> str | None:
+        return self.dtype or self.buffer.layout.dtype or next(iter(self.buffer.likely_dtypes), None)
+
+    @property
+    def known_shape(self) -> Extents | None:
+        is_implied = self.shape is None and self is self.buffer.layout
+        return next(iter(self.buffer.likely_shapes), None) if is_implied else self.shape
+
+    def strided(self, shape: Any, strides: Any, offset: Expr) -> View:
+        return View(self.buffer, self.dtype, extents_of(shape), extents_of(strides), offset)
+
 
 @dataclass(eq=False)
-class Bag:
+class PyList:
     """A Python list or tuple. It keeps its tensors alive for as long as anything holds it."""
 
     items: list[Any]
@@ -78,23 +92,17 @@ class PendingCall:
     mutated: tuple[View, ...] = ()
 
 
-class Event(NamedTuple):
+class MemoryEvent(NamedTuple):
     kind: Literal["allocate", "reuse", "free"]
-    block: Block
+    buffer: BufferDraft
     location: Location
-    previous: Block | None = None
-
-
-def new_view(block: Block, dtype: str | None, shape: Extents | None, strides: Extents | None) -> View:
-    """The view that a block is made with, which gives it its size."""
-    block.layout = View(block, dtype, shape, strides)
-    return block.layout
+    previous: BufferDraft | None = None
 
 
 def views_in(value: Any) -> Iterator[View]:
     if isinstance(value, View):
         yield value
-    elif isinstance(value, Bag):
+    elif isinstance(value, PyList):
         for item in value.items:
             yield from views_in(item)
 
@@ -110,7 +118,7 @@ def size_of(expr: Expr) -> Any:
 
 
 def extents_of(value: Any) -> Extents | None:
-    if isinstance(value, Bag):
+    if isinstance(value, PyList):
         return tuple(map(expr_of, value.items))
     return (expr_of(value),) if isinstance(value, (int, Size)) else None
 
@@ -128,36 +136,26 @@ def dtype_among(values: Sequence[Any]) -> str | None:
     return next((value for value in values if isinstance(value, str) and value in ITEM_BYTES), None)
 
 
-def known_dtype(view: View) -> str | None:
-    layout = view.block.layout
-    return view.dtype or (layout and layout.dtype) or next(iter(view.block.likely_dtypes), None)
-
-
-def known_shape(view: View) -> Extents | None:
-    is_implied = view.shape is None and view is view.block.layout
-    return next(iter(view.block.likely_shapes), None) if is_implied else view.shape
-
-
 class Heap:
     """Counts references as CPython does."""
 
     def __init__(self) -> None:
-        self.events: list[Event | PendingCall | Launch] = []
-        self._references: Counter[Block | Bag] = Counter()
-        self._unheld: list[Block] = []
-        self._freed: set[Block] = set()
+        self.events: list[MemoryEvent | PendingCall | Launch] = []
+        self._references: Counter[BufferDraft | PyList] = Counter()
+        self._unheld: list[BufferDraft] = []
+        self._freed: set[BufferDraft] = set()
 
-    def adopt(self, block: Block) -> None:
+    def adopt(self, buffer: BufferDraft) -> None:
         """Note new memory, which is freed at the end of the statement unless a name takes it."""
-        self._unheld.append(block)
+        self._unheld.append(buffer)
 
-    def forget(self, block: Block) -> None:
-        self._freed.add(block)
+    def forget(self, buffer: BufferDraft) -> None:
+        self._freed.add(buffer)
 
     def hold(self, value: Any) -> None:
         if isinstance(value, View):
-            self._references[value.block.storage] += 1
-        elif isinstance(value, Bag):
+            self._references[value.buffer.storage] += 1
+        elif isinstance(value, PyList):
             self._references[value] += 1
             if self._references[value] == 1:
                 for item in value.items:
@@ -165,37 +163,37 @@ class Heap:
 
     def release(self, value: Any) -> None:
         if isinstance(value, View):
-            self._references[value.block.storage] -= 1
-            self._unheld.append(value.block.storage)
-        elif isinstance(value, Bag):
+            self._references[value.buffer.storage] -= 1
+            self._unheld.append(value.buffer.storage)
+        elif isinstance(value, PyList):
             self._references[value] -= 1
             if self._references[value] == 0:
                 for item in value.items:
                     self.release(item)
 
-    def replace_items(self, bag: Bag, items: list[Any]) -> None:
-        if self._references[bag]:
+    def replace_items(self, owner: PyList, items: list[Any]) -> None:
+        if self._references[owner]:
             for item in items:
                 self.hold(item)
-            for item in bag.items:
+            for item in owner.items:
                 self.release(item)
-        bag.items = items
+        owner.items = items
 
-    def set_item(self, bag: Bag, index: int, value: Any) -> None:
+    def set_item(self, owner: PyList, index: int, value: Any) -> None:
         """A list that a comprehension has extended is longer than the replay knows."""
-        bag.items += [UNFOLLOWED] * (index + 1 - len(bag.items))
-        if self._references[bag]:
+        owner.items += [UNFOLLOWED] * (index + 1 - len(owner.items))
+        if self._references[owner]:
             self.hold(value)
-            self.release(bag.items[index])
-        bag.items[index] = value
+            self.release(owner.items[index])
+        owner.items[index] = value
 
     def collect(self, location: Location) -> None:
         while self._unheld:
-            block = self._unheld.pop()
-            if self._references[block] > 0 or block in self._freed or block.origin == "constant":
+            buffer = self._unheld.pop()
+            if self._references[buffer] > 0 or buffer in self._freed or buffer.origin == "constant":
                 continue
-            self._freed.add(block)
-            if not block.items:
-                self.events.append(Event("free", block, location))
-            for item in block.items.values():
+            self._freed.add(buffer)
+            if not buffer.items:
+                self.events.append(MemoryEvent("free", buffer, location))
+            for item in buffer.items.values():
                 self.release(item)

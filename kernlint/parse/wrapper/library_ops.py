@@ -36,7 +36,7 @@ _RESULT_DTYPES: dict[str, tuple[str | None, ...]] = {
     ),
     **dict.fromkeys(("_like", "bernoulli", "softmax", "flip", "roll", "embedding", "_to_copy"), (_SAME,)),
 }
-_KNOWN_NAMESPACES = ("", "aten", "_c10d_functional", "c10d_functional")
+KNOWN_NAMESPACES = ("", "aten", "_c10d_functional", "c10d_functional")
 
 
 def is_view(target: str) -> bool:
@@ -59,7 +59,7 @@ def view_dtype(target: str, dtype: str | None) -> str | None:
 def result_dtypes(target: str, operands: Sequence[str | None]) -> tuple[str | None, ...]:
     """The dtypes that `target` gives its results, or nothing for an op that is not known."""
     namespace, _, name = target.rpartition(".")
-    if namespace not in _KNOWN_NAMESPACES:
+    if namespace not in KNOWN_NAMESPACES:
         return ()
     complex_or_float = (d for d in operands if d and d.startswith("complex")), filter(is_float, operands)
     same = next(complex_or_float[0], None) or next(complex_or_float[1], None) or next(iter(operands), None)

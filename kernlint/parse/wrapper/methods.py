@@ -6,17 +6,16 @@ from typing import Any
 
 from kernlint.model.expr import UNKNOWN
 from kernlint.parse.tree import UnreadableError
-from kernlint.parse.wrapper.calls import Calls
+from kernlint.parse.wrapper.calls import WrapperCalls
 from kernlint.parse.wrapper.drafts import (
-    Bag,
     Extents,
+    PyList,
     Size,
     View,
     contiguous,
     dtype_among,
     expr_of,
     extents_of,
-    known_dtype,
     size_of,
 )
 
@@ -25,19 +24,19 @@ _INERT_METHODS = frozenset(
 )
 
 
-def call_method(calls: Calls, view: View, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def call_method(calls: WrapperCalls, view: View, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     if name in ("size", "stride", "storage_offset"):
-        return _measure(calls, view, name, args)
+        return _measure(view, name, args)
     if name in ("view", "reshape"):
         if dtype := dtype_among(args):
-            return View(view.block, dtype, view.shape, view.strides, view.offset)
-        shape = extents_of(args[0] if len(args) == 1 else Bag(args))
-        return View(view.block, view.dtype, shape, contiguous(shape), view.offset)
+            return View(view.buffer, dtype, view.shape, view.strides, view.offset)
+        shape = extents_of(args[0] if len(args) == 1 else PyList(args))
+        return View(view.buffer, view.dtype, shape, contiguous(shape), view.offset)
     if name == "as_strided" and len(args) >= 2:
         return _restride(view, args)
     if name == "unsqueeze" and view.shape is not None and args == [0]:
         return View(
-            view.block, view.dtype, (1, *view.shape), view.strides and (1, *view.strides), view.offset
+            view.buffer, view.dtype, (1, *view.shape), view.strides and (1, *view.strides), view.offset
         )
     if name in _INERT_METHODS:
         return view
@@ -49,33 +48,31 @@ def call_method(calls: Calls, view: View, name: str, args: list[Any], kwargs: di
     if name.endswith("_"):
         pending.mutated = (view,)
         return view
-    result = calls.result(pending, view.block.device, ())
-    result.dtype = dtype_among([*args, kwargs.get("dtype")]) or known_dtype(view)
+    result = calls.result(pending, view.buffer.device, ())
+    result.dtype = dtype_among([*args, kwargs.get("dtype")]) or view.known_dtype
     result.shape = view.shape if name in ("to", "clone") else _reduced(view.shape, args, kwargs)
     result.strides = contiguous(result.shape)
     return result
 
 
 def _restride(view: View, args: list[Any]) -> View:
-    offset = expr_of(args[2]) if args[2:] else view.offset
-    restrided = View(view.block, view.dtype, extents_of(args[0]), extents_of(args[1]), offset)
-    if not view.block.name:  # a padded allocation: the name goes to the part without the padding
-        view.block.padded_from = view
-        view.block.layout = restrided
+    restrided = view.strided(args[0], args[1], expr_of(args[2]) if args[2:] else view.offset)
+    if not view.buffer.name:  # a padded allocation: the name goes to the part without the padding
+        view.buffer.padded_from = view
+        view.buffer.layout = restrided
     return restrided
 
 
-def _measure(calls: Calls, view: View, name: str, args: list[Any]) -> Any:
-    if name == "size" and view.shape is None and view.block in calls.producers:
-        calls.producers[view.block].fields["sized_by_data"] = True
+def _measure(view: View, name: str, args: list[Any]) -> Any:
+    if name == "size" and view.shape is None and view.buffer.producer:
+        view.buffer.producer.fields["sized_by_data"] = True
     extents = {"size": view.shape, "stride": view.strides}.get(name)
     if extents is None:
         return Size(UNKNOWN)
     if not args:
-        return Bag([size_of(expr) for expr in extents])
-    return (
-        size_of(extents[args[0]]) if type(args[0]) is int and 0 <= args[0] < len(extents) else Size(UNKNOWN)
-    )
+        return PyList([size_of(expr) for expr in extents])
+    is_dimension = type(args[0]) is int and 0 <= args[0] < len(extents)
+    return size_of(extents[args[0]] if is_dimension else UNKNOWN)
 
 
 def _reduced(shape: Extents | None, args: list[Any], kwargs: dict[str, Any]) -> Extents | None:

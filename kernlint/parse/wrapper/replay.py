@@ -4,85 +4,88 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from kernlint.model.expr import evaluate
+from kernlint.model.dtypes import ITEM_BYTES
+from kernlint.model.expr import OPERATIONS, UNKNOWN, evaluate, term
 from kernlint.model.kernel import Kernel
-from kernlint.model.source import SourceModule
+from kernlint.model.source import Skipped, SourceModule
 from kernlint.parse import tree
 from kernlint.parse.outline import Outline, origins
 from kernlint.parse.syntax import Syntax
 from kernlint.parse.tree import Node, Statement, UnreadableError
-from kernlint.parse.wrapper.calls import Calls
+from kernlint.parse.wrapper.calls import WrapperCalls
 from kernlint.parse.wrapper.drafts import (
     UNFOLLOWED,
-    Bag,
-    Block,
-    Event,
+    BufferDraft,
+    MemoryEvent,
+    PyList,
     Size,
     View,
     expr_of,
-    known_shape,
-    new_view,
+    size_of,
 )
-from kernlint.parse.wrapper.expressions import MAX_LIST_ITEMS, Expressions
-from kernlint.parse.wrapper.freezer import Freezer
-from kernlint.parse.wrapper.samples import Samples
+from kernlint.parse.wrapper.examples import ExampleInputs
+from kernlint.parse.wrapper.methods import call_method
+from kernlint.parse.wrapper.records import RecordBuilder
 
 MAX_STATEMENTS = 2_000_000  # after subgraphs are inlined
 MAX_CALL_DEPTH = 20
+MAX_LIST_ITEMS = 100_000
+# Checkpointing runs a random op through one of these. Each takes the op at this position, then its arguments.
+_WRAPPED_OP_AT = {"graphsafe_run_with_rng_state": 0, "run_and_save_rng_state": 0, "run_with_rng_state": 1}
 _SYMBOL = re.compile(r"[su]\d+")
 
 
+@dataclass
 class _Frame:
-    def __init__(self, first_line: int) -> None:
-        self.first_line = first_line
-        self.names: dict[str, Any] = {}
-        self.returned: Any = None
-        self.has_returned = False
+    first_line: int
+    names: dict[str, Any] = field(default_factory=dict)
+    returned: Any = None
+    has_returned: bool = False
 
 
-class _LimitError(Exception):
+class _TooLargeError(Exception):
     pass
 
 
-class Replay(Expressions):
+class WrapperReplay:
     def __init__(
-        self,
-        outline: Outline,
-        kernels: Mapping[str, Kernel],
-        syntax: Syntax,
-        module: SourceModule,
+        self, outline: Outline, kernels: Mapping[str, Kernel], syntax: Syntax, module: SourceModule
     ) -> None:
-        super().__init__(outline, Calls(kernels, module.location(outline.functions["call"].first)))
+        self.skipped: list[Skipped] = []
+        self._outline = outline
+        self._calls = WrapperCalls(kernels, module.location(outline.functions["call"].first))
+        self._defined = {text.name for text in outline.kernels} | set(kernels)
         self._syntax, self._locate = syntax, module.location
         self._parsed: dict[str, Statement | None] = {}
         self._frames = [_Frame(0)]
-        self._samples = Samples(module.run.inputs if module.run else ())
+        self._examples = ExampleInputs(module.run.inputs if module.run else ())
         self._inputs: dict[str, Any] = {}
-        self._arguments = Bag([])
+        self._arguments = PyList([])
         self._statements_left = MAX_STATEMENTS
 
     def run(self) -> dict[str, Any]:
         """The fields of `Graph` that come from its wrapper."""
         outputs = None
         try:
-            self._read_samples()
+            self._read_examples()
             outputs = self._invoke("call", [self._arguments])
-        except (_LimitError, UnreadableError) as error:
+        except (_TooLargeError, UnreadableError) as error:
             self._skip(f"the wrapper was not read to its end: {error}")
-        freezer = Freezer(self._calls.examples)
+        builder = RecordBuilder(self._calls.examples)
         inputs = {
-            name: freezer.tensor(v) if isinstance(v, View) else None for name, v in self._inputs.items()
+            name: builder.tensor(v) if isinstance(v, View) else None for name, v in self._inputs.items()
         }
-        actions = tuple(freezer.actions(self._calls.heap.events))
-        items = outputs.items if isinstance(outputs, Bag) else [outputs] if outputs else []
-        returned = tuple(freezer.tensor(item) if isinstance(item, View) else None for item in items)
+        actions = tuple(builder.actions(self._calls.heap.events))
+        items = outputs.items if isinstance(outputs, PyList) else [outputs] if outputs else []
+        returned = tuple(builder.tensor(item) if isinstance(item, View) else None for item in items)
         return {
             "inputs": inputs,
             "steps": actions,
             "outputs": returned,
-            "buffers": tuple(freezer.buffers),
+            "buffers": tuple(builder.buffers),
             "example_sizes": {name: n for name, n in self._calls.examples.items() if _SYMBOL.fullmatch(name)},
             "complete": not self.skipped,
         }
@@ -93,7 +96,7 @@ class Replay(Expressions):
             self._parsed[name] = statements[0] if statements and statements[0].kind == "def" else None
         return self._parsed[name]
 
-    def _read_samples(self) -> None:
+    def _read_examples(self) -> None:
         """The benchmark at the end of a module builds an example of each input and constant."""
         name = next(
             (n for n in ("get_args", "benchmark_compiled_module") if n in self._outline.functions), None
@@ -105,15 +108,15 @@ class Replay(Expressions):
                     sample = self._value(statement.value)
                 except UnreadableError:
                     continue
-                self._samples.written.update(dict.fromkeys(tree.target_names(statement.targets), sample))
-        self._calls = Calls(self._calls.kernels, self._calls.location)
+                self._examples.written.update(dict.fromkeys(tree.target_names(statement.targets), sample))
+        self._calls = WrapperCalls(self._calls.kernels, self._calls.location)
 
     def _invoke(self, name: str, args: list[Any]) -> Any:
         function = self._function(name)
         if function is None:
             raise UnreadableError(f"the definition of {name}() cannot be read")
         if len(self._frames) > MAX_CALL_DEPTH:
-            raise _LimitError(f"subgraphs nest over {MAX_CALL_DEPTH} deep")
+            raise _TooLargeError(f"subgraphs nest over {MAX_CALL_DEPTH} deep")
         calls, frame = self._calls, _Frame(self._outline.functions[name].first)
         outer_scope, outer_location = calls.scope, calls.location
         calls.scope = None if name == "call" else name
@@ -138,7 +141,7 @@ class Replay(Expressions):
         for position, statement in enumerate(statements):
             self._statements_left -= 1
             if self._statements_left < 0:
-                raise _LimitError(f"it has over {MAX_STATEMENTS:,} statements")
+                raise _TooLargeError(f"it has over {MAX_STATEMENTS:,} statements")
             calls.location = self._locate(frame.first_line + statement.line)
             if statement.kind == "comment":
                 calls.source_nodes, calls.source_ops = origins(tree.plain(statement.value))
@@ -150,7 +153,7 @@ class Replay(Expressions):
                 self._skip(f"a statement of the wrapper was not analysed: {error}")
             if frame.has_returned:
                 return
-            if any(not isinstance(event, Event) for event in calls.heap.events[events_before:]):
+            if any(not isinstance(event, MemoryEvent) for event in calls.heap.events[events_before:]):
                 calls.source_nodes = calls.source_ops = ()
             calls.heap.collect(calls.location)
 
@@ -194,14 +197,13 @@ class Replay(Expressions):
         calls.conditional = outer
 
     def _reuse(self, view: View) -> View:
-        previous = view.block
-        block = Block("", "reuse", self._calls.location, previous.device, previous.storage)
-        block.likely_dtypes = previous.likely_dtypes
-        self._calls.heap.events.append(Event("reuse", block, self._calls.location, previous))
-        dtype = view.dtype or (previous.layout and previous.layout.dtype) or None
-        block.likely_shapes = (known_shape(view),)
-        reused = new_view(block, dtype, view.shape, view.strides)
-        if known_shape(previous.storage.layout or view) is None and view.shape is not None:
+        previous = view.buffer
+        buffer = BufferDraft("", "reuse", self._calls.location, previous.device, previous.storage)
+        buffer.likely_dtypes = previous.likely_dtypes
+        self._calls.heap.events.append(MemoryEvent("reuse", buffer, self._calls.location, previous))
+        buffer.likely_shapes = (view.known_shape,)
+        reused = buffer.lay_out(view.dtype or previous.layout.dtype, view.shape, view.strides)
+        if previous.storage.layout.known_shape is None and view.shape is not None:
             previous.storage.padded_from = reused  # Inductor recycles only memory of the very same size
         return reused
 
@@ -211,19 +213,19 @@ class Replay(Expressions):
         elif isinstance(target, tree.Items):
             self._unpack(target, value)
         elif isinstance(target, tree.Subscript):
-            bag, index = self._value(target.owner), self._value(target.items[0])
-            if isinstance(bag, Bag) and type(index) is int and 0 <= index < MAX_LIST_ITEMS:
-                if _reaches(value, bag):
+            owner, index = self._value(target.owner), self._value(target.items[0])
+            if isinstance(owner, PyList) and type(index) is int and 0 <= index < MAX_LIST_ITEMS:
+                if _reaches(value, owner):
                     raise UnreadableError("it puts a list inside itself")
-                self._calls.heap.set_item(bag, index, value)
+                self._calls.heap.set_item(owner, index, value)
 
     def _unpack(self, target: tree.Items, value: Any) -> None:
         if value is self._arguments and not self._inputs:
-            self._inputs = self._samples.inputs(list(tree.target_names(target.items)), self._calls)
+            self._inputs = self._examples.inputs(list(tree.target_names(target.items)), self._calls)
             self._calls.heap.replace_items(value, list(self._inputs.values()))
         if isinstance(value, View):
-            value = Bag([self._calls.item(value, index) for index in range(len(target.items))])
-        if not isinstance(value, Bag) or len(value.items) != len(target.items):
+            value = PyList([self._calls.item(value, index) for index in range(len(target.items))])
+        if not isinstance(value, PyList) or len(value.items) != len(target.items):
             raise UnreadableError("it unpacks a value that is not known")
         for inner, item in zip(target.items, list(value.items), strict=True):
             self._assign(inner, item)
@@ -231,10 +233,10 @@ class Replay(Expressions):
     def _bind(self, name: str, value: Any) -> None:
         if _SYMBOL.fullmatch(name):
             value = self._symbol(name, value)
-        elif isinstance(value, View) and not value.block.name:
-            value.block.name = name
-            if value.block.origin == "allocation" and name.startswith("workspace"):
-                value.block.origin = "workspace"
+        elif isinstance(value, View) and not value.buffer.name:
+            value.buffer.name = name
+            if value.buffer.origin == "allocation" and name.startswith("workspace"):
+                value.buffer.origin = "workspace"
         names = self._frames[-1].names
         self._calls.heap.hold(value)
         self._calls.heap.release(names.get(name))
@@ -250,9 +252,96 @@ class Replay(Expressions):
         names = self._frames[-1].names
         if name in names:
             return names[name]
-        if name not in self._inputs and (constant := self._samples.constant(name, self._calls)):
+        if name not in self._inputs and (constant := self._examples.constant(name, self._calls)):
             return constant
         return Size(name) if _SYMBOL.fullmatch(name) else UNFOLLOWED
+
+    def _skip(self, reason: str) -> None:
+        self.skipped.append(Skipped(self._calls.location, reason, "code"))
+
+    def _value(self, node: Node) -> Any:
+        if isinstance(node, tree.Literal):
+            return node.value
+        if isinstance(node, tree.Name):
+            return self._lookup(node.id)
+        if isinstance(node, tree.Items):
+            return PyList([self._value(item) for item in node.items])
+        if isinstance(node, tree.Invoke):
+            return self._call(node)
+        if isinstance(node, tree.Operation):
+            return _operation(node.op, [self._value(arg) for arg in node.args])
+        if isinstance(node, tree.Subscript):
+            return self._subscript(self._value(node.owner), self._value(node.items[0]))
+        if isinstance(node, tree.Slice):
+            return slice(*(part and self._value(part) for part in node))
+        if (
+            isinstance(node, tree.Attribute)
+            and tree.dotted(node.owner) == "torch"
+            and node.name in ITEM_BYTES
+        ):
+            return node.name
+        if isinstance(node, tree.Unsupported) and node.what == "unpacked arguments":
+            raise UnreadableError("it unpacks arguments into a call")
+        return UNFOLLOWED
+
+    def _subscript(self, owner: Any, index: Any) -> Any:
+        if isinstance(owner, View):
+            return self._calls.item(owner, index)
+        if isinstance(owner, PyList) and type(index) is int and -len(owner.items) <= index < len(owner.items):
+            return owner.items[index]
+        return Size(UNKNOWN) if isinstance(owner, Size) else UNFOLLOWED
+
+    def _call(self, node: tree.Invoke) -> Any:
+        function = node.function
+        path = tree.dotted(function) or ""
+        if (at := _WRAPPED_OP_AT.get(path.rpartition(".")[2])) is not None and node.args[at:]:
+            given = {name: arg for name, arg in node.kwargs.items() if name != "rng_state"}
+            state = node.kwargs.get("rng_state")
+            self._calls.rng_state = (state and tree.dotted(state) or "").partition("_")[2]
+            result = self._call(tree.Invoke(node.args[at], node.args[at + 1 :], given))
+            self._calls.rng_state = None
+            return PyList([UNFOLLOWED, result]) if path.endswith("save_rng_state") else result
+        is_method = isinstance(function, tree.Attribute) and (
+            not path or isinstance(self._lookup(path.partition(".")[0]), (View, PyList))
+        )
+        receiver = self._value(function.owner) if is_method and isinstance(function, tree.Attribute) else None
+        args = [self._value(arg) for arg in node.args]
+        kwargs = {name: self._value(arg) for name, arg in node.kwargs.items()}
+        if subgraph := self._subgraph(function, path):
+            return self._invoke(subgraph, args)
+        if isinstance(receiver, View) and isinstance(function, tree.Attribute):
+            return call_method(self._calls, receiver, function.name, args, kwargs)
+        if isinstance(receiver, PyList) and path.endswith(".clear"):
+            return self._calls.heap.replace_items(receiver, [])
+        if isinstance(function, tree.Attribute) and function.name in ("append", "extend"):
+            return None  # a loop collects its results, and only its stack of them is followed
+        name = path.removesuffix(".run")
+        name = self._outline.stand_ins.get(name, name)
+        if path.endswith(".run") or name in self._defined:
+            if name not in self._defined:
+                self._defined.add(name)
+                self._skip(f"{name} is launched, but its definition is not in the input")
+            return self._calls.launch(name, args)
+        return self._calls.function(path or "an expression", args, kwargs)
+
+    def _subgraph(self, function: Node, path: str) -> str | None:
+        if isinstance(function, tree.Subscript) and tree.dotted(function.owner) == "self.partitions":
+            index, partitions = tree.plain(function.items[0]), self._outline.partitions
+            path = (
+                partitions[index]
+                if type(index) is int and 0 <= index < len(partitions)
+                else f"partition_{index}"
+            )
+        return path if path in self._outline.functions and path != "call" else None
+
+
+def _operation(op: str, args: list[Any]) -> Any:
+    if op == "*" and isinstance(args[0], PyList) and type(args[1]) is int:
+        items, times = args[0].items, args[1]
+        return PyList(items * times) if len(items) * abs(times) <= MAX_LIST_ITEMS else UNFOLLOWED
+    if op in OPERATIONS and all(isinstance(arg, (int, float, Size)) for arg in args):
+        return size_of(term(op, *map(expr_of, args)))
+    return UNFOLLOWED
 
 
 def _is_reuse(statement: Statement, following: tuple[Statement, ...]) -> bool:
@@ -260,5 +349,6 @@ def _is_reuse(statement: Statement, following: tuple[Statement, ...]) -> bool:
     return any(after.kind == "del" and after.line == statement.line for after in following)
 
 
-def _reaches(value: Any, bag: Bag) -> bool:
-    return value is bag or (isinstance(value, Bag) and any(_reaches(item, bag) for item in value.items))
+def _reaches(value: Any, owner: PyList) -> bool:
+    items = value.items if isinstance(value, PyList) else ()
+    return value is owner or any(_reaches(item, owner) for item in items)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kernlint.model.expr import UNKNOWN, Expr, term
-from kernlint.parse.wrapper.drafts import Extents, View, expr_of, extents_of, known_shape
+from kernlint.parse.wrapper.drafts import Extents, View, expr_of, extents_of
+from kernlint.parse.wrapper.library_ops import KNOWN_NAMESPACES
 
 Shapes = tuple[Extents | None, ...]
 # Takes the shape of the first argument, and a function from a position and a name to any other.
@@ -22,7 +23,7 @@ _SAME_SHAPE = (
 def result_shapes(target: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Shapes:
     """Nothing for an op that is not known, or whose sizes depend on data."""
     namespace, _, name = target.rpartition(".")
-    rule = _RULES.get(name) if namespace in ("", "aten", "_c10d_functional", "c10d_functional") else None
+    rule = _RULES.get(name) if namespace in KNOWN_NAMESPACES else None
     shape = _shape(args[0]) if args else None
     if rule is None or shape is None:
         return ()
@@ -30,7 +31,7 @@ def result_shapes(target: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 
 def _shape(value: Any) -> Extents | None:
-    return known_shape(value) if isinstance(value, View) else None
+    return value.known_shape if isinstance(value, View) else None
 
 
 def _along(shape: Extents, dim: Any, *sizes: Expr) -> Extents | None:
