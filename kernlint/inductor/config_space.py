@@ -82,8 +82,8 @@ def _least_sizes(kernel: Kernel, config: LaunchConfig) -> dict[str, int]:
         names = [name for name in names if is_reduction_block(name)]
     if not kernel.loops or raw.get("strict_reduction_rblock"):
         names = [name for name in names if not is_reduction_block(name)]
-    floors = dict(meta.least_blocks)
+    least = dict(meta.least_blocks)
     if kernel.kind == "split_scan":  # its workspace was sized for this
-        least = positive(raw.get("min_split_scan_rblock")) or LEAST_SCAN_BLOCK
-        floors |= dict.fromkeys(filter(is_reduction_block, names), least)
-    return {name: max(16 if meta.native_matmul else 1, floors.get(name, 1)) for name in names}
+        scan = positive(raw.get("min_split_scan_rblock")) or LEAST_SCAN_BLOCK
+        least |= dict.fromkeys(filter(is_reduction_block, names), scan)
+    return {name: max(16 if meta.native_matmul else 1, least.get(name, 1)) for name in names}

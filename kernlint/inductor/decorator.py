@@ -84,10 +84,8 @@ class Decorator:
     def device(self) -> Device | None:
         meta, stated = self._meta, table(self._meta.get("device"))
         kind = stated.get("type", meta.get("device_type", "cuda" if "device" in meta else None))
-        figures = sizes({f.name: stated.get(f.name) for f in fields(Device) if f.name not in ("type", "cc")})
+        if not isinstance(kind, str):
+            return None
+        limits = sizes({f.name: stated.get(f.name) for f in fields(Device) if f.name not in ("type", "cc")})
         cc = stated.get("cc")
-        return (
-            Device(kind, cc if isinstance(cc, (int, str)) else None, **figures)
-            if isinstance(kind, str)
-            else None
-        )
+        return Device(kind, cc if isinstance(cc, (int, str)) else None, **limits)

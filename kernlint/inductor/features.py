@@ -10,7 +10,7 @@ from kernlint.model.finding import Remedy
 
 class Feature(NamedTuple):
     since: Version
-    cure: str = ""  # what that release does in place of a fault, as the end of "torch 2.16, which ..."
+    instead: str = ""  # what that release does in place of a fault, as the end of "torch 2.16, which ..."
 
     def surely_in(self, release: Release) -> bool:
         return self.since <= release.oldest
@@ -56,4 +56,4 @@ def upgrade(feature: Feature, release: Release) -> Remedy | None:
         return None
     caveat = "Another release generates other code throughout: `kernlint diff` compares the two."
     target = max(feature, _FIRST_ADVISED, key=lambda each: each.since)
-    return Remedy("source", f"move to torch {target} or later, which {feature.cure}", caveat=caveat)
+    return Remedy("source", f"move to torch {target} or later, which {feature.instead}", caveat=caveat)

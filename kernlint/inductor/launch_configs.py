@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from kernlint.inductor.heuristics.decorators import derive
 from kernlint.inductor.heuristics.filters import with_blocks
-from kernlint.inductor.heuristics.request import Request, is_reduction_block
+from kernlint.inductor.heuristics.request import ConfigRequest, is_reduction_block
 from kernlint.inductor.metadata import TUNED_CONFIG, inductor_meta, items, positive, sizes, table, triton_meta
 from kernlint.inductor.releases import known_versions
 from kernlint.model.config import LaunchConfig
@@ -22,12 +22,12 @@ _COMPILER_OPTIONS = ("maxnreg", "ctas_per_cga", "num_consumer_groups", "num_buff
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", *_COMPILER_OPTIONS)
 
 
-class Candidate(Protocol):
+class _MaySpill(Protocol):
     @property
     def spills(self) -> bool | None: ...
 
 
-_Candidate = TypeVar("_Candidate", bound=Candidate)
+_Candidate = TypeVar("_Candidate", bound=_MaySpill)
 
 
 def survivors(compiled: Sequence[_Candidate]) -> tuple[_Candidate, ...]:
@@ -106,10 +106,10 @@ def describe(config: LaunchConfig) -> str:
     return ", ".join([*parts, *(f"{name}={value}" for name, value in config.options.items())])
 
 
-def _request(kernel: Kernel, version: Version, card: Card | None) -> Request:
+def _request(kernel: Kernel, version: Version, card: Card | None) -> ConfigRequest:
     device = card.as_device() if card else kernel.device
     hint = kernel.options.get("reduction_hint")
-    return Request(
+    return ConfigRequest(
         version,
         hints=sizes(kernel.size_hints),
         meta=inductor_meta(kernel) or triton_meta(kernel),  # one table held both up to 2.1

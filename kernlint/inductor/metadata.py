@@ -30,7 +30,7 @@ def metadata(kernel: Kernel) -> Metadata:
     meta = inductor_meta(kernel)
     return Metadata(
         split_size=positive(meta.get("RSPLIT_SIZE")),
-        least_blocks=nested_floors(meta) | sizes(meta.get("tma_min_block_sizes")),
+        least_blocks=nested_least_blocks(meta) | sizes(meta.get("tma_min_block_sizes")),
         mutated_arguments=items(meta.get("mutated_arg_names")),
         grid_arguments=tuple(map(str, items(meta.get("extra_launcher_args")))),
         combo="combo_grid_meta" in meta,
@@ -42,7 +42,7 @@ def metadata(kernel: Kernel) -> Metadata:
     )
 
 
-def nested_floors(meta: Mapping[str, Any]) -> dict[str, int]:
+def nested_least_blocks(meta: Mapping[str, Any]) -> dict[str, int]:
     """The least blocks that a nested reduction can run with."""
     return sizes({"XBLOCK": meta.get("min_xblock"), "R0_BLOCK": meta.get("min_rblock")})
 

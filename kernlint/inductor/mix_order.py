@@ -38,9 +38,8 @@ def _is_masked(kernel: Kernel, value: Op) -> bool:
 
 def stays_within_its_rows(kernel: Kernel, config: LaunchConfig) -> bool:
     """Whether no launch under this config sums a row past the end. Symbolic rows need XBLOCK=1."""
-    return kernel.constants.get("xnumel", 1) % config.blocks.get("XBLOCK", 1) == 0 or not unmasked_sums(
-        kernel
-    )
+    divides = kernel.constants.get("xnumel", 1) % config.blocks.get("XBLOCK", 1) == 0
+    return divides or not unmasked_sums(kernel)
 
 
 def split_size(rows: int, card: Card) -> int:

@@ -32,20 +32,20 @@ _SECOND_BREAK = "another graph break occurred: ***"
 _GAVE_UP = re.compile(r"cannot resume from|fall(?:ing)? back to eager", re.I)
 
 
-class Wording(NamedTuple):
+class WarningText(NamedTuple):
     reason: str
     details: tuple[str, ...] = ()
 
 
-def wording(kind: IncidentKind, text: str) -> Wording:
+def wording(kind: IncidentKind, text: str) -> WarningText:
     """The gist of what torch said."""
     if kind == "cudagraph-skip":
         reason = _SKIP_PREFIX.sub("", text.partition("\n")[0]).partition("Found from")[0]
-        return Wording(reason.strip(" .:[]'"))
+        return WarningText(reason.strip(" .:[]'"))
     if kind == "recompile-limit":
         last = _LAST_REASON.search(text)
-        return Wording(last[1].partition("  # ")[0].strip() if last else "")
-    return _break_wording(text) if kind in ("graph-break", "eager-frame") else Wording("")
+        return WarningText(last[1].partition("  # ")[0].strip() if last else "")
+    return _break_wording(text) if kind in ("graph-break", "eager-frame") else WarningText("")
 
 
 def runs_eagerly(text: str) -> bool:
@@ -67,17 +67,18 @@ def is_asked_for(reason: str) -> bool:
     return re.search(r"graph_break\(\)|disable\(\)|disable`", reason) is not None
 
 
-def _break_wording(text: str) -> Wording:
+def _break_wording(text: str) -> WarningText:
     if text.startswith("Graph break from `Tensor.item()`"):
-        return Wording("Unsupported Tensor.item() call with capture_scalar_outputs=False")
+        return WarningText("Unsupported Tensor.item() call with capture_scalar_outputs=False")
     first, _, second = re.sub(r" at 0x[0-9a-f]+", "", text).partition(_SECOND_BREAK)
     lines = [line.strip().removeprefix("Graph Break Reason: ") for line in first.split("\n")]
     # A reason stands on the line before its explanation. Errors of other kinds have just the one line.
     explained = next((at for at, line in enumerate(lines) if at and line.startswith("Explanation: ")), None)
     if explained is None:
-        return Wording(next((line for line in lines if line and not line.startswith(_BREAK_PREFIXES)), ""))
+        reasons = (line for line in lines if line and not line.startswith(_BREAK_PREFIXES))
+        return WarningText(next(reasons, ""))
     reason = lines[explained - 1]
     details = [] if "graph_break()" in reason else [lines[explained].removeprefix("Explanation: ")]
     if consequence := second.strip().partition("\n")[0]:
         details.append(f"Dynamo could not resume there: {consequence}")
-    return Wording(reason, tuple(details))
+    return WarningText(reason, tuple(details))

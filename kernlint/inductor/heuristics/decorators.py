@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kernlint.inductor.heuristics.filters import (
-    above_floors,
     allowed_by_tma,
     one_if_deterministic,
     with_blocks,
+    with_least_blocks,
 )
 from kernlint.inductor.heuristics.looped import looped, split_scan
 from kernlint.inductor.heuristics.persistent import mix_order, persistent
 from kernlint.inductor.heuristics.pointwise import pointwise
-from kernlint.inductor.heuristics.request import Request
+from kernlint.inductor.heuristics.request import ConfigRequest
 from kernlint.inductor.heuristics.tiles import clamp, last_power_of_2
 from kernlint.inductor.metadata import items, positive, sizes, table
 from kernlint.model.config import LaunchConfig
@@ -22,7 +22,7 @@ from kernlint.model.config import LaunchConfig
 _MAX_RSPLIT = 64
 
 
-def derive(decorator: str, request: Request) -> list[LaunchConfig]:
+def derive(decorator: str, request: ConfigRequest) -> list[LaunchConfig]:
     """Empty for a decorator that is not known, or sizes that it would refuse."""
     combo = table(request.meta.get("combo_grid_meta"))
     if "heuristic_0" in combo:
@@ -38,10 +38,10 @@ def derive(decorator: str, request: Request) -> list[LaunchConfig]:
     configs = allowed_by_tma(request, _REDUCTIONS[decorator](request))
     if decorator == "persistent_reduction" and request.count("RSPLIT_SIZE"):
         configs = mix_order(request, configs)
-    return [above_floors(request, config) for config in one_if_deterministic(request, configs)]
+    return [with_least_blocks(request, config) for config in one_if_deterministic(request, configs)]
 
 
-def _cooperative(request: Request) -> list[LaunchConfig]:
+def _cooperative(request: ConfigRequest) -> list[LaunchConfig]:
     """Several blocks share each row."""
     programs = last_power_of_2(request.sms) if request.sms and request.version >= (2, 11) else 64
     split = clamp(programs // request.hints["x"], 1, min(_MAX_RSPLIT, request.rnumel))
@@ -51,7 +51,7 @@ def _cooperative(request: Request) -> list[LaunchConfig]:
     return [with_blocks(config, RSPLIT=split) for config in configs]
 
 
-_REDUCTIONS: dict[str, Callable[[Request], list[LaunchConfig]]] = {
+_REDUCTIONS: dict[str, Callable[[ConfigRequest], list[LaunchConfig]]] = {
     "reduction": looped,
     "persistent_reduction": persistent,
     "cooperative_reduction": _cooperative,
@@ -59,7 +59,7 @@ _REDUCTIONS: dict[str, Callable[[Request], list[LaunchConfig]]] = {
 }
 
 
-def _stitched(request: Request) -> list[LaunchConfig]:
+def _stitched(request: ConfigRequest) -> list[LaunchConfig]:
     """A combo kernel that was tuned at compile time states its configs."""
     combo = table(request.meta["combo_grid_meta"])
     default = sizes(combo.get("default_config"))
@@ -76,7 +76,7 @@ def _stitched(request: Request) -> list[LaunchConfig]:
     ]
 
 
-def _combo(request: Request) -> list[LaunchConfig]:
+def _combo(request: ConfigRequest) -> list[LaunchConfig]:
     """Each part of a combo kernel has its own blocks, and all share the warps."""
     combo = table(request.meta["combo_grid_meta"])
     blocks: dict[str, int] = {}

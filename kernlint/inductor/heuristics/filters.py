@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from kernlint.inductor.heuristics.request import Request, is_reduction_block
-from kernlint.inductor.metadata import nested_floors, sizes
+from kernlint.inductor.heuristics.request import ConfigRequest
+from kernlint.inductor.metadata import nested_least_blocks, sizes
 from kernlint.model.config import LaunchConfig
 
 
@@ -15,7 +15,7 @@ def with_blocks(config: LaunchConfig, **blocks: int) -> LaunchConfig:
     return replace(config, blocks={**config.blocks, **blocks})
 
 
-def allowed_by_tma(request: Request, configs: list[LaunchConfig]) -> list[LaunchConfig]:
+def allowed_by_tma(request: ConfigRequest, configs: list[LaunchConfig]) -> list[LaunchConfig]:
     """Tensor descriptors need blocks of some least size."""
     given = sizes(request.meta.get("tma_min_block_sizes"))
     if not configs or not given or request.version < (2, 9):
@@ -27,7 +27,7 @@ def allowed_by_tma(request: Request, configs: list[LaunchConfig]) -> list[Launch
     return [made_to_fit, *(c for c in configs if all(c.blocks[name] >= least[name] for name in least))]
 
 
-def one_if_deterministic(request: Request, configs: list[LaunchConfig]) -> list[LaunchConfig]:
+def one_if_deterministic(request: ConfigRequest, configs: list[LaunchConfig]) -> list[LaunchConfig]:
     """Reductions that must give the same bits on every run are not benchmarked."""
     modes = ("deterministic", "force_filter_reduction_configs", "are_deterministic_algorithms_enabled")
     if not configs or request.version < (2, 10) or not any(map(request.meta.get, modes)):
@@ -46,20 +46,15 @@ def one_if_deterministic(request: Request, configs: list[LaunchConfig]) -> list[
     return configs[:1]
 
 
-def above_floors(request: Request, config: LaunchConfig) -> LaunchConfig:
-    """Raise blocks to their floors, and shrink the others to keep the tile's size."""
-    floors = nested_floors(request.meta)
+def with_least_blocks(request: ConfigRequest, config: LaunchConfig) -> LaunchConfig:
+    """Raise blocks to their least sizes, and shrink the others to keep the tile's size."""
+    least = nested_least_blocks(request.meta)
     names = [name for name in ("R0_BLOCK", "XBLOCK") if name in config.blocks]
-    if not floors or request.version < (2, 13):
+    if not least or request.version < (2, 13):
         return config
-    blocks = {name: max(config.blocks[name], floors.get(name, 1)) for name in names}
+    blocks = {name: max(config.blocks[name], least.get(name, 1)) for name in names}
     elements = config.blocks.get("XBLOCK", 1) * config.blocks.get("R0_BLOCK", 1)
     for name in names:
-        while math.prod(blocks.values()) > elements and blocks[name] > floors.get(name, 1):
+        while math.prod(blocks.values()) > elements and blocks[name] > least.get(name, 1):
             blocks[name] //= 2
     return with_blocks(config, **blocks)
-
-
-def without_reduction_blocks(config: LaunchConfig) -> LaunchConfig:
-    blocks = {name: size for name, size in config.blocks.items() if not is_reduction_block(name)}
-    return replace(config, blocks=blocks)

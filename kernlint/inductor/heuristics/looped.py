@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kernlint.inductor.heuristics.filters import with_blocks
 from kernlint.inductor.heuristics.matmul import native_matmul
-from kernlint.inductor.heuristics.request import Request, is_reduction_block
+from kernlint.inductor.heuristics.request import ConfigRequest, is_reduction_block
 from kernlint.inductor.heuristics.tiles import (
     clamp,
     next_power_of_2,
@@ -17,14 +17,14 @@ from kernlint.model.config import LaunchConfig
 LEAST_SCAN_BLOCK = 256
 
 
-def looped(request: Request) -> list[LaunchConfig]:
+def looped(request: ConfigRequest) -> list[LaunchConfig]:
     configs = native_matmul(request, persistent=False) if request.native_matmul else _by_hint(request)
     if fixed := request.count("strict_reduction_rblock") or request.count("strict_sum_rblock"):
         return [with_blocks(config, R0_BLOCK=fixed) for config in configs]
     return configs
 
 
-def split_scan(request: Request) -> list[LaunchConfig]:
+def split_scan(request: ConfigRequest) -> list[LaunchConfig]:
     least = request.count("min_split_scan_rblock") or LEAST_SCAN_BLOCK
     return [
         with_blocks(
@@ -34,7 +34,7 @@ def split_scan(request: Request) -> list[LaunchConfig]:
     ]
 
 
-def _by_hint(request: Request) -> list[LaunchConfig]:
+def _by_hint(request: ConfigRequest) -> list[LaunchConfig]:
     version, rnumel, tiled = request.version, request.rnumel, "y" in request.hints
     traffic = request.count("num_load") + request.count("num_reduction")
     heavy = version >= (2, 4) and request.hints["x"] >= 1024 and traffic >= 10
@@ -73,7 +73,7 @@ def _by_hint(request: Request) -> list[LaunchConfig]:
 
 
 def _tile(
-    request: Request, x: int, r: int, warps: int | None = None, heavy: bool = False, stages: int = 2
+    request: ConfigRequest, x: int, r: int, warps: int | None = None, heavy: bool = False, stages: int = 2
 ) -> LaunchConfig:
     if "y" in request.hints:
         shares = share_by_score(request, list(request.hints), x * r)
@@ -82,7 +82,7 @@ def _tile(
     return reduction_tile(request, x, r, warps, register_intensive=heavy, inner=inner, first_stages=stages)
 
 
-def _outer(request: Request) -> tuple[int, int, int | None]:
+def _outer(request: ConfigRequest) -> tuple[int, int, int | None]:
     """XBLOCK, R0_BLOCK and warps for a reduction across rows."""
     if request.version < (2, 9):
         return (64 if request.version >= (2, 2) else 128), 8, None

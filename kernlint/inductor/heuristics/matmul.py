@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kernlint.inductor.heuristics.request import Request, block_name
+from kernlint.inductor.heuristics.request import ConfigRequest, block_name
 from kernlint.model.config import LaunchConfig
 
 # XBLOCK, YBLOCK, R0_BLOCK, warps, stages
@@ -15,7 +15,7 @@ _TILES = (
 _LARGEST_TENSOR = 1 << 20  # Triton's limit on the elements of one block
 
 
-def native_matmul(request: Request, persistent: bool) -> list[LaunchConfig]:
+def native_matmul(request: ConfigRequest, persistent: bool) -> list[LaunchConfig]:
     batch = {block_name(axis): 1 for axis in request.tile_axes[2:]}
     row = request.count("native_matmul_persistent_rblock") or max(request.rnumel, 16)
     configs = []

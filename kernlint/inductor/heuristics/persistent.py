@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kernlint.inductor.heuristics.filters import with_blocks, without_reduction_blocks
+from kernlint.inductor.heuristics.filters import with_blocks
 from kernlint.inductor.heuristics.matmul import native_matmul
-from kernlint.inductor.heuristics.request import Request
+from kernlint.inductor.heuristics.request import ConfigRequest, is_reduction_block
 from kernlint.inductor.heuristics.tiles import (
     clamp,
     last_power_of_2,
@@ -21,7 +21,7 @@ _LARGEST_TILE = 4096
 _HEIGHTS = (1, 8, 32, 128)
 
 
-def persistent(request: Request) -> list[LaunchConfig]:
+def persistent(request: ConfigRequest) -> list[LaunchConfig]:
     if request.version >= (2, 13) and request.meta.get("batch_invariant"):
         request = replace(request, hints={**request.hints, "x": max(request.hints["x"], 4096)})
     if request.native_matmul:
@@ -31,10 +31,15 @@ def persistent(request: Request) -> list[LaunchConfig]:
         return configs
     if request.version < (2, 10) and not request.autotunes:
         configs = configs[:1]
-    return [*map(without_reduction_blocks, configs)]
+    return [*map(_without_reduction_blocks, configs)]
 
 
-def _tiled(request: Request) -> list[LaunchConfig]:
+def _without_reduction_blocks(config: LaunchConfig) -> LaunchConfig:
+    blocks = {name: size for name, size in config.blocks.items() if not is_reduction_block(name)}
+    return replace(config, blocks=blocks)
+
+
+def _tiled(request: ConfigRequest) -> list[LaunchConfig]:
     heights = _HEIGHTS if request.version >= (2, 10) else (1, 8, 32, 64, 128)
     return [
         tiled_reduction_tile(request, share_by_score(request, request.tile_axes, height), request.rnumel)
@@ -43,7 +48,7 @@ def _tiled(request: Request) -> list[LaunchConfig]:
     ]
 
 
-def _by_hint(request: Request) -> list[LaunchConfig]:
+def _by_hint(request: ConfigRequest) -> list[LaunchConfig]:
     version, rows, rnumel, hint = request.version, request.hints["x"], request.rnumel, request.reduction_hint
     inner = hint == "INNER"
     every = [
@@ -66,7 +71,7 @@ def _by_hint(request: Request) -> list[LaunchConfig]:
     return favoured + every if version >= (2, 16) else every
 
 
-def mix_order(request: Request, configs: list[LaunchConfig]) -> list[LaunchConfig]:
+def mix_order(request: ConfigRequest, configs: list[LaunchConfig]) -> list[LaunchConfig]:
     """Turn persistent candidates into mix-order ones. The warps stay those of the tile they replace."""
     version, split, width = request.version, request.count("RSPLIT_SIZE"), request.rnumel
     least = 4 if width <= 512 else 1
@@ -87,7 +92,7 @@ def mix_order(request: Request, configs: list[LaunchConfig]) -> list[LaunchConfi
     return result
 
 
-def _most_stages(request: Request) -> int:
+def _most_stages(request: ConfigRequest) -> int:
     if request.version < (2, 11):
         return 3
     if not request.meta.get("mix_order_reduction_allow_multi_stages", True):

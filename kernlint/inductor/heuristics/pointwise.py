@@ -6,13 +6,13 @@ import math
 from dataclasses import replace
 
 from kernlint.inductor.heuristics.filters import allowed_by_tma, with_blocks
-from kernlint.inductor.heuristics.request import Request, block_name
+from kernlint.inductor.heuristics.request import ConfigRequest, block_name
 from kernlint.inductor.heuristics.tiles import clamp, pointwise_tile
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import WARP_SIZE
 
 
-def pointwise(request: Request) -> list[LaunchConfig]:
+def pointwise(request: ConfigRequest) -> list[LaunchConfig]:
     rank = len(request.tile_axes)
     if rank > 3:
         return _with_several_z(request)
@@ -32,7 +32,7 @@ def pointwise(request: Request) -> list[LaunchConfig]:
     return allowed_by_tma(request, configs if _searches(request, rank) else configs[:1])
 
 
-def _with_several_z(request: Request) -> list[LaunchConfig]:
+def _with_several_z(request: ConfigRequest) -> list[LaunchConfig]:
     """The axes beyond x and y are tiled as one, and share its block, the innermost first."""
     inner, outer = request.tile_axes[:2], request.tile_axes[2:]
     hints = {axis: request.hints[axis] for axis in inner}
@@ -51,7 +51,7 @@ def _strips(length: int, rank: int) -> list[tuple[int, ...]]:
     return [tuple(length if axis == long else 1 for axis in range(rank)) for long in range(rank)]
 
 
-def _searches(request: Request, rank: int) -> bool:
+def _searches(request: ConfigRequest, rank: int) -> bool:
     if rank == 1:
         return request.version >= (2, 1) and (request.autotunes or request.max_autotune)
     if rank == 2:

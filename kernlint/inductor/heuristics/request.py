@@ -24,7 +24,7 @@ def is_reduction_block(name: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ConfigRequest:
     version: Version
     hints: Mapping[str, int]  # sizes by axis; always has "x"
     meta: Mapping[str, Any]  # `inductor_meta`

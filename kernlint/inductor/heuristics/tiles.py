@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from kernlint.inductor.heuristics.request import Request, block_name
+from kernlint.inductor.heuristics.request import ConfigRequest, block_name
 from kernlint.inductor.metadata import positive, table
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import WARP_SIZE
@@ -34,7 +34,7 @@ def _config(tile: Mapping[str, int], warps: int, stages: int = 1) -> LaunchConfi
     return LaunchConfig({block_name(axis): size for axis, size in tile.items()}, warps, stages)
 
 
-def _within_grid(request: Request, x: int, warps: int) -> int:
+def _within_grid(request: ConfigRequest, x: int, warps: int) -> int:
     """XBLOCK, doubled until the grid is one that CUDA can launch."""
     limit = min(request.hints["x"], request.max_block("x"))
     counted = WARP_SIZE * warps if request.version < (2, 11) else 1  # threads, and later only blocks
@@ -43,12 +43,12 @@ def _within_grid(request: Request, x: int, warps: int) -> int:
     return x
 
 
-def _target(request: Request, elements: int) -> int:
+def _target(request: ConfigRequest, elements: int) -> int:
     return elements // 8 if math.prod(request.hints.values()) < elements else elements
 
 
 def pointwise_tile(
-    request: Request, wanted: tuple[int, ...], per_warp: int = 256, per_thread: int = 0
+    request: ConfigRequest, wanted: tuple[int, ...], per_warp: int = 256, per_thread: int = 0
 ) -> LaunchConfig:
     hints = request.hints
     target = _target(request, math.prod(wanted))
@@ -70,7 +70,7 @@ def pointwise_tile(
     return _config(tile, warps)
 
 
-def _spread_over_reduction(request: Request, r: int) -> dict[str, int]:
+def _spread_over_reduction(request: ConfigRequest, r: int) -> dict[str, int]:
     """`r` elements over the reduction axes, filling the innermost first."""
     left = min(r, request.rnumel)
     tile = {}
@@ -81,7 +81,7 @@ def _spread_over_reduction(request: Request, r: int) -> dict[str, int]:
 
 
 def reduction_tile(
-    request: Request,
+    request: ConfigRequest,
     x: int,
     r: int,
     warps: int | None = None,
@@ -112,14 +112,14 @@ def reduction_tile(
     return _config(tile, warps, first_stages if version < (2, 1) else 1)
 
 
-def tiled_reduction_tile(request: Request, kept: Mapping[str, int], r: int) -> LaunchConfig:
+def tiled_reduction_tile(request: ConfigRequest, kept: Mapping[str, int], r: int) -> LaunchConfig:
     """A reduction that keeps more than one axis."""
     tile = {axis: min(kept.get(axis, 1), request.hints[axis]) for axis in request.tile_axes}
     tile |= _spread_over_reduction(request, r)
     return _config(tile, _warps(math.prod(tile.values()) // 256, 2, 8))
 
 
-def share_by_score(request: Request, axes: list[str], elements: int) -> dict[str, int]:
+def share_by_score(request: ConfigRequest, axes: list[str], elements: int) -> dict[str, int]:
     """Deal `elements` out to `axes`, doubling whichever gains most from coalescing."""
     given = table(request.meta.get("tiling_scores"))
     if any(axis.startswith("r") for axis in axes):

@@ -87,8 +87,6 @@ class WrapperCalls:
             return size_of(term(_ON_SIZES[path], *map(expr_of, args)))
         if path == "align" and args:
             return size_of(term("*", term("cdiv", expr_of(args[0]), 64), 64))
-        if path in self.kernels:
-            return self.launch(path, args)
         if path.startswith("extern_kernels."):
             return self._library("extern", path.partition(".")[2], None, args, kwargs)
         if path.startswith(("torch.ops.", "aten.", "inductor_ops.", "_quantized.")):
