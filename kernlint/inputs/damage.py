@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kernlint.inputs.mangled import first_shortened
-from kernlint.inputs.message import Message
+from kernlint.inputs.message import LogMessage
 from kernlint.inputs.sniff import DECORATOR, has_head, has_tail, is_wrapper
 from kernlint.model.source import Location, Skipped
 
@@ -23,7 +23,7 @@ _SHORTENED = (
 )
 
 
-class _Remains:
+class _DamagedModule:
     """A module's lines with the user's number for each, and what was found missing."""
 
     def __init__(self, text: str, numbers: Sequence[int]) -> None:
@@ -38,9 +38,9 @@ class _Remains:
         self.gaps.append((self.numbers[min(index, len(self.numbers) - 1)], what))
 
 
-def without_damage(path: str, text: str, message: Message) -> tuple[str, list[int], list[Skipped]]:
+def without_damage(path: str, text: str, message: LogMessage) -> tuple[str, list[int], list[Skipped]]:
     """What is left of the text, the user's number for each of its lines, and what was lost."""
-    module = _Remains(text, message.numbers)
+    module = _DamagedModule(text, message.numbers)
     cut = first_shortened(module.lines)
     gaps = [] if cut is None else [Skipped(Location(path, module.numbers[cut]), _SHORTENED, "lines")]
     is_kernel_file = text.lstrip().startswith("import triton") and not message.broken_off
@@ -50,7 +50,7 @@ def without_damage(path: str, text: str, message: Message) -> tuple[str, list[in
     return "\n".join(module.lines), module.numbers, gaps
 
 
-def _mark_gaps(module: _Remains, text: str, message: Message) -> None:
+def _mark_gaps(module: _DamagedModule, text: str, message: LogMessage) -> None:
     head = has_head(text) or message.start < message.numbers[0]
     # Someone may have pasted or saved only the part that they care about. That is no gap.
     from_the_middle = "async_compile.wait(" in text if message.logged else text.lstrip("\n").startswith(" ")
@@ -75,7 +75,7 @@ def _ends_a_part(line: str) -> bool:
     return line.lstrip().startswith(("return (", "''', ")) and line.count("(") == line.count(")") > 0
 
 
-def _mark_lost_tail(module: _Remains) -> None:
+def _mark_lost_tail(module: _DamagedModule) -> None:
     """Say what an early end cost. After call() it costs only example values, which show as unknown."""
     last = len(module.lines) - 1
     kernels = list(_kernels(module.lines))
@@ -93,7 +93,7 @@ def _mark_lost_tail(module: _Remains) -> None:
         module.lose(last, "this graph is cut off before call(): any later kernels and call() are lost")
 
 
-def _mark_missing_lines(module: _Remains, head_is_whole: bool) -> None:
+def _mark_missing_lines(module: _DamagedModule, head_is_whole: bool) -> None:
     """Lines lost in the middle show as names that are used but never defined."""
     kernels = list(_kernels(module.lines))
     names = {_name(module.lines[start:end]) for start, end in kernels}
@@ -108,7 +108,7 @@ def _mark_missing_lines(module: _Remains, head_is_whole: bool) -> None:
             module.remove(start, end)
 
 
-def _mark_wrapper_gaps(module: _Remains, start: int, call: int, kernels: set[str]) -> None:
+def _mark_wrapper_gaps(module: _DamagedModule, start: int, call: int, kernels: set[str]) -> None:
     code = _code(module.lines[start:])
     launched = set(re.findall(r"\b(triton_\w+)\.run\(", code))
     if missing := _undefined(_BUFFER, code):

@@ -9,7 +9,7 @@ from itertools import chain
 from kernlint.inputs import exports, limits
 from kernlint.inputs.envelopes import is_notebook, is_page, notebook_text, page_text
 from kernlint.inputs.found import FoundModule, found_in
-from kernlint.inputs.message import LAST_LINE, Message
+from kernlint.inputs.message import LAST_LINE, LogMessage
 from kernlint.inputs.scan import as_plain_text, scan_log
 from kernlint.inputs.sniff import is_generated_python, is_saved_log, is_wrapper
 from kernlint.inputs.streams import Chunks, peek, whole
@@ -39,7 +39,7 @@ def read_document(name: str, chunks: Chunks, warnings: WarningReader) -> Iterato
         yield from incidental
 
 
-def _messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Message]:
+def _messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[LogMessage]:
     head, chunks = peek(chunks)
     if is_notebook(head):
         return _notebook_messages(name, chunks, warnings)
@@ -54,7 +54,7 @@ def _messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Me
     return _text_messages(name, chunks, warnings)
 
 
-def _notebook_messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Message]:
+def _notebook_messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[LogMessage]:
     text, numbers = notebook_text(whole(name, "a notebook", chunks))
     for message in scan_log(name, iter([text]), warnings):
         message.start = numbers[message.start - 1]
@@ -63,7 +63,7 @@ def _notebook_messages(name: str, chunks: Chunks, warnings: WarningReader) -> It
         yield message
 
 
-def _text_messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Message]:
+def _text_messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[LogMessage]:
     head, chunks = peek(chunks)
     named = re.search(_SOURCE_NAME, name) is not None
     if not named and not re.match(_SOURCE_START, as_plain_text(head[:4096])):
@@ -84,7 +84,7 @@ def _text_messages(name: str, chunks: Chunks, warnings: WarningReader) -> Iterat
     return _source_messages(name, data)
 
 
-def _source_messages(name: str, data: bytes) -> Iterator[Message]:
+def _source_messages(name: str, data: bytes) -> Iterator[LogMessage]:
     """A source file is taken as it stands. It may be several wrappers, one after another."""
     ends = [match.end() for match in re.finditer(rb"\n%b.*\n" % LAST_LINE, data)]
     number = 1
@@ -93,5 +93,5 @@ def _source_messages(name: str, data: bytes) -> Iterator[Message]:
             limits.check_module_size(name, end - start, data.count(b"\n", start, end))
         lines = data[start:end].split(b"\n")
         numbers = list(range(number, number + len(lines)))
-        yield Message(number, logged=False, broken_off=lines[-1] != b"", lines=lines, numbers=numbers)
+        yield LogMessage(number, logged=False, broken_off=lines[-1] != b"", lines=lines, numbers=numbers)
         number += len(lines) - 1

@@ -12,7 +12,7 @@ from kernlint.inputs.cpp import uncomment_kernels
 from kernlint.inputs.damage import without_damage
 from kernlint.inputs.identity import code_key
 from kernlint.inputs.mangled import put_in_order
-from kernlint.inputs.message import Message
+from kernlint.inputs.message import LogMessage
 from kernlint.inputs.sniff import is_generated_cpp, is_generated_python, is_wrapper
 from kernlint.model.source import Location, Skipped, SourceModule
 
@@ -39,7 +39,7 @@ class FoundModule:
         return (match[1], match[2]) if match else None
 
 
-def found_in(path: str, message: Message, sound: set[bytes]) -> FoundModule | None:
+def found_in(path: str, message: LogMessage, sound: set[bytes]) -> FoundModule | None:
     """None if these lines are not generated code. `sound` collects the keys of code that has lost nothing."""
     put_in_order(message)
     text, numbers = message.text(), message.numbers

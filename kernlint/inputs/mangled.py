@@ -6,7 +6,7 @@ import math
 import re
 from itertools import groupby, islice, pairwise
 
-from kernlint.inputs.message import LAST_LINE, Message
+from kernlint.inputs.message import LAST_LINE, LogMessage
 from kernlint.inputs.prefixes import TORCH_PREFIX, pattern_for
 
 _FEWEST_WRAPPED = 3
@@ -56,7 +56,7 @@ def _wrapping_width(lines: list[bytes]) -> int | None:
     return width if sum(goes_on) >= max(_FEWEST_WRAPPED, len(goes_on) / 2) else None
 
 
-def put_in_order(message: Message) -> None:
+def put_in_order(message: LogMessage) -> None:
     """Undo a second log handler, which repeats every line, and an export that lists the newest first."""
     if len(set(message.lines[:_FEWEST_REPEATED])) <= _FEWEST_REPEATED // 2 + 1:
         _drop_repeats(message)
@@ -66,11 +66,11 @@ def put_in_order(message: Message) -> None:
         message.start = message.numbers[0]
 
 
-def is_backwards(message: Message) -> bool:
+def is_backwards(message: LogMessage) -> bool:
     return any(re.match(LAST_LINE, line) for line in message.lines[:3]) and len(message.lines) > 3
 
 
-def _drop_repeats(message: Message) -> None:
+def _drop_repeats(message: LogMessage) -> None:
     runs = [list(run) for _, run in groupby(range(len(message.lines)), message.lines.__getitem__)]
     times = math.gcd(*map(len, runs[1:-1]))
     if times > 1 and len(runs) >= _FEWEST_REPEATED:

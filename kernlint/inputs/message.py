@@ -17,7 +17,7 @@ _CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
 
 
 @dataclass(slots=True)
-class Message:
+class LogMessage:
     start: int  # the line that announces it, or else its first
     rank: int | None = None
     compile_id: str | None = None

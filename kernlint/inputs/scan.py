@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from kernlint.inputs import limits
 from kernlint.inputs.exports import Unwrapper
 from kernlint.inputs.mangled import Rejoiner
-from kernlint.inputs.message import Message
+from kernlint.inputs.message import LogMessage
 from kernlint.inputs.streams import Chunks, line_blocks
 from kernlint.inputs.tagged import TaggedReader
 from kernlint.inputs.torch_warnings import WarningReader
@@ -24,9 +24,9 @@ _BLOCK_BYTES = 1 << 16
 _ESCAPE = rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])"
 
 
-def scan_log(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[Message]:
+def scan_log(name: str, chunks: Chunks, warnings: WarningReader) -> Iterator[LogMessage]:
     """Each module in the log, as soon as it has ended."""
-    ended: list[Message] = []
+    ended: list[LogMessage] = []
     untagged = UntaggedReader(ended.append)
     tagged = TaggedReader(ended.append, untagged)
     number = 1
@@ -84,6 +84,6 @@ def as_plain_text(block: bytes) -> bytes:
     return block
 
 
-def _check_size(name: str, message: Message, block_start: int) -> None:
+def _check_size(name: str, message: LogMessage, block_start: int) -> None:
     message.size += sum(map(len, message.lines[bisect_left(message.numbers, block_start) :]))
     limits.check_module_size(name, message.size, len(message.lines))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kernlint.inputs.mangled import is_backwards
-from kernlint.inputs.message import CLOSING, OPENING, Message
+from kernlint.inputs.message import CLOSING, OPENING, LogMessage
 from kernlint.inputs.prefixes import TORCH_PREFIX, Sender, last_torch_prefix, sender_of, without_leading_time
 from kernlint.inputs.untagged import UntaggedReader
 
@@ -29,7 +29,7 @@ class _TaggedModule:
     """A message that its sender has not ended yet."""
 
     sender: Sender
-    message: Message
+    message: LogMessage
     wanted: bool = True
     prefixes: list[bytes] = field(default_factory=list)
     interrupted: set[int] = field(default_factory=set)  # lines that another process wrote into
@@ -39,7 +39,7 @@ class _TaggedModule:
 class TaggedReader:
     """Sorts tagged lines by sender, and hands all other lines to `untagged`."""
 
-    def __init__(self, emit: Callable[[Message], None], untagged: UntaggedReader) -> None:
+    def __init__(self, emit: Callable[[LogMessage], None], untagged: UntaggedReader) -> None:
         self._emit = emit
         self._untagged = untagged
         self._open: dict[object, list[_TaggedModule]] = {}
@@ -47,7 +47,7 @@ class TaggedReader:
         self._stray: bytes | None = None
         self._half_prefixes: deque[bytes] = deque(maxlen=8)
 
-    def messages(self) -> list[Message]:
+    def messages(self) -> list[LogMessage]:
         return [entry.message for entries in self._open.values() for entry in entries]
 
     def read(self, block: bytes, first_number: int) -> None:
@@ -156,7 +156,7 @@ class TaggedReader:
         return max(reversed(entries), key=lambda entry: entry.sender.front in sender.front)
 
     def _start(self, sender: Sender, number: int) -> _TaggedModule:
-        entry = _TaggedModule(sender, Message(number, sender.rank, sender.compile_id, announced=True))
+        entry = _TaggedModule(sender, LogMessage(number, sender.rank, sender.compile_id, announced=True))
         self._open.setdefault((sender.launcher, sender.process), []).append(entry)
         return entry
 

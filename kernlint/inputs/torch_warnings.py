@@ -23,7 +23,7 @@ _TORCHS = re.compile(r"-packages[/\\]torch[/\\]")
 
 
 @dataclass
-class _Warning:
+class _OpenWarning:
     kind: IncidentKind
     start: int
     compile_id: str | None
@@ -35,7 +35,7 @@ class WarningReader:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._open: dict[bytes, _Warning] = {}  # by the prefix that torch repeats on each line, if any
+        self._open: dict[bytes, _OpenWarning] = {}  # by the prefix that torch repeats on each line, if any
         self._found: dict[object, Incident] = {}  # every rank gives the same warnings
 
     def wants(self, block: bytes) -> bool:
@@ -66,7 +66,7 @@ class WarningReader:
                 self._close(key)
         if opened and (found := warnings.OPENINGS[opened].search(text)) and b"__output_code" not in prefix:
             compile_id = sender_of(line[: len(line) - len(rest) + (tags.end() if tags else 0)]).compile_id
-            self._open[prefix] = _Warning(opened, number, compile_id, [text[found.start() :]])
+            self._open[prefix] = _OpenWarning(opened, number, compile_id, [text[found.start() :]])
         elif prefix in self._open:
             self._open[prefix].lines.append(text)
 
@@ -77,7 +77,7 @@ class WarningReader:
             self._found.setdefault((event.kind, event.reason, event.line, event.compile_id), event)
 
 
-def _compiler_event(warning: _Warning, location: Location) -> Incident | None:
+def _compiler_event(warning: _OpenWarning, location: Location) -> Incident | None:
     from kernlint.probe.redaction import redact_all  # most logs have no warning, and its patterns take time
 
     kind, text = warning.kind, "\n".join(redact_all(warning.lines)) + "\n"

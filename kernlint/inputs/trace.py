@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 
-from kernlint.inputs.message import Message
+from kernlint.inputs.message import LogMessage
 
 _CODE_RECORDS = (b'{"inductor_output_code"', b'"inductor_aot_wrapper_code"', b'"inductor_aot_kernel_code"')
 
 
-def payload_message(record: bytes, number: int) -> Message | None:
+def payload_message(record: bytes, number: int) -> LogMessage | None:
     """An empty message for the payload that follows this record, if that payload is generated code."""
     if not any(name in record for name in _CODE_RECORDS):
         return None
@@ -18,7 +18,7 @@ def payload_message(record: bytes, number: int) -> Message | None:
     except (ValueError, RecursionError):
         fields = {}  # the payload is still good
     rank, checksum = fields.get("rank"), fields.get("has_payload")
-    return Message(
+    return LogMessage(
         number,
         rank=rank if isinstance(rank, int) else None,
         compile_id=compile_id(*map(fields.get, ("compiled_autograd_id", "frame_id", "frame_compile_id"))),

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kernlint.inputs.message import CLOSING, LAST_LINE, OPENING, Message
+from kernlint.inputs.message import CLOSING, LAST_LINE, OPENING, LogMessage
 from kernlint.inputs.prefixes import TORCH_PREFIX, Sender, pattern_for, sender_of
 from kernlint.inputs.sniff import DECORATOR
 from kernlint.inputs.trace import payload_message
@@ -33,7 +33,7 @@ _PATIENCE_LINES = 20_000  # a module that gets no line for this long has ended
 
 @dataclass(slots=True, eq=False)
 class _UntaggedModule:
-    message: Message
+    message: LogMessage
     front: re.Pattern[bytes]
     launcher: bytes
     payload: bool = False
@@ -43,13 +43,13 @@ class _UntaggedModule:
 class UntaggedReader:
     """A module starts at a line that only generated code has. What precedes that line marks the rest."""
 
-    def __init__(self, emit: Callable[[Message], None]) -> None:
+    def __init__(self, emit: Callable[[LogMessage], None]) -> None:
         self._emit = emit
         self._open: list[_UntaggedModule] = []  # the latest first
-        self._announced: dict[bytes, Message] = {}  # by launcher
+        self._announced: dict[bytes, LogMessage] = {}  # by launcher
         self._in_trace = False
 
-    def messages(self) -> list[Message]:
+    def messages(self) -> list[LogMessage]:
         return [entry.message for entry in self._open]
 
     def is_busy(self) -> bool:
@@ -57,7 +57,7 @@ class UntaggedReader:
 
     def announce(self, sender: Sender, number: int) -> None:
         self.conclude(sender, None)
-        self._announced[sender.launcher] = Message(number, sender.rank, sender.compile_id, announced=True)
+        self._announced[sender.launcher] = LogMessage(number, sender.rank, sender.compile_id, announced=True)
 
     def withdraw(self, sender: Sender) -> None:
         self._announced.pop(sender.launcher, None)
@@ -147,7 +147,7 @@ class UntaggedReader:
         message = self._announced.pop(sender.launcher, None)
         if message is None and not _START.match(line, start.start()):
             return
-        message = message or Message(number, sender.rank, sender.compile_id)
+        message = message or LogMessage(number, sender.rank, sender.compile_id)
         message.add(line[start.start() :], number)
         in_cpp = start[0].startswith(b"#include")
         self._add(_UntaggedModule(message, pattern_for(front), sender.launcher, in_cpp=in_cpp))

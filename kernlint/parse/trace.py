@@ -28,7 +28,7 @@ class _DeviceProperties(msgspec.Struct):
     name: str | None = None
 
 
-class _Document(msgspec.Struct, rename="camel"):
+class _TraceFile(msgspec.Struct, rename="camel"):
     trace_events: list[msgspec.Raw]  # views of the text, which are decoded one at a time
     device_properties: list[_DeviceProperties] = []
 
@@ -85,17 +85,17 @@ def parse_trace(chunks: Iterable[bytes], path: str) -> Trace:
     return Trace(path, tuple(event for event in events if event.time_us), gpu_name, len(steps) or None)
 
 
-def _document(chunks: Iterable[bytes], path: str) -> _Document:
+def _document(chunks: Iterable[bytes], path: str) -> _TraceFile:
     text = bytearray()
     for chunk in chunks:
         text += chunk.translate(_WITHOUT_CONTROLS)
     try:
-        document: _Document | list[msgspec.Raw] = msgspec.json.decode(
-            text, type=_Document | list[msgspec.Raw]
+        document: _TraceFile | list[msgspec.Raw] = msgspec.json.decode(
+            text, type=_TraceFile | list[msgspec.Raw]
         )
     except msgspec.ValidationError as error:
         problem = "it has no traceEvents" if "traceEvents" in str(error) else error
         raise KernlintError(f"{path} is not a profiler trace: {problem}. {_HOW_TO_GET_ONE}") from error
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise KernlintError(f"{path} is not a whole profiler trace ({error}). {_HOW_TO_GET_ONE}") from error
-    return _Document(document) if isinstance(document, list) else document
+    return _TraceFile(document) if isinstance(document, list) else document
