@@ -19,7 +19,7 @@ from kernlint.analysis.trace.join import Profile, join_trace
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.model.device import Card
 from kernlint.model.graph import Graph
-from kernlint.model.process import Incident, ProcessFacts
+from kernlint.model.process import CompilerEvent, ProcessFacts
 from kernlint.model.trace import Trace
 
 
@@ -75,10 +75,10 @@ class ProgramAnalysis:
         return self._by_id[graph_id]
 
     @property
-    def compiler_events(self) -> list[Incident]:
-        return [event for process in self.processes for event in process.incidents]
+    def compiler_events(self) -> list[CompilerEvent]:
+        return [event for process in self.processes for event in process.compiler_events]
 
-    def graphs_of(self, event: Incident) -> list[GraphAnalysis]:
+    def graphs_of(self, event: CompilerEvent) -> list[GraphAnalysis]:
         """Those of its compile. A warning at run time names none, and may be about any graph of its log."""
         logged = [a for a in self.analyses if a.graph.location.path == event.location.path]
         graphs = logged or [analysis for analysis in self.analyses if analysis.graph.run]

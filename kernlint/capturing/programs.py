@@ -211,7 +211,7 @@ def _succeeded(name: str, captured: Captured, names_folder: bool, output: Sequen
             lines += output
         elif " raised " in captured.failure and is_target(name):
             lines.append("KERNLINT_DEBUG=1 shows the traceback.")
-    elif captured.graphs or captured.incidents:
+    elif captured.graphs or captured.compiler_events:
         return captured
     elif is_target(name):
         lines = [f"{name} compiled nothing: its step must call what `torch.compile` returns"]

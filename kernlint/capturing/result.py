@@ -26,7 +26,7 @@ class Captured:
     faults: tuple[str, ...]  # of the probe; the capture may lack something
     dependencies: Dependencies | None = None
     outcome: Outcome | None = None
-    incidents: tuple[str, ...] = ()  # graph breaks, and frames that run eagerly
+    compiler_events: tuple[str, ...] = ()  # graph breaks, and frames that run eagerly
     kept_earlier: bool = False  # it had nothing, so `folder` still holds an earlier capture
     failure: str | None = None  # why the program failed
     gap: str | None = None  # why it may lack something, though the program did not fail
@@ -49,7 +49,9 @@ def summarize(folder: Path, outcome: Outcome) -> Captured:
         assumptions=tuple(dict.fromkeys(assumed)),
         faults=tuple(dict.fromkeys(fault for journal in journals for fault in journal.faults)),
         outcome=outcome,
-        incidents=tuple(str(each) for journal in journals for each in process_facts(journal).incidents),
+        compiler_events=tuple(
+            str(each) for journal in journals for each in process_facts(journal).compiler_events
+        ),
         failure=_failure(outcome),
         gap=_gap(outcome),
     )

@@ -113,7 +113,7 @@ def _summary(captured: Captured, steps_wanted: int | None, is_target: bool) -> I
     assumed = dict.fromkeys((*captured.assumptions, *captured.withheld.sentences()))
     yield from (f"assumed: {assumption}" for assumption in assumed)
     yield from (f"the capture may lack something: {fault}" for fault in captured.faults)
-    if not captured.graphs and not captured.incidents:
+    if not captured.graphs and not captured.compiler_events:
         reason = "the program compiled no graph with Inductor" if outcome.probed else NOT_PROBED
         yield f"nothing was captured: {captured.failure or reason}"
         if captured.kept_earlier:
@@ -131,6 +131,6 @@ def _summary(captured: Captured, steps_wanted: int | None, is_target: bool) -> I
         seen = f"before step {steps_wanted} did" if captured.step else "with no step seen; --step names one"
         yield f"the program ended {seen}"
     if not captured.graphs:
-        yield captured.incidents[0]
+        yield captured.compiler_events[0]
     ranks = f" from {plural(len(captured.ranks), 'rank')}" if len(captured.ranks) > 1 else ""
     yield f"captured {plural(captured.graphs, 'graph')}{ranks}. Next: kernlint analyze {folder}"

@@ -65,7 +65,7 @@ def analyze(
         graph for graph in graphs if graph.kernels or graph.actions or (graph.has_wrapper and graph.complete)
     ]
     # Without code there may still be torch's warnings to report.
-    has_events = any(process.incidents for process in read.processes)
+    has_events = any(process.compiler_events for process in read.processes)
     no_code = None if graphs or allow_empty else _no_code_error(read, skipped)
     if no_code and not has_events:
         raise no_code

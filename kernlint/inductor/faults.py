@@ -10,10 +10,10 @@ from kernlint.model.device import Release, Version
 class Fault(NamedTuple):
     issue: str
     seen_in: str
-    mended_in: Version | None = None  # the first release that is known to be right
+    fixed_in: Version | None = None  # the first release that is known to be right
 
     def maybe_in(self, release: Release) -> bool:
-        return self.mended_in is None or release.oldest < self.mended_in
+        return self.fixed_in is None or release.oldest < self.fixed_in
 
     def __str__(self) -> str:
         return f"{self.issue}, seen in torch {self.seen_in}"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from kernlint.model.process import IncidentKind
+from kernlint.model.process import CompilerEventKind
 
 # The first line of each warning. `cache_size_limit` is the limit's name up to torch 2.6.
-OPENINGS: dict[IncidentKind, re.Pattern[str]] = {
+OPENINGS: dict[CompilerEventKind, re.Pattern[str]] = {
     "recompile-limit": re.compile(
         r"torch\._dynamo hit config\.\w*(?:recompile|cache_size)_limit \((\d{1,9})\)"
     ),
@@ -37,7 +37,7 @@ class WarningText(NamedTuple):
     details: tuple[str, ...] = ()
 
 
-def wording(kind: IncidentKind, text: str) -> WarningText:
+def wording(kind: CompilerEventKind, text: str) -> WarningText:
     """The gist of what torch said."""
     if kind == "cudagraph-skip":
         reason = _SKIP_PREFIX.sub("", text.partition("\n")[0]).partition("Found from")[0]

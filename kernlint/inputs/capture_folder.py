@@ -28,7 +28,7 @@ class Manifest(msgspec.Struct):
 def has_content(path: str | Path) -> bool:
     """Whether there is anything to analyze: a graph, or a function that Dynamo gave up on."""
     return any(Path(path).glob("graphs/*.py")) or any(
-        journal.incidents for journal in read_journals(CaptureFiles(path), [])
+        journal.compiler_events for journal in read_journals(CaptureFiles(path), [])
     )
 
 
@@ -74,7 +74,9 @@ def read_capture(
             modules.append(_module(key, file, files.read(name), seen))
         except OSError as error:
             skipped.append(Skipped(Location(file, 1), f"cannot read this graph: {error.strerror}", "code"))
-    return modules, [process_facts(journal) for journal in journals if journal.incidents or journal.observed]
+    return modules, [
+        process_facts(journal) for journal in journals if journal.compiler_events or journal.observed
+    ]
 
 
 def _module(key: str, file: str, content: bytes, seen: list[Journal]) -> SourceModule:

@@ -158,7 +158,7 @@ class _InputReader:
 
         modules, processes = read_capture(files, self.unreadable)
         self.processes += processes
-        self.has_capture |= any(process.incidents for process in processes)
+        self.has_capture |= any(process.compiler_events for process in processes)
         for module in modules:
             self._add(FoundModule(module), self.name)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kernlint.inductor import warnings
 from kernlint.inputs.prefixes import last_torch_prefix, sender_of
-from kernlint.model.process import Incident, IncidentKind, ProcessFacts
+from kernlint.model.process import CompilerEvent, CompilerEventKind, ProcessFacts
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 
@@ -24,7 +24,7 @@ _TORCHS = re.compile(r"-packages[/\\]torch[/\\]")
 
 @dataclass
 class _OpenWarning:
-    kind: IncidentKind
+    kind: CompilerEventKind
     start: int
     compile_id: str | None
     lines: list[str]
@@ -36,7 +36,7 @@ class WarningReader:
     def __init__(self, name: str) -> None:
         self._name = name
         self._open: dict[bytes, _OpenWarning] = {}  # by the prefix that torch repeats on each line, if any
-        self._found: dict[object, Incident] = {}  # every rank gives the same warnings
+        self._found: dict[object, CompilerEvent] = {}  # every rank gives the same warnings
 
     def wants(self, block: bytes) -> bool:
         return bool(self._open) or any(sign in block for sign in _SIGNS)
@@ -77,7 +77,7 @@ class WarningReader:
             self._found.setdefault((event.kind, event.reason, event.line, event.compile_id), event)
 
 
-def _compiler_event(warning: _OpenWarning, location: Location) -> Incident | None:
+def _compiler_event(warning: _OpenWarning, location: Location) -> CompilerEvent | None:
     from kernlint.probe.redaction import redact_all  # most logs have no warning, and its patterns take time
 
     kind, text = warning.kind, "\n".join(redact_all(warning.lines)) + "\n"
@@ -98,7 +98,9 @@ def _compiler_event(warning: _OpenWarning, location: Location) -> Incident | Non
         return bool(_INSTALLED.search(frame[0].path)), bool(_TORCHS.search(frame[0].path))
 
     line, function_name = min(reversed(frames), key=foreignness, default=(None, None))
-    return Incident(kind, location, said.reason, line, function_name, warning.compile_id, count, said.details)
+    return CompilerEvent(
+        kind, location, said.reason, line, function_name, warning.compile_id, count, said.details
+    )
 
 
 def _line(path: str, number: str, code: str) -> UserLine:

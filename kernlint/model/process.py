@@ -9,11 +9,11 @@ from kernlint.model.observed import ObservedStep
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 
-IncidentKind = Literal[
+CompilerEventKind = Literal[
     "graph-break", "eager-frame", "recompile-limit", "cudagraph-skip", "cudagraph-rerecord"
 ]
 
-_HEADLINES: dict[IncidentKind, str] = {
+_HEADLINES: dict[CompilerEventKind, str] = {
     "graph-break": "the graph of {} breaks",
     "eager-frame": "{} runs eagerly",
     "recompile-limit": "{} hit the recompile limit",
@@ -23,10 +23,10 @@ _HEADLINES: dict[IncidentKind, str] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Incident:
+class CompilerEvent:
     """A place where torch.compile did less than it was asked to."""
 
-    kind: IncidentKind
+    kind: CompilerEventKind
     location: Location  # in the log or the journal
     reason: str = ""  # torch's, in a line
     line: UserLine | None = None
@@ -45,5 +45,5 @@ class Incident:
 @dataclass(frozen=True, slots=True)
 class ProcessFacts:
     location: Location
-    incidents: tuple[Incident, ...] = ()
+    compiler_events: tuple[CompilerEvent, ...] = ()
     steps: tuple[ObservedStep, ...] = field(default=(), repr=False)

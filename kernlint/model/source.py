@@ -10,7 +10,7 @@ from kernlint.model.run import RunFacts
 
 # Why a run is incomplete: generated code is missing or unreadable; its lines were wrapped or cut; a rule
 # crashed; a capture broke off; the captured program failed; a gate could not check something.
-Loss = Literal["code", "lines", "rule", "capture", "program", "unchecked"]
+GapKind = Literal["code", "lines", "rule", "capture", "program", "unchecked"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Skipped:
 
     location: Location
     reason: str
-    loss: Loss | None = None  # set where the run is incomplete for it
+    loss: GapKind | None = None  # set where the run is incomplete for it
 
 
 @dataclass(frozen=True, slots=True)

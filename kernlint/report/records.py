@@ -17,7 +17,7 @@ from kernlint.model.finding import Confidence, Severity
 from kernlint.model.graph import Phase
 from kernlint.model.kernel import KernelKind
 from kernlint.model.run import UserLine
-from kernlint.model.source import Location, Loss
+from kernlint.model.source import GapKind, Location
 
 SCHEMA_VERSION = 1
 
@@ -426,7 +426,7 @@ class ReportedSkip(Record):
 
     location: Annotated[Location, "In the input"]
     reason: Annotated[str, "For people"]
-    loss: Annotated[Loss | None, "Set if it makes the run incomplete"]
+    loss: Annotated[GapKind | None, "Set if it makes the run incomplete"]
 
 
 class ReportedBaseline(Record):

@@ -11,13 +11,13 @@ from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.finding import SEVERITIES, Cost, Finding
 from kernlint.model.graph import Buffer, Graph
-from kernlint.model.source import Loss, Skipped
+from kernlint.model.source import GapKind, Skipped
 from kernlint.report.formats import format_peak, format_share
 from kernlint.report.records import Document, ReportedFinding, ReportedGraph, ReportedRemedy, ReportedSkip
 from kernlint.text import format_bytes, format_time, plural
 
 _MOST_NAMED = 3
-_LOSSES: dict[Loss | None, str] = {
+_LOSSES: dict[GapKind | None, str] = {
     "code": "code was lost",
     "lines": "lines were wrapped or cut",
     "rule": "a rule crashed",

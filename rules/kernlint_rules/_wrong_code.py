@@ -26,7 +26,7 @@ def wrong_result(
 ) -> Finding:
     if fault and not fault.maybe_in(analysis.release):
         fault = None
-    mended = fault and fault.mended_in and features.Feature(fault.mended_in, "generates the right code")
+    mended = fault and fault.fixed_in and features.Feature(fault.fixed_in, "generates the right code")
     return finding(
         "error" if is_sure else "warning",
         "high" if is_sure else "medium",

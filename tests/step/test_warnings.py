@@ -38,13 +38,13 @@ def warnings_only(name):
     return "".join(line for line in dump_text(name).splitlines(True) if "__output_code" not in line)
 
 
-def incidents(text, lines_a_block=10**6):
+def compiler_events(text, lines_a_block=10**6):
     reader, lines = WarningReader("log"), text.encode().splitlines(True)
     for start in range(0, len(lines), lines_a_block):
         if reader.wants(block := b"".join(lines[start : start + lines_a_block])):
             reader.read(block, start + 1)
     found = reader.finish()
-    return found.incidents if found else ()
+    return found.compiler_events if found else ()
 
 
 def gist(found):
@@ -90,11 +90,11 @@ def test_a_log_with_no_code_is_still_told_of_its_warnings(tmp_path, form):
 @pytest.mark.parametrize("name", ["item_breaks", "decode_cache_skip", "scheduled_lr"])
 def test_ranks_blocks_and_missing_prefixes_change_nothing(name):
     text = warnings_only(name)
-    expected = gist(incidents(text))
+    expected = gist(compiler_events(text))
     assert len(expected) == 1
     ranks = "".join(f"[default{n}]:[rank{n}]:{line}" for line in text.splitlines(True) for n in range(3))
     bare = re.sub(r"(?m)^W\d{4} \S+ \d+ \S+\] (\[\S+\] ?)?", "", text) + "step 1: loss 2.5\n"
-    for variant in (incidents(ranks), incidents(text, lines_a_block=1), incidents(bare)):
+    for variant in (compiler_events(ranks), compiler_events(text, lines_a_block=1), compiler_events(bare)):
         assert gist(variant) == expected
 
 
@@ -124,7 +124,7 @@ def test_ranks_blocks_and_missing_prefixes_change_nothing(name):
 def test_the_log_of_graph_breaks(opening, reason, inner, expected):
     prefix = "V1225 12:10:35.273000 56 torch/_dynamo/symbolic_convert.py:5122] [0/0] [__graph_breaks] "
     lines = BREAK.format(opening=opening, reason=reason, inner=inner).splitlines(True)
-    found = incidents("".join(prefix + line for line in lines))
+    found = compiler_events("".join(prefix + line for line in lines))
     assert [(each.kind, str(each.line), each.reason) for each in found] == (
         [(*expected, reason)] if expected else []
     )

@@ -16,7 +16,7 @@ from kernlint.analysis.step.work import StepWork
 from kernlint.inductor.warnings import is_untraced, reads_a_value
 from kernlint.model.finding import MATERIAL_TIME_US, Cost, Occurrence
 from kernlint.model.graph import Call, Launch
-from kernlint.model.process import Incident, IncidentKind
+from kernlint.model.process import CompilerEvent, CompilerEventKind
 
 _LEFT_TO_A_LIBRARY = re.compile(r"mm$|conv|attention|linear|matmul|sort|topk|_local_scalar|c10d")
 
@@ -40,32 +40,32 @@ class Slowdown:
         return (self.time_us or 0) >= max(share * (self.step_us or 0), MATERIAL_TIME_US)
 
 
-def event_groups(program: ProgramAnalysis, *kinds: IncidentKind) -> Iterable[list[Incident]]:
+def event_groups(program: ProgramAnalysis, *kinds: CompilerEventKind) -> Iterable[list[CompilerEvent]]:
     """Those of one line and reason together: every rank has them, and every function around the line."""
     events = (event for event in program.compiler_events if event.kind in kinds)
     return grouped(events, lambda event: (event.line, _subject(event))).values()
 
 
-def _subject(event: Incident) -> str | None:
+def _subject(event: CompilerEvent) -> str | None:
     """The reason of a recompile limit holds the latest value, so it is never the same twice."""
     return event.function if event.kind == "recompile-limit" else event.reason
 
 
-def place_of(event: Incident) -> Occurrence:
+def place_of(event: CompilerEvent) -> Occurrence:
     return outside_graphs(event.location, event.line)
 
 
-def cause_of(program: ProgramAnalysis, event: Incident) -> str:
+def cause_of(program: ProgramAnalysis, event: CompilerEvent) -> str:
     """The same while the line's text is, wherever it moves. Lines with equal text go by their order."""
 
-    def wording(one: Incident) -> str:
+    def wording(one: CompilerEvent) -> str:
         return f"{_subject(one)}: {(one.line and one.line.code) or ''}"
 
     lines = list(dict.fromkeys(one.line for one in program.compiler_events if wording(one) == wording(event)))
     return f"{wording(event)} #{lines.index(event.line)}"
 
 
-def waiting_for_launches(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
+def waiting_for_launches(program: ProgramAnalysis, group: Sequence[CompilerEvent]) -> Slowdown:
     """What replaying these events' graphs would save."""
     graphs = {analysis for event in group for analysis in program.graphs_of(event)}
     if not graphs:
@@ -80,13 +80,13 @@ def waiting_for_launches(program: ProgramAnalysis, group: Sequence[Incident]) ->
     return Slowdown(min(launching, program.step.waiting_us), program.step.wall_us, is_timed=timed)
 
 
-def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
+def lost_by(program: ProgramAnalysis, group: Sequence[CompilerEvent]) -> Slowdown:
     """What one graph in place of these breaks and eager functions would save."""
     step = program.whole_step
     if is_untraced(group[0].reason) or (step and not step.is_one_round):
         return Slowdown()
     if step is None or not any(
-        process.steps and group[0] in process.incidents for process in program.processes
+        process.steps and group[0] in process.compiler_events for process in program.processes
     ):
         return _from_a_log(program, group[0])
     resumed = {compile_id for event in group for compile_id in event.resumed}
@@ -113,7 +113,7 @@ def lost_by(program: ProgramAnalysis, group: Sequence[Incident]) -> Slowdown:
     return Slowdown(saved, step.wall_us, len(calls), len(extra) - len(calls), passed, step.rates.known)
 
 
-def _from_a_log(program: ProgramAnalysis, event: Incident) -> Slowdown:
+def _from_a_log(program: ProgramAnalysis, event: CompilerEvent) -> Slowdown:
     """A log does not say how often a graph runs, so each that was compiled after the break counts once."""
     graphs = [a for a in program.analyses if a.graph.location.path == event.location.path]
     later = [analysis for analysis in graphs if analysis.graph.location.line > event.location.line]
@@ -125,7 +125,7 @@ def _from_a_log(program: ProgramAnalysis, event: Incident) -> Slowdown:
     return Slowdown(saved, step.wall_us, is_timed=graphs[0].rates.known)
 
 
-def _waits_at(step: WholeStep, event: Incident) -> int:
+def _waits_at(step: WholeStep, event: CompilerEvent) -> int:
     reads = (work for work in step.work if work.call and work.call.target.endswith("_local_scalar_dense"))
     return sum(work.place.line == event.line for work in reads)
 

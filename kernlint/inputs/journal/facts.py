@@ -12,7 +12,7 @@ from kernlint.inputs.journal import records
 from kernlint.inputs.journal.reading import Journal
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.observed import CallSite, ObservedStep
-from kernlint.model.process import Incident, ProcessFacts
+from kernlint.model.process import CompilerEvent, ProcessFacts
 from kernlint.model.run import BufferName, ChosenConfig, Layout, Origin, RunFacts, UserLine
 from kernlint.model.source import Location
 from kernlint.probe.redaction import redact_all
@@ -64,14 +64,14 @@ def process_facts(journal: Journal) -> ProcessFacts:
     path = journal.path
     return ProcessFacts(
         Location(path, 1),
-        tuple(_event(record, Location(path, number)) for number, record in journal.incidents.values()),
+        tuple(_event(record, Location(path, number)) for number, record in journal.compiler_events.values()),
         tuple(map(_observed, journal.observed)),
     )
 
 
-def _event(record: records.CompilerEventRecord, location: Location) -> Incident:
+def _event(record: records.CompilerEventRecord, location: Location) -> CompilerEvent:
     said = wording(record.kind, redact_all(record.reason))
-    return Incident(
+    return CompilerEvent(
         kind=record.kind,
         location=location,
         reason=said.reason,

@@ -28,7 +28,7 @@ class Journal:
     steps: records.StepsRecord | None = None
     observed: list[records.StepRecord] = field(default_factory=list)
     # Each with its line of the journal.
-    incidents: dict[object, tuple[int, records.CompilerEventRecord]] = field(default_factory=dict)
+    compiler_events: dict[object, tuple[int, records.CompilerEventRecord]] = field(default_factory=dict)
     faults: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()  # those that hold for all its graphs
 
@@ -72,7 +72,7 @@ def _read(files: CaptureFiles, name: str, lost: list[Skipped]) -> Journal:
                 # A step that has not ended is told again as it grows, and gives way to any later one.
                 journal.observed = [*(step for step in journal.observed if step.ended), record]
             case records.CompilerEventRecord():
-                journal.incidents[record.kind, record.compile_id, record.line] = number, record
+                journal.compiler_events[record.kind, record.compile_id, record.line] = number, record
             case records.FaultsRecord():
                 journal.faults = record.faults
             case records.Assumptions():

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from kernlint.model import observed
-from kernlint.model.process import IncidentKind
+from kernlint.model.process import CompilerEventKind
 
 Positive = Annotated[int, Meta(gt=0)]
 Key = Annotated[str, Meta(pattern=r"^\w{1,200}\Z")]  # it names a file
@@ -93,7 +93,7 @@ class UsageRecord(_Record):
 class CompilerEventRecord(_Record, tag="incident"):
     """A later one of the same kind, compile and line replaces it."""
 
-    kind: IncidentKind
+    kind: CompilerEventKind
     reason: str
     line: Line | None = None
     function: str | None = None

@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from ..hooks import when_imported, wrap
-from ..observe.census import census
+from ..observe.tensor_scan import tensor_scan
 from .lines import keep_nodes, nodes_of
 from .stacks import Line, Traced, calling_line, owner
 
@@ -33,7 +33,7 @@ _given: dict[
     Line, set[CodeType | None]
 ] = {}  # by each of the user's `torch.compile` calls, what it was given
 _used: set[Line | CodeType] = set()  # those calls, and the code, that a graph has come from
-_nameless: set[str] = set()  # modules that a census did not find, such as those made while tracing
+_nameless: set[str] = set()  # modules that a tensor scan did not find, such as those made while tracing
 
 
 @functools.cache
@@ -129,9 +129,11 @@ def _module_names(graph_module: Any) -> dict[str, str]:
         for key, (way, _) in (node.meta.get("nn_module_stack") or {}).items()
         if (number := key.partition("@")[0]).isdecimal()
     }
-    if not _compiles or any(census.module(key) is None for way, key in ids.items() if way not in _nameless):
-        census.take()
-    names = {way: name for way, key in ids.items() if (name := census.module(key))}
+    if not _compiles or any(
+        tensor_scan.module(key) is None for way, key in ids.items() if way not in _nameless
+    ):
+        tensor_scan.take()
+    names = {way: name for way, key in ids.items() if (name := tensor_scan.module(key))}
     _nameless.update(ids.keys() - names.keys())
     return names
 

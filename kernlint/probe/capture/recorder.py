@@ -116,7 +116,7 @@ class Recorder:
         if self._observer:
             self._observer.compiling()
 
-    def incident(self, **fields: Any) -> None:
+    def compiler_event(self, **fields: Any) -> None:
         self._note_here("incident", **fields)
 
     def timed(self, key: str, seconds: float) -> None:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..hooks import wrap
-from .census import census
 from .places import Position
+from .tensor_scan import tensor_scan
 
 _logs: weakref.WeakSet[AllocationLog] = weakref.WeakSet()
 
@@ -116,11 +116,11 @@ class AllocationLog:
         """Say which blocks are weights, gradients and optimizer state just now."""
         parameter = sys.modules["torch"].nn.Parameter
         groups = [
-            group for optimizer in census.optimizers for group in getattr(optimizer, "param_groups", ())
+            group for optimizer in tensor_scan.optimizers for group in getattr(optimizer, "param_groups", ())
         ]
         trained = [tensor for group in groups for tensor in group["params"]]
         names: dict[int, tuple[str, str] | tuple[None, None]] = {}
-        for tensor, module, name in census.weights():
+        for tensor, module, name in tensor_scan.weights():
             names.setdefault(id(tensor), (module, f"{module}.{name}"))
             trained.append(tensor)
         weights = {id(tensor) for tensor in trained}
@@ -130,7 +130,7 @@ class AllocationLog:
                 self._mark(tensor, "weights", *named)
             if is_trained(tensor):
                 self._mark(tensor.grad, "gradients", *named)
-        for optimizer in census.optimizers:
+        for optimizer in tensor_scan.optimizers:
             for tensor, state in list(getattr(optimizer, "state", {}).items()):
                 owner, weight = names.get(id(tensor), (None, None))
                 for key, value in state.items() if isinstance(state, dict) else ():

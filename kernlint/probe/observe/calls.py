@@ -118,7 +118,9 @@ def _report(graph: Any, kind: str, reason: str, **more: Any) -> None:
     line = (stacks and most_telling(stacks[0])) or compiled.site
     if graph is not None and kind == "cudagraph-skip":
         graph._kernlint_replayed = False
-    dynamo.tell("incident", kind=kind, reason=reason, line=line, compile_id=origins.compile_id(graph), **more)
+    dynamo.tell(
+        "compiler_event", kind=kind, reason=reason, line=line, compile_id=origins.compile_id(graph), **more
+    )
 
 
 @functools.cache

@@ -20,7 +20,7 @@ _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)*_at_(\d+)$"
 _SKIPS_AN_OPTIMIZER = re.compile(r"marked as skipped\n.*/torch/optim/")
 _NOT_TRACED = "Module.compile() traces none of torch's own modules in this release"
 _ON_PURPOSE = re.compile(r"graph_break\(\)|disable\(\)|disable`")
-listeners: list[Any] = []  # each has `compiling()`, `incident(key, **fields)` and `timed(key, seconds)`
+listeners: list[Any] = []  # each has `compiling()`, `compiler_event(key, **fields)` and `timed(key, seconds)`
 
 
 @dataclass
@@ -96,7 +96,7 @@ def _watch_modules(torch: Any) -> None:
         if all(code and dynamo.trace_rules.check(code) for code in codes):
             tell("compiling")
             name = type(module).__name__
-            tell("incident", kind="eager-frame", reason=_NOT_TRACED, line=calling_line(), function=name)
+            tell("compiler_event", kind="eager-frame", reason=_NOT_TRACED, line=calling_line(), function=name)
 
     wrap(torch.nn.Module, "compile", after=compiled)
 
@@ -165,15 +165,15 @@ def _finished(attempt: _Attempt, seconds: float) -> None:
     resumed = _RESUMED.match(attempt.code.co_name)
     if resumed and (earlier := _breaks.get((attempt.code.co_filename, int(resumed[2])))):
         earlier["resumed"] = [*earlier.get("resumed", ()), attempt.compile_id]
-        tell("incident", **earlier)
+        tell("compiler_event", **earlier)
     if attempt.broke:
         reason, stack, runs_eagerly = attempt.broke
         if _is_torchs_own(reason, stack):
             return
         line = most_telling(stack) or calling_line()
-        incident = _report(attempt, "eager-frame" if runs_eagerly else "graph-break", reason, line)
+        event = _report(attempt, "eager-frame" if runs_eagerly else "graph-break", reason, line)
         if stack:
-            _breaks[attempt.code.co_filename, stack[0].line] = incident
+            _breaks[attempt.code.co_filename, stack[0].line] = event
 
 
 def _is_torchs_own(reason: str, stack: Stack) -> bool:
@@ -188,7 +188,7 @@ def _report(attempt: _Attempt, kind: str, reason: str, line: Line | None, **more
     code = attempt.code
     resumed = _RESUMED.match(code.co_name)
     name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-    incident = {
+    event = {
         "kind": kind,
         "reason": reason,
         "line": line,
@@ -197,7 +197,7 @@ def _report(attempt: _Attempt, kind: str, reason: str, line: Line | None, **more
         **more,
     }
     if kind != "graph-break":
-        incident["eager_function"] = places.function_key(code)
+        event["eager_function"] = places.function_key(code)
         places.eager_functions.add(places.function_key(code))
-    tell("incident", **incident)
-    return incident
+    tell("compiler_event", **event)
+    return event

@@ -14,8 +14,8 @@ from ..hooks import guarded
 from ..steps.watcher import Step
 from . import operators
 from .allocations import AllocationLog, TrackedBlock, device_of, is_trained, tensors_in
-from .census import census
 from .places import Position, eager_functions, here
+from .tensor_scan import tensor_scan
 
 _STEADY_STEPS = 2  # watched after the last compile. Watching slows eager code down
 _FIRST_STEPS = 4  # written even if something compiles in them
@@ -48,7 +48,7 @@ class Observer:
             events.subscribe("graph_return", self._graph_return),
             events.subscribe("backward_start", lambda: self._enter("backward")),
             events.subscribe("backward_end", lambda: self._enter("forward")),
-            events.subscribe("optimizer_made", census.optimizers.add),
+            events.subscribe("optimizer_made", tensor_scan.optimizers.add),
             events.subscribe("optimizer_start", lambda _: self._enter("optimizer")),
             events.subscribe("optimizer_end", self._optimizer_end),
         ]
@@ -122,7 +122,7 @@ class Observer:
         self._listen()
 
     def _count_tensors(self) -> None:
-        tensors = census.take()
+        tensors = tensor_scan.take()
         if self._log:
             self._log.blocks([tensor for tensor in tensors if not hasattr(tensor, "__tensor_flatten__")])
             self._log.label()

@@ -7,7 +7,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from ..capture.stacks import Line, line_at, owner
-from .census import census
+from .tensor_scan import tensor_scan
 
 eager_functions: set[str] = set()
 
@@ -34,7 +34,7 @@ def here() -> Position:
         if frame.f_lineno != code.co_firstlineno or code.co_name.startswith("<"):
             lines.setdefault(owner(code.co_filename), (code.co_filename, frame.f_lineno))
         if module is None and code.co_name == "_wrapped_call_impl":
-            module = census.module(id(frame.f_locals.get("self")))
+            module = tensor_scan.module(id(frame.f_locals.get("self")))
         if function is None and eager_functions and function_key(code) in eager_functions:
             function = function_key(code)
         in_optimizer |= code.co_name == "step" and "/torch/optim/" in code.co_filename

@@ -23,7 +23,7 @@ class _Root:
     name: str | None = None
 
 
-class Census:
+class TensorScan:
     """Asks the garbage collector, so that nothing of the program's has to be patched."""
 
     def __init__(self) -> None:
@@ -108,4 +108,4 @@ def _unwrapped(module: Any) -> Any:
     return module if inner is None else _unwrapped(inner)
 
 
-census = Census()
+tensor_scan = TensorScan()
