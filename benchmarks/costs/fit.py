@@ -15,10 +15,11 @@ from scipy.optimize import least_squares
 
 from benchmarks.costs.recordings import Recording, Timed, load_all
 from kernlint.analysis.cost import fitted
-from kernlint.analysis.cost.constants import Constants
+from kernlint.analysis.cost.constants import CostConstants
+from kernlint.analysis.cost.demand import demands_of
 from kernlint.analysis.cost.launch_time import combined, limits
 from kernlint.analysis.cost.model import CostModel
-from kernlint.analysis.figures import figures_for
+from kernlint.analysis.resources import resources_for
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.graph import Call
 
@@ -51,9 +52,12 @@ def _under(timed: Timed, config: dict[str, Any]) -> Callable[[Any], float] | Non
     """The launch under a recorded config, with the registers and spills that it really had."""
     analysis, launch_config = timed.analysis, LaunchConfig(config["blocks"], config["num_warps"])
     known = {(timed.kernel.digest, launch_config): Resources(config["n_regs"], config["n_spills"])}
-    figures = figures_for(timed.kernel, launch_config, analysis.card, known)
-    demands = analysis.cost.demands(timed.kernel, timed.launch, figures)
-    return partial(_kernel_us, demands[0][1], analysis.cost.machine) if demands and demands[0][0] else None
+    figures = resources_for(timed.kernel, launch_config, analysis.card, known)
+    cost, size = analysis.cost, analysis.times[timed.index].bytes_moved
+    if size is None:
+        return None
+    [(tiled, demand)] = demands_of(cost.work(timed.kernel, timed.launch), size, [figures], cost.machine)
+    return partial(_kernel_us, demand, cost.machine) if tiled else None
 
 
 def kernel_samples(recordings: Iterable[Recording]) -> Iterator[Sample]:
@@ -77,7 +81,7 @@ def kernel_samples(recordings: Iterable[Recording]) -> Iterator[Sample]:
 
 
 def _call_us(model: CostModel, call: Call, constants: Any) -> float:
-    model.constants = Constants(library=constants)
+    model.constants = CostConstants(library=constants)
     return model.call(call).us
 
 
@@ -85,12 +89,12 @@ def library_samples(recordings: Iterable[Recording]) -> Iterator[Sample]:
     seen = set()
     for recording in recordings:
         for analysis in recording.traced.analyses:
-            model = CostModel(analysis)
+            model = CostModel(analysis.card)
             for index, times in analysis.profile.library_us.items():
                 call = analysis.graph.actions[index]
                 key = recording.program, call.target, tuple((t.shape, t.strides) for t in call.reads)
                 # No dump shows that TF32 is on, as it is in one recording.
-                if key not in seen and model.call(call) and recording.name != "tf32.cured":
+                if key not in seen and model.call(call).prediction and recording.name != "tf32.cured":
                     seen.add(key)
                     yield Sample(
                         recording.program, partial(_call_us, model, call), min(times), _weight(min(times))
@@ -116,21 +120,23 @@ def fit_group(samples: Sequence[Sample], start: Any) -> Any:
     return group(*(float(f"{math.exp(log):.3g}") for log in found.x))
 
 
-def fit(samples: Samples, start: Constants | None = None, leaving_out: str | None = None) -> Constants:
+def fit(
+    samples: Samples, start: CostConstants | None = None, leaving_out: str | None = None
+) -> CostConstants:
     """A group that has no sample of the program to leave out stays as `start` has it."""
-    return Constants(
+    return CostConstants(
         *(
             fit_group([sample for sample in group if sample.program != leaving_out], first)
             if leaving_out is None or any(sample.program == leaving_out for sample in group)
             else first
-            for group, first in zip(samples, start or Constants(), strict=False)
+            for group, first in zip(samples, start or CostConstants(), strict=False)
         )
     )
 
 
-def source(constants: Constants) -> str:
+def source(constants: CostConstants) -> str:
     lines = ['"""Written by `python -m benchmarks.costs.fit`. `constants.py` says what each is."""', ""]
-    lines += ["from kernlint.analysis.cost import constants", "", "FITTED = constants.Constants("]
+    lines += ["from kernlint.analysis.cost import constants", "", "FITTED = constants.CostConstants("]
     for group in (constants.kernels, constants.library):
         fields = (f"        {name}={value:g}," for name, value in group._asdict().items())
         lines += [f"    constants.{type(group).__name__}(", *fields, "    ),"]

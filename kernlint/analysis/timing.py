@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from kernlint.analysis.arithmetic import Kind
 from kernlint.analysis.cards import find_card
-from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.model.config import Evidence
 from kernlint.model.device import Card
@@ -29,27 +28,24 @@ class Rates:
     def of(card: Card | None) -> Rates:
         return Rates(card, True) if card and card.bandwidth else Rates(find_card(_REFERENCE_CARD), False)
 
-    def floor_for_bytes(self, count: float) -> float:
+    def roofline_for_bytes(self, count: float) -> float:
         return count * 1e6 / (self.card.bandwidth or 1)
 
     def time_for_bytes(self, count: float) -> float:
         """Microseconds that a healthy kernel takes to move them."""
-        return self.floor_for_bytes(count) / EFFICIENCY
-
-    def floor_for_matmul(self, operations: float, dtype: str | None, tf32: bool = True) -> float:
-        """A dump does not say whether TF32 is allowed, and a floor must assume that it is."""
-        return operations / Machine.of(self.card).matmul_peak(dtype, tf32)
+        return self.roofline_for_bytes(count) / EFFICIENCY
 
 
 @dataclass(frozen=True, slots=True)
 class ActionTime:
-    """One launch or library call."""
+    """One launch, library call or eager operator."""
 
     bytes_moved: int | None
-    floor_us: float | None  # estimated
+    roofline_us: float | None  # estimated
     measured_us: float | None = None
     prediction: Prediction | None = None
     kind: Kind = "generated"
+    flops: int | None = None  # counted for matmuls, attention and convolutions
 
     @property
     def predicted_us(self) -> float | None:
@@ -67,37 +63,27 @@ class ActionTime:
     @property
     def healthy_us(self) -> float:
         """What it should take. An action of unknown size counts as the shortest kernel."""
-        return max((self.floor_us or 0) / EFFICIENCY, SHORTEST_KERNEL_US)
+        return max((self.roofline_us or 0) / EFFICIENCY, SHORTEST_KERNEL_US)
 
     @property
     def us(self) -> float:
-        """The best figure at hand. One that is not known counts with what is known of its floor."""
+        """The best figure at hand. One that is not known counts with what is known of its roofline time."""
         if self.measured_us is not None:
             return self.measured_us
-        return self.prediction.us if self.prediction else self.floor_us or 0
+        return self.prediction.us if self.prediction else self.roofline_us or 0
 
     @property
     def waste_us(self) -> float | None:
         """What it takes beyond a healthy time, by the best figure at hand."""
-        return max(self.us - self.healthy_us, 0) if self.is_known and self.floor_us is not None else None
+        return max(self.us - self.healthy_us, 0) if self.is_known and self.roofline_us is not None else None
 
     @property
-    def above_floor_us(self) -> float:
+    def above_roofline_us(self) -> float:
         """The most that any change to it could gain, short of doing away with its launch."""
-        return max(self.us - max(self.floor_us or self.us, SHORTEST_KERNEL_US), 0)
-
-    @property
-    def excess_us(self) -> float | None:
-        """What it took beyond a healthy time, where both are known."""
-        if self.measured_us is None or self.floor_us is None:
-            return None
-        return max(self.measured_us - self.healthy_us, 0)
+        return max(self.us - max(self.roofline_us or self.us, SHORTEST_KERNEL_US), 0)
 
     @property
     def evidence(self) -> Evidence:
         if self.measured_us is not None:
             return "measured"
         return self.prediction.evidence if self.prediction else "estimated"
-
-
-StepTime = ActionTime  # its released name

@@ -72,7 +72,9 @@ def finish(draft: CaptureDraft, outcome: Outcome, sandbox: Sandbox | None) -> Ca
         assumptions=tuple(dict.fromkeys(assumed)),
         faults=tuple(dict.fromkeys(fault for journal in journals for fault in journal.faults)),
         outcome=outcome,
-        compiler_events=tuple(str(each) for journal in journals for each in process_facts(journal).incidents),
+        compiler_events=tuple(
+            str(each) for journal in journals for each in process_facts(journal).compiler_events
+        ),
         kept_earlier=draft.keeps_earlier,
         failure=failure,
         gap=gap,

@@ -31,7 +31,7 @@ def assumptions(program: ProgramAnalysis) -> Iterator[str]:
                 "the sizes that steps had" if graph.run and graph.run.inputs else "the dump's example values"
             )
             yield f"sizes are symbolic; figures use {used} ({shown})"
-        if any(getattr(step, "conditional", False) for step in graph.steps):
+        if any(getattr(action, "conditional", False) for action in graph.actions):
             yield "a graph branches or loops on run-time values; each arm is counted once"
         if graph.kernels and not graph.has_wrapper:
             yield "kernels came without their wrapper, so the rules about buffers and launches did not apply"
@@ -56,7 +56,9 @@ def _all_ran_slowly(program: ProgramAnalysis) -> bool:
     """Wider rows under the same launch configs show in nothing else."""
     times = [time for analysis in program.analyses if analysis.rates.known for time in analysis.every_time]
     large = [
-        t for t in times if t.kind == "generated" and t.measured_us and (t.floor_us or 0) > MATERIAL_TIME_US
+        t
+        for t in times
+        if t.kind == "generated" and t.measured_us and (t.roofline_us or 0) > MATERIAL_TIME_US
     ]
     return len(large) > 1 and all(t.predicted_us and t.us > _FAR_SLOWER * t.predicted_us for t in large)
 

@@ -1,4 +1,4 @@
-"""How much input is too much. docs/limits.md states these for users."""
+"""How much input is too much. docs/analyze.md states these for users."""
 
 from kernlint.errors import KernlintError
 from kernlint.text import format_bytes
@@ -20,7 +20,7 @@ class LimitError(KernlintError):
         super().__init__(f"cannot read {name}: {problem}")
 
 
-class Expansion:
+class UnpackLimit:
     """Counts what one stored file unpacks to, through every layer, and refuses a decompression bomb."""
 
     def __init__(self, name: str) -> None:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kernlint.inductor import warnings
 from kernlint.inputs.prefixes import last_torch_prefix, sender_of
-from kernlint.model.process import Incident, IncidentKind, ProcessFacts
+from kernlint.model.process import CompilerEvent, CompilerEventKind, ProcessFacts
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 
 _SIGNS = tuple(sign.encode() for sign in warnings.SIGNS)
 _LONGEST_LINE = 4096
 _LONGEST_WARNING = 400  # lines of the log, among which other processes may write theirs
-_MOST_INCIDENTS = 1000
+_MOST_EVENTS = 1000
 _TAGS = re.compile(rb"^\S+:\d+\] ?(?:\[[!\d/_]+\] ?)?(?:\[__\w+\] ?)?")
 _FRAME = re.compile(r'File "(.+)", line (\d{1,9}), in (.*)\n(?:(?! *File ") +(.*))?')
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]|^<frozen")
@@ -23,12 +23,11 @@ _TORCHS = re.compile(r"-packages[/\\]torch[/\\]")
 
 
 @dataclass
-class _Warning:
-    kind: IncidentKind
+class _OpenWarning:
+    kind: CompilerEventKind
     start: int
-    prefix: bytes  # torch repeats it on each line. Empty where the log has none
     compile_id: str | None
-    lines: list[str] = field(default_factory=list)
+    lines: list[str]
 
 
 class WarningReader:
@@ -36,8 +35,8 @@ class WarningReader:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._open: dict[bytes, _Warning] = {}
-        self._found: dict[object, Incident] = {}  # every rank gives the same warnings
+        self._open: dict[bytes, _OpenWarning] = {}  # by the prefix that torch repeats on each line, if any
+        self._found: dict[object, CompilerEvent] = {}  # every rank gives the same warnings
 
     def wants(self, block: bytes) -> bool:
         return bool(self._open) or any(sign in block for sign in _SIGNS)
@@ -51,8 +50,8 @@ class WarningReader:
     def finish(self) -> ProcessFacts | None:
         for prefix in list(self._open):
             self._close(prefix)
-        incidents = sorted(self._found.values(), key=lambda incident: incident.location.line)
-        return ProcessFacts(Location(self._name, 1), tuple(incidents)) if incidents else None
+        events = sorted(self._found.values(), key=lambda event: event.location.line)
+        return ProcessFacts(Location(self._name, 1), tuple(events)) if events else None
 
     def _read_line(self, line: bytes, number: int) -> None:
         torch = last_torch_prefix(line)
@@ -67,20 +66,18 @@ class WarningReader:
                 self._close(key)
         if opened and (found := warnings.OPENINGS[opened].search(text)) and b"__output_code" not in prefix:
             compile_id = sender_of(line[: len(line) - len(rest) + (tags.end() if tags else 0)]).compile_id
-            self._open[prefix] = _Warning(opened, number, prefix, compile_id, [text[found.start() :]])
+            self._open[prefix] = _OpenWarning(opened, number, compile_id, [text[found.start() :]])
         elif prefix in self._open:
             self._open[prefix].lines.append(text)
 
     def _close(self, prefix: bytes) -> None:
         warning = self._open.pop(prefix)
-        incident = _incident(warning, Location(self._name, warning.start))
-        if incident and len(self._found) < _MOST_INCIDENTS:
-            self._found.setdefault(
-                (incident.kind, incident.reason, incident.line, incident.compile_id), incident
-            )
+        event = _compiler_event(warning, Location(self._name, warning.start))
+        if event and len(self._found) < _MOST_EVENTS:
+            self._found.setdefault((event.kind, event.reason, event.line, event.compile_id), event)
 
 
-def _incident(warning: _Warning, location: Location) -> Incident | None:
+def _compiler_event(warning: _OpenWarning, location: Location) -> CompilerEvent | None:
     from kernlint.probe.redaction import redact_all  # most logs have no warning, and its patterns take time
 
     kind, text = warning.kind, "\n".join(redact_all(warning.lines)) + "\n"
@@ -101,7 +98,9 @@ def _incident(warning: _Warning, location: Location) -> Incident | None:
         return bool(_INSTALLED.search(frame[0].path)), bool(_TORCHS.search(frame[0].path))
 
     line, function_name = min(reversed(frames), key=foreignness, default=(None, None))
-    return Incident(kind, location, said.reason, line, function_name, warning.compile_id, count, said.details)
+    return CompilerEvent(
+        kind, location, said.reason, line, function_name, warning.compile_id, count, said.details
+    )
 
 
 def _line(path: str, number: str, code: str) -> UserLine:

@@ -23,17 +23,17 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Time = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 
 
-class _Device(msgspec.Struct):
+class _DeviceProperties(msgspec.Struct):
     id: Any = None
     name: str | None = None
 
 
-class _Document(msgspec.Struct, rename="camel"):
+class _TraceFile(msgspec.Struct, rename="camel"):
     trace_events: list[msgspec.Raw]  # views of the text, which are decoded one at a time
-    device_properties: list[_Device] = []
+    device_properties: list[_DeviceProperties] = []
 
 
-class _Launch(msgspec.Struct):
+class _LaunchArgs(msgspec.Struct):
     device: int | None = None
     stream: int | None = None
     grid: tuple[_Count, ...] | None = None
@@ -42,12 +42,12 @@ class _Launch(msgspec.Struct):
     shared_bytes: _Count | None = msgspec.field(default=None, name="shared memory")
 
 
-class _Event(msgspec.Struct):
+class _TraceEvent(msgspec.Struct):
     ts: _Time
     dur: _Time = 0
     cat: str = ""
     name: str = ""
-    args: _Launch = msgspec.field(default_factory=_Launch)
+    args: _LaunchArgs = msgspec.field(default_factory=_LaunchArgs)
 
 
 def parse_trace(chunks: Iterable[bytes], path: str) -> Trace:
@@ -56,7 +56,7 @@ def parse_trace(chunks: Iterable[bytes], path: str) -> Trace:
     by_device: dict[int | None, list[GpuEvent]] = defaultdict(list)
     steps: set[str] = set()
     once: dict[Any, Any] = {}  # names and grids repeat, and are kept once
-    decode = msgspec.json.Decoder(_Event).decode
+    decode = msgspec.json.Decoder(_TraceEvent).decode
     document.trace_events.reverse()
     while document.trace_events:  # each view is freed once it is read
         try:
@@ -85,17 +85,17 @@ def parse_trace(chunks: Iterable[bytes], path: str) -> Trace:
     return Trace(path, tuple(event for event in events if event.time_us), gpu_name, len(steps) or None)
 
 
-def _document(chunks: Iterable[bytes], path: str) -> _Document:
+def _document(chunks: Iterable[bytes], path: str) -> _TraceFile:
     text = bytearray()
     for chunk in chunks:
         text += chunk.translate(_WITHOUT_CONTROLS)
     try:
-        document: _Document | list[msgspec.Raw] = msgspec.json.decode(
-            text, type=_Document | list[msgspec.Raw]
+        document: _TraceFile | list[msgspec.Raw] = msgspec.json.decode(
+            text, type=_TraceFile | list[msgspec.Raw]
         )
     except msgspec.ValidationError as error:
         problem = "it has no traceEvents" if "traceEvents" in str(error) else error
         raise KernlintError(f"{path} is not a profiler trace: {problem}. {_HOW_TO_GET_ONE}") from error
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise KernlintError(f"{path} is not a whole profiler trace ({error}). {_HOW_TO_GET_ONE}") from error
-    return _Document(document) if isinstance(document, list) else document
+    return _TraceFile(document) if isinstance(document, list) else document

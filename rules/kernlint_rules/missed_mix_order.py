@@ -30,8 +30,6 @@ fused kernel that would spill or whose workspace would outweigh the saving. At 1
 kernel spills, and the step takes 35 ms against 4.6.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kernlint.analysis.launches import kernel_cause, origin_line
@@ -50,7 +48,7 @@ _UNFUSABLE = (
 )
 
 
-@rule("missed-mix-order", scope="program")
+@rule("missed-mix-order", scope="program", replaces="kernel")
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     fuses = any(kernel.kind == "mix_order" for each in program.analyses for kernel in each.graph.kernels)
     for analysis in program.analyses:
@@ -64,10 +62,10 @@ def _explain(analysis: GraphAnalysis, pair: ReductionPair, is_on: bool) -> Findi
     rows, columns, shared = pair.row.rows, pair.row.columns, sum(pair.shared)
     by_rows, by_columns = pair.row.group.kernel, pair.column.group.kernel
     accepted = accepts_shape(rows, columns, analysis.release)
-    curable = pair.reads_plainly and accepted and not is_on
+    would_fuse = pair.reads_plainly and accepted and not is_on
     return finding(
-        "warning" if curable else "note",
-        "medium" if curable else "low",
+        "warning" if would_fuse else "note",
+        "medium" if would_fuse else "low",
         f"a row reduction and a column reduction each read the same {format_bytes(shared)}",
         cause=f"{columns} {kernel_cause(by_columns)}",
         at=analysis.at(by_columns),

@@ -2,14 +2,14 @@
 
 ## What it does
 
-It compares each generated kernel's time with its floor: its bytes over the card's bandwidth. The time is that
-of the [cost model](costs.md), or with `--profile` the measured one. The finding names what limits the kernel
-and the lines that cause it.
+It compares each generated kernel's time with its roofline time: its bytes over the card's bandwidth. The time
+is [estimated](estimates.md#time), or with `--profile` measured. The finding names what limits the kernel and
+the lines that cause it.
 
 ## Why it is bad
 
-A healthy kernel runs within about a quarter of its floor. One at twice its floor or more is held up by
-something that another lowering, layout or launch config may take away.
+A healthy kernel runs within about a quarter of its roofline time. One that takes twice that time or more is
+held up by something that another lowering, layout or launch config may take away.
 
 | Limit | The kernel |
 |---|---|
@@ -26,12 +26,12 @@ something that another lowering, layout or launch config may take away.
 F.max_pool2d(images, 3, 2, 1).sum().backward()
 ```
 
-On 128 x 64 x 112 x 112 values and an H100 the gradient takes 0.73 ms, nine times its floor, in index
-arithmetic.
+On 128 x 64 x 112 x 112 values and an H100 the gradient takes 0.73 ms, nine times its roofline time, in
+index arithmetic.
 
 ## Remedies
 
-The finding lists the levers that bear on its cause. Each wins on one model and loses on another, so let
+The finding lists the remedies that bear on its cause. Each wins on one model and loses on another, so let
 `kernlint verify` choose. Where none is known, it says so, and warns from 5% of the step.
 
 ## Not reported
@@ -41,14 +41,12 @@ under 2% of the step. It is a note where only an estimate blames the config of a
 descent will tune, or of a cooperative reduction.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from textwrap import shorten
 
 from kernlint.analysis.cost.reasons import LIMIT_WORDS
-from kernlint.analysis.cost.split import Gain
 from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.step.gains import Gain
 from kernlint.inductor import features
 from kernlint.model.finding import MATERIAL_SHARE, SHARE_WITHOUT_A_REMEDY
 from kernlint.remedy.proposals.kernel import for_kernel
@@ -62,23 +60,23 @@ _MEASURED_RATIO = 1.5
 @rule(
     "slow-kernel",
     scope="program",
-    options={"ratio": Option(2, "Report kernels predicted to take this many times their floor.")},
-    yields_to=("*",),
+    last_resort=True,
+    options={"ratio": Option(2, "Report kernels predicted to take this many times their roofline time.")},
 )
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     slow = (gain for gain in program.gains if _is_slow(gain, options["ratio"]))
     for cause, gains in by_cause(slow, lambda gain: kernel_cause(gain.kernel)).items():
         if sum(gain.share for gain in gains) >= MATERIAL_SHARE:
-            yield from (_finding(gain, cause, program.weight(gain.analysis.graph.id)) for gain in gains)
+            yield from (_finding(gain, cause, program.step.calls(gain.analysis.graph.id)) for gain in gains)
 
 
 def _is_slow(gain: Gain, ratio: float) -> bool:
     if gain.kernel.kind == "user" or (gain.limited_by == "atomics" and gain.share < SHARE_WITHOUT_A_REMEDY):
         return False
     if gain.evidence != "measured":
-        return gain.us >= max(ratio * gain.floor_us, _SHORTEST_ESTIMATE_US)
-    # A measured time needs no margin for error, but it needs the floor of its own card.
-    least = max(min(ratio, _MEASURED_RATIO) * gain.floor_us, _SHORTEST_US)
+        return gain.us >= max(ratio * gain.roofline_us, _SHORTEST_ESTIMATE_US)
+    # A measured time needs no margin for error, but it needs the bandwidth of its own card.
+    least = max(min(ratio, _MEASURED_RATIO) * gain.roofline_us, _SHORTEST_US)
     return gain.analysis.rates.known and gain.us >= least
 
 
@@ -88,17 +86,17 @@ def _finding(gain: Gain, cause: str, calls: float) -> Finding:
     later = features.upgrade(features.SCALAR_ACCUMULATORS, analysis.release) if is_online else None
     remedies = [*for_kernel(analysis, kernel, gain.limited_by), *filter(None, [later])]
     source = kernel.source.splitlines()
-    took, floor = f"{format_time(gain.us)} a launch ({gain.evidence})", format_time(gain.floor_us)
+    took, least = f"{format_time(gain.us)} a launch ({gain.evidence})", format_time(gain.roofline_us)
     return finding(
         "note" if gain.is_in_doubt else "warning",
         "high" if gain.evidence == "measured" else "medium",
-        f"a kernel takes {gain.us / max(gain.floor_us, 1):.1f} times what its bytes need"
+        f"a kernel takes {gain.us / max(gain.roofline_us, 1):.1f} times what its bytes need"
         + (f", limited by {limit}" if limit else ", for a cause that its text does not show"),
         cause=cause,
         at=gain.at(),
         cost=Cost(gain.waste_us / calls, evidence=gain.evidence),
         details=[
-            f"{took}, against a floor of {floor}" if analysis.rates.known else None,
+            f"{took}, against a roofline time of {least}" if analysis.rates.known else None,
             gain.reason if limit else None,
             *(f"line {kernel.lines[at]}: {shorten(source[at], 90)}" for at in gain.lines),
             *origin_line(analysis, kernel),

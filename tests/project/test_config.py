@@ -47,6 +47,9 @@ def test_another_tools_broken_pyproject_is_not_an_error():
         ('targets = ["a.py"]', "must be FILE.py:FUNCTION"),
         ("dumps = [1]", "a list of strings"),
         ('budgets.peak-memory = "lots"', 'a size such as "40 GiB"'),
+        ('python = "a\\u0000b"', "python must be a string in quotes, not 'a\\x00b'"),
+        ('compile = "yes"', "tool.kernlint.compile must be true or false, not 'yes'"),
+        ("budgets.launches = 0", "a whole number above 0, not 0"),
         ("budgets.launches = true", "a whole number"),
         ('fail-on = "always"', "one of note, warning, error, never"),
         ("version = 2\nfuture = 1", "needs a newer kernlint"),
@@ -99,7 +102,7 @@ def test_a_rules_option_is_set_from_the_configuration(kernlint):
     assert kernlint("analyze", log, "--option", "mix-order-overfusion.max-loads=4").exit_code == 0
 
 
-@pytest.mark.parametrize("page", ["configuration.md", "hooks-and-ci.md"])
+@pytest.mark.parametrize("page", ["ci.md"])
 def test_the_manuals_examples_are_valid(page):
     examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert examples

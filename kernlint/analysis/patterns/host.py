@@ -23,16 +23,16 @@ def is_launch_bound(program: ProgramAnalysis, analysis: GraphAnalysis, launch_us
         step = (
             [program[graph] for graph in analysis.step_memory.graphs] if analysis.step_memory else [analysis]
         )
-    weights = [(other, program.weight(other.graph.id)) for other in step]
+    weights = [(other, program.step.calls(other.graph.id)) for other in step]
     host = sum(host_us(other, launch_us) * weight for other, weight in weights)
     return host >= _CLEAR_MARGIN * sum(other.time_us * weight for other, weight in weights)
 
 
 def idle_after(wait: Work, others: Collection[Work]) -> float:
     """How long the GPU idles once a wait has emptied its queue, up to the next wait or the next call."""
-    flow, cost = wait.flow, wait.flow.analysis.cost
+    flow, cost = wait.flow, wait.flow.cost
     lag = idle = cost.host_us(wait.action)
-    for work in filter(None, map(flow.work.get, range(wait.index + 1, len(flow.analysis.graph.actions)))):
+    for work in filter(None, map(flow.work.get, range(wait.index + 1, len(flow.graph.actions)))):
         lag += cost.host_us(work.action)
         idle, lag = max(idle, lag), lag - work.us
         if work in others:

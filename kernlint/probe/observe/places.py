@@ -7,12 +7,12 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from ..capture.stacks import Line, line_at, owner
-from .census import census
+from .tensor_scan import tensor_scan
 
 eager_functions: set[str] = set()
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     line: Line | None = None
     module: str | None = None
     eager_function: str | None = None
@@ -23,7 +23,7 @@ def function_key(code: CodeType) -> str:
     return f"{code.co_filename}:{code.co_firstlineno}:{code.co_name}"
 
 
-def here() -> Place:
+def here() -> Position:
     lines: dict[str, tuple[str, int]] = {}
     module = function = None
     in_optimizer = False
@@ -34,10 +34,10 @@ def here() -> Place:
         if frame.f_lineno != code.co_firstlineno or code.co_name.startswith("<"):
             lines.setdefault(owner(code.co_filename), (code.co_filename, frame.f_lineno))
         if module is None and code.co_name == "_wrapped_call_impl":
-            module = census.module(id(frame.f_locals.get("self")))
+            module = tensor_scan.module(id(frame.f_locals.get("self")))
         if function is None and eager_functions and function_key(code) in eager_functions:
             function = function_key(code)
         in_optimizer |= code.co_name == "step" and "/torch/optim/" in code.co_filename
         frame = frame.f_back
     line = lines.get("user") or lines.get("library")
-    return Place(line and line_at(*line), module, function, in_optimizer)
+    return Position(line and line_at(*line), module, function, in_optimizer)
