@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 # Control characters other than tab and newline, and those that reorder or hide text.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-_LONGEST_NAME = 72
 
 
 def printable(text: str) -> str:
     """`text` with everything that a terminal would act on written as an escape."""
+    if text.isascii() and text.isprintable():
+        return text
     return re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -37,9 +38,17 @@ def format_shape(shape: tuple[int | None, ...] | None) -> str:
     return " x ".join("?" if size is None else str(size) for size in shape) or "scalar"
 
 
-def short_name(name: str) -> str:
+def short_name(name: str, most: int = 72, tail: int = 20) -> str:
     """A kernel's name lists its ops and can fill several lines; both ends tell it apart."""
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 23]}...{name[-20:]}"
+    return name if len(name) <= most else f"{name[: most - tail - 3]}...{name[-tail:]}"
+
+
+def wrapped(text: str, width: int, first: str, rest: str) -> list[str]:
+    """Printable lines with these indents. A path or a flag is never broken."""
+    from textwrap import TextWrapper
+
+    wrapper = TextWrapper(width, first, rest, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(printable(text))
 
 
 def plural(count: int, noun: str, many: str | None = None) -> str:

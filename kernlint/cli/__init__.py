@@ -11,6 +11,7 @@ from kernlint._version import __version__
 from kernlint.cli.output import tell
 from kernlint.errors import KernlintError
 
+CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True}
 COMMANDS = {
     "analyze": "Find problems in generated code.",
     "kernels": "List the kernels of a dump, or show one.",
@@ -29,10 +30,7 @@ class _LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = importlib.import_module(f"kernlint.cli.{cmd_name}").command
-        return command
+        return importlib.import_module(f"kernlint.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -53,7 +51,7 @@ class _LazyGroup(click.Group):
             ctx.exit(141)
 
 
-@click.group("kernlint", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("kernlint", cls=_LazyGroup, context_settings=CONTEXT)
 @click.version_option(__version__, prog_name="kernlint", message="%(prog)s %(version)s")
 def main() -> None:
     """Find, explain and cure problems in the code that torch.compile generates.

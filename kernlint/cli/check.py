@@ -28,11 +28,7 @@ _EXAMPLE = """
 
 
 @click.command("check")
-@reviewing.format_option
-@options.output_option
-@reviewing.notes_option
-@reviewing.fail_on_option
-@reviewing.baseline_option
+@options.report_options
 @click.option(
     "--write-baseline",
     is_flag=False,
@@ -40,37 +36,35 @@ _EXAMPLE = """
     metavar="[FILE]",
     help="Save the findings as accepted ones, in the project's baseline or in FILE, and exit 0.",
 )
-@click.option("--python", type=click.Path(), help="The Python that has your torch and Triton.")
+@options.python_option
 @click.option("--compile", is_flag=True, help="Compile the kernels whose registers are in doubt.")
-@reviewing.allow_incomplete_option
+@options.allow_incomplete_option
 @options.sandbox_options
 @options.rule_options
 @options.dump_options
-@reviewing.config_option
-def command(baseline: str | None, write_baseline: str | None, config_file: str | None, **flags: Any) -> None:
+@options.config_option
+def command(baseline: str | None, write_baseline: str | None, **flags: Any) -> None:
     """Check the targets and dumps that the project lists, against its baseline.
 
     The list is in kernlint.toml, or under [tool.kernlint] in pyproject.toml. A target is run on
     fake tensors, with no GPU, and again only when a file or variable that it read has changed.
     """
-    from kernlint.project.baseline import DEFAULT_NAME
     from kernlint.project.merge import merge_reports
     from kernlint.project.review import Review
 
-    config = reviewing.project_config(config_file)
+    config = reviewing.pop_config(flags)
     reporting = reviewing.pop_reporting(flags, config)
+    output = reporting.output
     if not config.targets and not config.dumps:
         lack = f"{config.file} lists no targets or dumps" if config.file else "no configuration was found"
         raise KernlintError(f"nothing to check: {lack}. In pyproject.toml, write for example:{_EXAMPLE}")
     if write_baseline == "":
-        write_baseline = baseline or os.path.relpath(config.root / (config.baseline or DEFAULT_NAME))
+        write_baseline = baseline or config.baseline_path
     baseline = baseline or (None if write_baseline else reviewing.project_baseline(config))
     dumps = config.dump_paths()
     words = (word for target in config.targets for word in target.command or target.name.split(":")[:1])
     programs = (os.path.relpath(config.root / word) for word in words)
-    reviewing.refuse_to_overwrite(
-        reporting.output, (*dumps, *programs, baseline, write_baseline, config.file)
-    )
+    reviewing.refuse_to_overwrite(output, (*dumps, *programs, baseline, write_baseline, config.file))
     accepted = reviewing.open_baselines(baseline, write_baseline)
 
     flags["writable"] += config.writable
@@ -85,7 +79,7 @@ def command(baseline: str | None, write_baseline: str | None, config_file: str |
     reports = {path: _analyze(path, config.budgets, keywords) for path in dumps}
     reports |= _target_reports(config, flags["gpu"], policy, keywords)
     review = Review(merge_reports(reports))
-    reviewing.conclude(reviewing.judge(review, reporting, accepted, write_baseline), reporting.output)
+    reviewing.conclude(reviewing.judge(review, reporting, accepted, write_baseline), output)
 
 
 def _target_reports(
@@ -100,9 +94,8 @@ def _target_reports(
             gpu = named_gpu or target.gpu or config.gpu
             if gpu is None:
                 raise KernlintError(f'{config.file}: {target.name} needs a card, such as gpu = "h100"')
-            folder = captured(
-                target, find_card(gpu, config.cards), keywords["python"], config.root, scratch, policy, tell
-            )
+            card = find_card(gpu, config.cards)
+            folder = captured(target, card, keywords["python"], config.root, scratch, policy, tell)
             budgets = {**config.budgets, **target.budgets}
             is_repeated = sum(other.name == target.name for other in config.targets) > 1
             name = f"{target.name} (target {number}, on {gpu})" if is_repeated else target.name
@@ -110,8 +103,7 @@ def _target_reports(
 
 
 def _analyze(path: str, budgets: Mapping[str, int], keywords: dict[str, Any]) -> Report:
-    from kernlint.project.gate import for_a_gate
-    from kernlint.project.review import BUDGET_RULE
+    from kernlint.project.review import BUDGET_RULE, for_a_gate
 
     if budgets:
         limits = {**budgets, **keywords["options"].get(BUDGET_RULE, {})}

@@ -31,9 +31,7 @@ class _Fix:
     captured: Mapping[UserLine, Mapping[str, Any]] = field(default_factory=dict)
 
 
-def _places(
-    context: click.Context, parameter: click.Parameter, given: Sequence[str]
-) -> list[tuple[str, int]]:
+def _places(context: click.Context, option: click.Parameter, given: Sequence[str]) -> list[tuple[str, int]]:
     parts = [text.rpartition(":") for text in given]
     for text, (path, _, line) in zip(given, parts, strict=True):
         if not path or not line.isdecimal() or len(line) > 9 or int(line) == 0:
@@ -42,7 +40,7 @@ def _places(
 
 
 @click.command("fix")
-@click.argument("inputs", nargs=-1, type=click.Path(readable=False, allow_dash=True), metavar="[INPUT]...")
+@click.argument("inputs", nargs=-1, type=options.INPUT, metavar="[INPUT]...")
 @click.option(
     "--from",
     "result",
@@ -54,7 +52,6 @@ def _places(
     "--style",
     type=click.Choice(["options", "config", "env", "vllm", "json"]),
     default="options",
-    show_default=True,
     help="Print the fix as torch.compile options, config assignments, environment variables, vLLM's flag "
     "or a fix file.",
 )
@@ -87,11 +84,7 @@ def _places(
     help="With --from, take a measured variant though its results were not checked.",
 )
 @click.option("--notes", is_flag=True, help="Fix notes as well as warnings and errors.")
-@options.rule_options
-@options.evidence_options
-@options.dump_options
-@reviewing.config_option
-@reviewing.no_config_option
+@options.analysis_options
 def command(
     inputs: tuple[str, ...],
     result: str | None,
@@ -155,34 +148,27 @@ def _derived(
     from kernlint.remedy.recommend import captured_sites, recommend
     from kernlint.report.fix_text import comment, explain_recommendation
 
-    config = reviewing.project_config(flags.pop("config_file"), flags.pop("no_config"))
+    config = reviewing.pop_config(flags)
     report = options.run_analysis(inputs, **reviewing.with_config(flags, config))
-    findings = [
-        finding for finding in report.findings if notes or flags["select"] or finding.reaches("warning")
-    ]
+    findings = [each for each in report.findings if notes or flags["select"] or each.reaches("warning")]
 
     def usable(change: Change) -> bool:
         redundant = style == "vllm" and not DONE_BY_VLLM.isdisjoint(change.options)
         return not redundant and not (settings_only and change.needs_apply)
 
     recommended = recommend(findings, report.program, usable)
+    gap = report.losses[0].reason if report.losses else None
     if report.is_unsound and not recommended.change:
-        raise KernlintError(f"too little was analysed to tell what needs a fix: {report.losses[0].reason}")
-    lines = (
-        comment(f"Incomplete, so there may be more to fix: {report.losses[0].reason}")
-        if report.losses
-        else []
-    )
-    lines += (
-        explain_recommendation(recommended) if findings else comment("There is no warning or error to fix.")
-    )
+        raise KernlintError(f"too little was analysed to tell what needs a fix: {gap}")
+    lines = comment(f"Incomplete, so there may be more to fix: {gap}") if gap else []
+    nothing = "There is no warning or error to fix."
+    lines += explain_recommendation(recommended) if findings else comment(nothing)
     if left := len(report.findings) - len(findings):
         lines += comment(f"--notes adds {plural(left, 'note')}.")
     if report.skipped:
         lines += comment(f"`kernlint analyze` lists {plural(len(report.skipped), 'thing')} that it skipped.")
-    return _Fix(
-        recommended.change, lines, recommended.release, captured=captured_sites(recommended, report.graphs)
-    )
+    sites = captured_sites(recommended, report.graphs)
+    return _Fix(recommended.change, lines, recommended.release, captured=sites)
 
 
 def _from_result(path: str, allow_unchecked: bool) -> _Fix:

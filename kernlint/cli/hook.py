@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kernlint.cli import options, reviewing
+from kernlint.cli import CONTEXT, options, reviewing
 from kernlint.cli.output import tell
 from kernlint.errors import KernlintError
 from kernlint.inputs.sniff import may_hold_generated_code
@@ -17,15 +17,13 @@ if TYPE_CHECKING:
     from kernlint.project.config import Config
 
 
-@click.command("kernlint-hook", context_settings={"help_option_names": ["-h", "--help"]})
+@click.command("kernlint-hook", context_settings=CONTEXT)
 @click.argument("files", nargs=-1, type=click.Path(readable=False))
-@reviewing.notes_option
-@reviewing.fail_on_option
-@reviewing.baseline_option
-@reviewing.allow_incomplete_option
+@options.finding_options
+@options.allow_incomplete_option
 @options.rule_options
 @options.dump_options
-@reviewing.config_option
+@options.config_option
 def main(files: tuple[str, ...], **flags: Any) -> None:
     """Analyze those of FILES that hold generated code, each on its own, and pass over the rest."""
     dumps = [path for path in files if may_hold_generated_code(path)]
@@ -37,14 +35,13 @@ def main(files: tuple[str, ...], **flags: Any) -> None:
         raise click.exceptions.Exit(2) from error
 
 
-def _check(dumps: list[str], baseline: str | None, config_file: str | None, **flags: Any) -> None:
+def _check(dumps: list[str], baseline: str | None, **flags: Any) -> None:
     from dataclasses import replace
 
-    from kernlint.project.gate import for_a_gate
     from kernlint.project.merge import merge_reports
-    from kernlint.project.review import Review, against_baseline, left_by
+    from kernlint.project.review import Review, against_baseline, for_a_gate, left_by
 
-    config = reviewing.project_config(config_file)
+    config = reviewing.pop_config(flags)
     reporting = reviewing.pop_reporting(flags, config)
     keywords = reviewing.with_config(flags, config)
     reports = {path: options.run_analysis([path], allow_empty=True, **keywords) for path in dumps}
@@ -55,9 +52,10 @@ def _check(dumps: list[str], baseline: str | None, config_file: str | None, **fl
     accepted = reviewing.open_baselines(baseline or reviewing.project_baseline(config), None)
     if accepted is not None:
         # An entry accepts one finding, and a dump that is not in the commit may need it.
-        for path in _other_dumps(config, dumps) if against_baseline(review, accepted).accepted else ():
+        for path in _other_dumps(config, dumps) if against_baseline(review.report, accepted).accepted else ():
             accepted = left_by(options.run_analysis([path], allow_empty=True, **keywords), accepted)
-        review = replace(against_baseline(review, accepted), gone=0)  # a commit holds only some of the dumps
+        # A commit holds only some of the dumps, so no entry counts as gone.
+        review = replace(against_baseline(review.report, accepted), gone=0)
     reviewing.conclude(reviewing.judge(review, reporting), None)
 
 
@@ -67,6 +65,5 @@ def _other_dumps(config: Config, given: list[str]) -> Iterator[str]:
     taken = set(map(os.path.realpath, given))
     for path in config.dump_paths(must_match=False):
         holds_one = any(each.startswith(os.path.join(os.path.realpath(path), "")) for each in taken)
-        yield from (
-            each for each in (files_in(path) if holds_one else [path]) if os.path.realpath(each) not in taken
-        )
+        files = files_in(path) if holds_one else [path]
+        yield from (each for each in files if os.path.realpath(each) not in taken)

@@ -26,21 +26,18 @@ _MOST_LISTED = 8
     metavar="NAME",
     help="Print one kernel in full. Give its name, part of its name, or its line in the dump.",
 )
-@click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@options.format_option("json")
 @options.output_option
-@reviewing.allow_incomplete_option
+@options.allow_incomplete_option
 @options.evidence_options
 @options.dump_options
-@reviewing.config_option
-@reviewing.no_config_option
+@options.config_options
 def command(
     inputs: tuple[str, ...],
     show: str | None,
     format_: str,
     output: str | None,
     allow_incomplete: bool,
-    config_file: str | None,
-    no_config: bool,
     **flags: Any,
 ) -> None:
     """List every generated kernel with its bytes, time and registers, or show one in full.
@@ -53,7 +50,7 @@ def command(
 
     if show and format_ == "json":
         raise click.UsageError("--show is for text; the JSON holds every kernel")
-    config = reviewing.project_config(config_file, no_config)
+    config = reviewing.pop_config(flags)
     reviewing.refuse_to_overwrite(output, (*inputs, flags["profile"], config.file))
     flags = reviewing.with_machine(flags, config)
     report, colour = options.run_analysis(inputs, **flags), wants_colour(output)
@@ -76,7 +73,6 @@ def _find(report: Report, wanted: str) -> list[tuple[GraphAnalysis, Kernel]]:
         hint = did_you_mean(wanted, (kernel.name for _, kernel in every))
         raise KernlintError(f"no kernel is named {wanted!r}{hint}. Leave out --show to list them.")
     if len(names) > 1 and not exact:
-        raise KernlintError(
-            "\n  ".join([f"{len(names)} kernels match {wanted!r}, among them:", *names[:_MOST_LISTED]])
-        )
+        listed = "".join(f"\n  {name}" for name in names[:_MOST_LISTED])
+        raise KernlintError(f"{len(names)} kernels match {wanted!r}, among them:{listed}")
     return exact or partial

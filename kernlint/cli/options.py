@@ -1,10 +1,11 @@
-"""The flags that every command which analyzes a dump shares."""
+"""The flags that several commands share."""
 
 from __future__ import annotations
 
 import gc
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -40,9 +41,8 @@ def _rule_options(context: click.Context, parameter: click.Parameter, given: Seq
         except ValueError:
             rule = ""
         if not rule:
-            raise click.BadParameter(
-                f"{text!r} is not RULE.OPTION=NUMBER, like mix-order-overfusion.max-loads=10"
-            )
+            example = "mix-order-overfusion.max-loads=10"
+            raise click.BadParameter(f"{text!r} is not RULE.OPTION=NUMBER, like {example}")
         options.setdefault(rule, {})[name] = number
     return options
 
@@ -56,10 +56,40 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
     return decorate
 
 
-inputs_argument = click.argument(
-    "inputs", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True), metavar="INPUT..."
+def format_option(*others: str) -> Callable[[Command], Command]:
+    return click.option("--format", "format_", type=click.Choice(["text", *others]), default="text")
+
+
+INPUT = click.Path(readable=False, allow_dash=True)
+FILE = click.Path(dir_okay=False)
+inputs_argument = click.argument("inputs", nargs=-1, required=True, type=INPUT, metavar="INPUT...")
+output_option = click.option("-o", "--output", type=FILE, help="Write to this file.")
+python_option = click.option("--python", type=click.Path(), help="The Python that has your torch and Triton.")
+fail_on_option = click.option(
+    "--fail-on",
+    type=click.Choice(["note", "warning", "error", "never"]),
+    help="Exit 1 on a finding of this severity or higher. [default: warning]",
 )
-output_option = click.option("-o", "--output", type=click.Path(dir_okay=False), help="Write to this file.")
+allow_incomplete_option = click.option(
+    "--allow-incomplete",
+    is_flag=True,
+    help="Go by the findings alone, even if code was lost, a rule crashed or a capture broke off.",
+)
+config_option = click.option(
+    "--config",
+    "config_file",
+    type=FILE,
+    help="The project's settings. [default: the nearest kernlint.toml or pyproject.toml]",
+)
+config_options = _together(
+    config_option, click.option("--no-config", is_flag=True, help="Ignore the project's settings.")
+)
+finding_options = _together(
+    click.option("--notes", is_flag=True, help="Show notes, which are otherwise only counted."),
+    fail_on_option,
+    click.option("--baseline", type=FILE, help="Report only what is new or clearly worse than in this file."),
+)
+report_options = _together(format_option("json", "sarif", "markdown", "html"), output_option, finding_options)
 dump_options = _together(
     click.option(
         "--gpu",
@@ -73,13 +103,18 @@ dump_options = _together(
         help="The torch release that wrote the dump. [default: inferred from its code]",
     ),
     click.option(
-        "--no-cache", "cache", flag_value=False, default=True, help="Neither read nor write kernlint's cache."
+        "--no-cache",
+        "cache",
+        flag_value=False,
+        default=True,
+        show_default=False,
+        help="Neither read nor write kernlint's cache.",
     ),
 )
 evidence_options = _together(
     click.option(
         "--profile",
-        type=click.Path(dir_okay=False),
+        type=FILE,
         metavar="TRACE",
         help="A torch profiler trace of the same program, for measured times.",
     ),
@@ -90,23 +125,12 @@ evidence_options = _together(
         "GPU, and evaluates parts of the dump: use it only on dumps that you trust.",
     ),
     click.option("--compile-all", is_flag=True, help="Like --compile, for every kernel."),
-    click.option("--python", type=click.Path(), help="The Python that has your torch and Triton."),
+    python_option,
 )
+_rules_option = partial(click.option, multiple=True, metavar="RULE,...", shell_complete=complete_rules)
 rule_options = _together(
-    click.option(
-        "--select",
-        multiple=True,
-        metavar="RULE,...",
-        shell_complete=complete_rules,
-        help="Run only these rules.",
-    ),
-    click.option(
-        "--ignore",
-        multiple=True,
-        metavar="RULE,...",
-        shell_complete=complete_rules,
-        help="Leave these rules out.",
-    ),
+    _rules_option("--select", help="Run only these rules."),
+    _rules_option("--ignore", help="Leave these rules out."),
     click.option(
         "--option",
         "options",
@@ -116,6 +140,7 @@ rule_options = _together(
         help="Set one of a rule's thresholds. `kernlint explain RULE` lists them.",
     ),
 )
+analysis_options = _together(rule_options, evidence_options, dump_options, config_options)
 sandbox_options = _together(
     click.option(
         "--writable",

@@ -19,37 +19,6 @@ if TYPE_CHECKING:
     from kernlint.project.config import Config
     from kernlint.project.review import Review
 
-format_option = click.option(
-    "--format",
-    "format_",
-    type=click.Choice(["text", "json", "sarif", "markdown", "html"]),
-    default="text",
-    show_default=True,
-)
-notes_option = click.option("--notes", is_flag=True, help="Show notes, which are otherwise only counted.")
-fail_on_option = click.option(
-    "--fail-on",
-    type=click.Choice(["note", "warning", "error", "never"]),
-    help="Exit 1 on a finding of this severity or higher. [default: warning]",
-)
-allow_incomplete_option = click.option(
-    "--allow-incomplete",
-    is_flag=True,
-    help="Go by the findings alone, even if code was lost, a rule crashed or a capture broke off.",
-)
-baseline_option = click.option(
-    "--baseline",
-    type=click.Path(dir_okay=False),
-    help="Report only what is new or clearly worse than in this file.",
-)
-config_option = click.option(
-    "--config",
-    "config_file",
-    type=click.Path(dir_okay=False),
-    help="The project's settings. [default: the nearest kernlint.toml or pyproject.toml]",
-)
-no_config_option = click.option("--no-config", is_flag=True, help="Ignore the project's settings.")
-
 
 def project_config(config_file: str | None, no_config: bool = False) -> Config:
     from kernlint.project.config import Config, load_config
@@ -57,6 +26,11 @@ def project_config(config_file: str | None, no_config: bool = False) -> Config:
     if no_config and config_file:
         raise click.UsageError("--config and --no-config exclude each other")
     return Config() if no_config else load_config(config_file)
+
+
+def pop_config(flags: dict[str, Any]) -> Config:
+    """Takes `config_options` out of `flags`. `check` and the hook have no --no-config."""
+    return project_config(flags.pop("config_file"), flags.pop("no_config", False))
 
 
 def with_machine(flags: dict[str, Any], config: Config) -> dict[str, Any]:
@@ -87,10 +61,7 @@ def with_config(flags: dict[str, Any], config: Config) -> dict[str, Any]:
 
 def project_baseline(config: Config) -> str | None:
     """The one that the configuration names, or else one under the default name."""
-    from kernlint.project.baseline import DEFAULT_NAME
-
-    path = os.path.relpath(config.root / (config.baseline or DEFAULT_NAME))
-    return path if config.baseline or os.path.exists(path) else None
+    return config.baseline_path if config.baseline or os.path.exists(config.baseline_path) else None
 
 
 def refuse_to_overwrite(output: str | None, inputs: Iterable[str | None]) -> None:
@@ -138,9 +109,9 @@ class Reporting(NamedTuple):
 
 
 def pop_reporting(flags: dict[str, Any], config: Config) -> Reporting:
-    """Takes those options out of `flags`. The hook has no format and no output."""
+    """Takes those options out of `flags`. The hook has no format and no output, and `diff` no --notes."""
     fail_on = flags.pop("fail_on") or config.fail_on
-    notes = flags.pop("notes") or bool(flags["select"]) or fail_on == "note"
+    notes = flags.pop("notes", False) or bool(flags["select"]) or fail_on == "note"
     format_, output = flags.pop("format_", "text"), flags.pop("output", None)
     return Reporting(format_, output, notes, fail_on, flags.pop("allow_incomplete"))
 
@@ -158,12 +129,12 @@ def gate(
 
     In a first look, as plain `analyze` gives, the findings of an unsound report do not come first.
     """
-    losses = [loss for report in reports for loss in report.losses]
+    gaps = [gap for report in reports for gap in report.losses]
     finding_decides = failed and not (is_first_look and any(report.is_unsound for report in reports))
-    if finding_decides or allow_incomplete or not losses:
+    if finding_decides or allow_incomplete or not gaps:
         return CommandResult(text, failed)
-    more = f" (and {len(losses) - 1} more)" if len(losses) > 1 else ""
-    first = f"{losses[0].location}: {losses[0].reason}{more}"
+    more = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
+    first = f"{gaps[0].location}: {gaps[0].reason}{more}"
     return CommandResult(text, failed, f"the check is incomplete: {first}\n--allow-incomplete accepts that.")
 
 
@@ -178,7 +149,7 @@ def judge(
     from kernlint.project.baseline import write_baseline
     from kernlint.project.review import against_baseline, records
 
-    shown = review if accepted is None else against_baseline(review, accepted)
+    shown = review if accepted is None else against_baseline(review.report, accepted)
     failed = reporting.fail_on != "never" and not write_to and shown.report.fails(reporting.fail_on)
     text = _render(shown, reporting)
     result = gate(text, failed, [shown.report], reporting.allow_incomplete, is_first_look)
@@ -200,22 +171,16 @@ def conclude(result: CommandResult, output: str | None) -> None:
 
 
 def _render(review: Review, reporting: Reporting) -> str:
-    if reporting.format == "json":
-        from kernlint.report.json_report import render_json
+    from kernlint.report import json_report, markdown, sarif, terminal
 
-        return render_json(review)
-    if reporting.format == "sarif":
-        from kernlint.report.sarif import render_sarif
-
-        return render_sarif(review)
-    if reporting.format == "markdown":
-        from kernlint.report.markdown import render_markdown
-
-        return render_markdown(review, reporting.notes)
     if reporting.format == "html":
         from kernlint.report.html import render_report
 
         return render_report(review)
-    from kernlint.report.terminal import render_text
-
-    return render_text(review, wants_colour(reporting.output), reporting.notes)
+    if reporting.format == "json":
+        return json_report.render_json(review)
+    if reporting.format == "sarif":
+        return sarif.render_sarif(review)
+    if reporting.format == "markdown":
+        return markdown.render_markdown(review, reporting.notes)
+    return terminal.render_text(review, wants_colour(reporting.output), reporting.notes)

@@ -17,15 +17,8 @@ from kernlint.text import plural
 
 @click.command("tune")
 @options.inputs_argument
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False),
-    default="kernlint-fix.json",
-    show_default=True,
-    help="The fix file to write.",
-)
-@click.option("--format", "format_", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("-o", "--output", type=options.FILE, default="kernlint-fix.json", help="The fix file to write.")
+@options.format_option("json")
 @click.option(
     "--kernel", "names", multiple=True, metavar="NAME", help="Tune this kernel; * matches any text."
 )
@@ -33,21 +26,10 @@ from kernlint.text import plural
     "--configs",
     type=click.IntRange(1, 200),
     default=12,
-    show_default=True,
     help="How many other launch configs to try for each kernel.",
 )
-@click.option(
-    "--rounds",
-    type=click.IntRange(3, 1000),
-    default=15,
-    show_default=True,
-    help="How often to time each config.",
-)
-@options.rule_options
-@options.evidence_options
-@options.dump_options
-@reviewing.config_option
-@reviewing.no_config_option
+@click.option("--rounds", type=click.IntRange(3, 1000), default=15, help="How often to time each config.")
+@options.analysis_options
 def command(
     inputs: tuple[str, ...],
     output: str,
@@ -68,7 +50,7 @@ def command(
     from kernlint.report.tune_text import render_tuning, render_tuning_json
 
     _check_destination(output)
-    config = reviewing.project_config(flags.pop("config_file"), flags.pop("no_config"))
+    config = reviewing.pop_config(flags)
     flags = reviewing.with_config(flags, config)
     report = options.run_analysis(inputs, **flags)
     targets = choose_targets(report.analyses, report.findings, names)
@@ -83,9 +65,8 @@ def command(
     if timed:
         document = {**tuning.change.to_document(), "torch": tuning.torch_version, "gpu": tuning.gpu_name}
         write_atomically(output, json.dumps(document, indent=2) + "\n")
-    emit(
-        render_tuning_json(tuning) if format_ == "json" else render_tuning(tuning, output if timed else None)
-    )
+    fix_file = output if timed else None
+    emit(render_tuning_json(tuning) if format_ == "json" else render_tuning(tuning, fix_file))
     if targets and all(tuned.problem for tuned in tuning.kernels):
         raise KernlintError("no kernel could be tuned")
 

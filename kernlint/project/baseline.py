@@ -20,7 +20,6 @@ FORMAT = "kernlint-baseline"
 VERSION = 1
 # Raised when times are estimated or graded in another way, so that an earlier baseline's cannot be compared.
 COST_MODEL = 2
-DEFAULT_NAME = "kernlint-baseline.json"
 
 
 class _Header(msgspec.Struct):

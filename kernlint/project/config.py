@@ -63,6 +63,10 @@ class Config:
     baseline: str | None = None
     cards: tuple[Card, ...] = ()  # that the project describes
 
+    @property
+    def baseline_path(self) -> str:
+        return os.path.relpath(self.root / (self.baseline or "kernlint-baseline.json"))
+
     def dump_paths(self, must_match: bool = True) -> list[str]:
         paths = []
         for pattern in self.dumps:
@@ -77,21 +81,17 @@ class Config:
 def load_config(path: str | None = None) -> Config:
     """The settings in `path`, or else the nearest ones from the current folder up to the repository's top."""
     if path is not None:
-        config = _read(Path(path), read_text(path))
-        if config is None:
-            raise KernlintError(f"{path} has no [tool.kernlint] table")
-        return config
+        if config := _read(Path(path), read_text(path)):
+            return config
+        raise KernlintError(f"{path} has no [tool.kernlint] table")
     here = Path.cwd()
     for folder in (here, *here.parents):
-        for file in (folder / "kernlint.toml", folder / "pyproject.toml"):
-            if os.path.isfile(file):
-                shown = os.path.relpath(file)
-                text = read_text(shown)
-                # A pyproject.toml that is not about kernlint is none of its business, even when broken.
-                if (file.name == "kernlint.toml" or "kernlint" in text) and (
-                    config := _read(Path(shown), text)
-                ):
-                    return config
+        for file in filter(os.path.isfile, (folder / "kernlint.toml", folder / "pyproject.toml")):
+            shown = Path(os.path.relpath(file))
+            text = read_text(shown)
+            # A pyproject.toml that is not about kernlint is none of its business, even when broken.
+            if (file.name == "kernlint.toml" or "kernlint" in text) and (config := _read(shown, text)):
+                return config
         if os.path.exists(folder / ".git"):
             break
     return Config(root=here)
@@ -160,7 +160,7 @@ def _cards(table: TomlTable) -> tuple[Card, ...]:
     from kernlint.analysis.described_card import described_card
 
     with table.checking("cards"):
-        return tuple(described_card(name, figures) for name, figures in described.items())
+        return tuple(described_card(name, stated) for name, stated in described.items())
 
 
 def _gpu(table: TomlTable, described: tuple[Card, ...]) -> str | None:
@@ -213,10 +213,8 @@ def _target(table: TomlTable, parent: TomlTable, cards: tuple[Card, ...]) -> Che
     name = table.value("target", "text") or ""
     command = () if re.fullmatch(r".+\.py:\w+", name) else _command(name, table)
     world_size = table.value("world-size", "count") or parent.value("world-size", "count")
-    shown = redact(name, in_command(command))
-    return CheckTarget(
-        shown, _gpu(table, cards), world_size, _budgets(table), command, table.value("steps", "count")
-    )
+    shown, gpu = redact(name, in_command(command)), _gpu(table, cards)
+    return CheckTarget(shown, gpu, world_size, _budgets(table), command, table.value("steps", "count"))
 
 
 def _command(text: str, table: TomlTable) -> tuple[str, ...]:

@@ -51,12 +51,11 @@ def merge_reports(named: Mapping[str, Report]) -> Report:
             findings.append(replace(finding, occurrences=places))
     # A comment that one program does not need may serve another.
     used = {unused_notice(comment) for report in reports for comment in report.used_comments}
+    skipped = dict.fromkeys(item for report in reports for item in report.skipped)
     return Report(
         program=_SideBySide(programs),
         findings=tuple(sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))),
-        skipped=tuple(
-            dict.fromkeys(item for report in reports for item in report.skipped if item not in used)
-        ),
+        skipped=tuple(item for item in skipped if item not in used),
         assumptions=tuple(dict.fromkeys(text for report in reports for text in report.assumptions)),
         rules=tuple(dict.fromkeys(rule for report in reports for rule in report.rules)),
         programs=dict(zip(named, programs, strict=True)),

@@ -1,11 +1,15 @@
-"""Leaves out of a report what the project has accepted."""
+"""What a gate makes of a report: less what the project has accepted, and with what went unchecked."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from kernlint.analysis.diff.findings import FindingRecord, compare_findings, record_of
+from kernlint.analysis.memory.pairs import missing_backward
 from kernlint.engine.result import Report
+from kernlint.model.kernel import GENERATED_KINDS
+from kernlint.model.source import Location, Skipped
 from kernlint.project.baseline import Baseline
 from kernlint.text import plural
 
@@ -22,18 +26,38 @@ class Review:
     @property
     def left_out(self) -> list[str]:
         """What a reader should know is not in the report, a sentence each."""
-        sentences = []
-        if self.accepted:
-            sentences.append(f"not shown: {plural(self.accepted, 'finding')} in the baseline")
-        if ignored := self.report.ignored:
-            sentences.append(
-                f"not shown: {plural(ignored, 'finding')} that the configuration or a comment ignores"
-            )
-        if self.gone:
-            sentences.append(
-                f"gone: {plural(self.gone, 'finding')} of the baseline; --write-baseline updates it"
-            )
-        return sentences
+        sentences = (
+            (self.accepted, "not shown: {} in the baseline"),
+            (self.report.ignored, "not shown: {} that the configuration or a comment ignores"),
+            (self.gone, "gone: {} of the baseline; --write-baseline updates it"),
+        )
+        return [sentence.format(plural(count, "finding")) for count, sentence in sentences if count]
+
+
+def for_a_gate(report: Report) -> Report:
+    """The same report, but incomplete if a fault could hide in something that was not checked."""
+    gaps = dict(_gaps(report))
+    others = (item for item in report.skipped if item.loss or item.location not in gaps)
+    return replace(report, skipped=(*others, *(Skipped(at, why, "unchecked") for at, why in gaps.items())))
+
+
+def _gaps(report: Report) -> Iterator[tuple[Location, str]]:
+    for analysis in report.analyses:
+        graph = analysis.graph
+        for kernel in graph.kernels:
+            if kernel.opaque and kernel.kind in GENERATED_KINDS:
+                yield kernel.location, f"kernel {kernel.name} was not checked in full: {kernel.opaque}"
+    on_cuda = (a for a in report.analyses if a.graph.device and a.graph.device.type == "cuda")
+    if untimed := next((a for a in on_cuda if a.graph.kernels and not a.rates.known), None):
+        advice = "name one like it with --gpu, or describe it in the configuration"
+        yield untimed.graph.location, f"the card's speed is not known, so costs were not checked: {advice}"
+    for forward in missing_backward(report.program.pairs):
+        # A capture has each graph that ran, and a source file has only one.
+        if not forward.run and ".py" not in forward.location.path.rpartition("/")[2]:
+            yield forward.location, "the backward graph of this forward graph is missing, and was not checked"
+    for finding in report.findings:
+        if finding.rule == BUDGET_RULE and not finding.reaches("warning"):
+            yield finding.location, finding.message
 
 
 def records(report: Report) -> list[FindingRecord]:
@@ -48,8 +72,8 @@ def left_by(report: Report, accepted: Baseline) -> Baseline:
     return accepted._replace(findings=[accepted.findings[index] for index in unused])
 
 
-def against_baseline(review: Review, accepted: Baseline) -> Review:
-    report, baseline = review.report, accepted.findings
+def against_baseline(report: Report, accepted: Baseline) -> Review:
+    baseline = accepted.findings
     findings = [finding for finding in report.findings if finding.rule != BUDGET_RULE]
     changes = compare_findings(baseline, records(report))
     kept = [finding for finding in report.findings if finding.rule == BUDGET_RULE]
@@ -59,8 +83,7 @@ def against_baseline(review: Review, accepted: Baseline) -> Review:
         elif index in changes.new:
             kept.append(finding)
     caveats = [accepted.caveat] if accepted.caveat and changes.same else []
-    return replace(
-        review,
+    return Review(
         report=replace(report, findings=tuple(kept), assumptions=(*caveats, *report.assumptions)),
         accepted=len(changes.same),
         gone=sum(baseline[index].rule in report.rules for index in changes.gone) if report.complete else 0,

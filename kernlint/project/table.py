@@ -36,10 +36,8 @@ class TomlTable:
         self.content: dict[str, Any] = content
         for key in content:
             if keys is not None and key not in keys:
-                hint = did_you_mean(key, keys)
-                raise KernlintError(
-                    f"{file}: unknown key {self._path(key)!r}{hint}. Known: {', '.join(keys)}"
-                )
+                hint = f"{did_you_mean(key, keys)}. Known: {', '.join(keys)}"
+                raise KernlintError(f"{file}: unknown key {self._path(key)!r}{hint}")
 
     def _path(self, key: str) -> str:
         return f"{self._name}.{key}" if self._name else key
@@ -78,9 +76,5 @@ class TomlTable:
 
     def tables(self, key: str, keys: tuple[str, ...]) -> list[TomlTable]:
         """A list of tables, in which a bare string stands for a table with only the first of `keys`."""
-        return [
-            TomlTable(
-                {keys[0]: entry} if isinstance(entry, str) else entry, self._file, self._path(key), keys
-            )
-            for entry in self.value(key, "list", [])
-        ]
+        entries = ({keys[0]: each} if isinstance(each, str) else each for each in self.value(key, "list", []))
+        return [TomlTable(entry, self._file, self._path(key), keys) for entry in entries]

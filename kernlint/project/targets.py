@@ -47,7 +47,7 @@ def project_python(given: str | None, root: Path) -> str:
 
 def captured(
     target: CheckTarget,
-    gpu: Card | str,
+    card: Card,
     python: str,
     root: Path,
     scratch: Path | None,
@@ -56,7 +56,7 @@ def captured(
 ) -> Path:
     """The folder of an up-to-date capture. With `scratch`, it is made there and nothing is kept."""
     key = digest(
-        str(root), repr(target.command or target.name), repr((gpu, target.world_size, target.steps)), python
+        str(root), repr(target.command or target.name), repr((card, target.world_size, target.steps)), python
     )
     probe = code_stamp(Path(__file__).parent.parent / part for part in ("probe", "runtime", "capturing"))
     folder = (scratch or cache_root() / "captures").absolute() / key
@@ -67,9 +67,7 @@ def captured(
 
     from kernlint.capturing.programs import capture_without_gpu
 
-    tell(
-        f"capturing {target.name} for {gpu if isinstance(gpu, str) else gpu.name}{reason and f' ({reason})'}"
-    )
+    tell(f"capturing {target.name} for {card.name}{reason and f' ({reason})'}")
     started = time.time_ns()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -77,7 +75,7 @@ def captured(
             draft = Path(holder, "capture")
             capture = capture_without_gpu(
                 target.command or target.name,
-                gpu,
+                card,
                 draft,
                 python,
                 root,

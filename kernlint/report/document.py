@@ -105,9 +105,8 @@ def _why_untimed(program: ProgramAnalysis) -> str:
 def _gain(gain: Gain) -> records.ReportedGain:
     at = gain.analysis.at(gain.kernel)
     place = {"graph": at.graph, "kernel": at.kernel, "location": at.location, "user_line": at.user_line}
-    return copied(
-        records.ReportedGain, gain, **place, time_us=gain.us, floor_us=gain.roofline_us, gain_us=gain.waste_us
-    )
+    times = {"time_us": gain.us, "floor_us": gain.roofline_us, "gain_us": gain.waste_us}
+    return copied(records.ReportedGain, gain, **place, **times)
 
 
 def _whole_step(whole: WholeStep) -> records.ReportedStep:
@@ -181,10 +180,14 @@ def _profile(profile: Profile) -> records.ReportedProfile:
 
 
 def reported_finding(
-    finding: Finding, program: ProgramAnalysis | None = None, worse: Collection[str] = ()
+    finding: Finding,
+    program: ProgramAnalysis | None = None,
+    worse: Collection[str] = (),
+    state: str | None = None,
 ) -> records.ReportedFinding:
-    """A diff has no `program`. `worse` holds the fingerprints of those that a baseline has as less bad."""
+    """`worse` has the fingerprints of those that a baseline has as less bad. A diff gives only `state`."""
     is_note_on_a_graph = finding.severity == "note" and finding.graph
+    is_costly_note = program and is_note_on_a_graph and matters({finding.graph: finding.cost}, program)
     return copied(
         records.ReportedFinding,
         finding,
@@ -193,10 +196,10 @@ def reported_finding(
         remedies=[*map(_remedy, finding.remedies)],
         subject=_subject(finding.occurrences[0], program),
         cost_text=describe_cost(finding, program),
-        is_costly_note=bool(
-            program and is_note_on_a_graph and matters({finding.graph: finding.cost}, program)
-        ),
+        is_costly_note=bool(is_costly_note),
         is_worse=finding.fingerprint in worse,
+        state=state,
+        original=finding,
     )
 
 
@@ -211,6 +214,5 @@ def _subject(place: Occurrence, program: ProgramAnalysis | None) -> str:
 
 def _remedy(remedy: Remedy) -> records.ReportedRemedy:
     config = copied(records.ReportedLaunchConfig, remedy.config) if remedy.config else None
-    return copied(
-        records.ReportedRemedy, remedy, config=config, lowering=remedy.lowering and vars(remedy.lowering)
-    )
+    lowering = remedy.lowering and vars(remedy.lowering)
+    return copied(records.ReportedRemedy, remedy, config=config, lowering=lowering)

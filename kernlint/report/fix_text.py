@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import json
 import shlex
-import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,10 +15,11 @@ from kernlint.probe.changes.change import Change
 from kernlint.remedy.proposals.proposal import Proposal
 from kernlint.remedy.recommend import Choice, Recommendation
 from kernlint.remedy.script.literals import apply_call, global_settings, literal
-from kernlint.text import plural, printable
+from kernlint.text import plural, wrapped
 
 _WIDTH = 108
-_MOST_ALTERNATIVES = 4
+_MOST_OTHERS = 4
+_TRADES: dict[object, str] = {("worse", "better"): "time for memory", ("better", "worse"): "memory for time"}
 
 
 def render_fix(change: Change, style: str, release: Release | None) -> str:
@@ -29,60 +29,43 @@ def render_fix(change: Change, style: str, release: Release | None) -> str:
     if change.needs_apply:
         call = ["import kernlint", *apply_call(change)]
         if style in ("env", "vllm"):
-            call = _for_the_program(
-                "This part has no setting. Put it in the program, before it compiles:", call
-            )
+            heading = "This part has no setting. Put it in the program, before it compiles:"
+            call = _for_the_program(heading, call)
         lines = [*call, *([""] if lines else []), *lines]
     return "".join(f"{line}\n" for line in lines)
 
 
-def explain_recommendation(recommended: Recommendation) -> list[str]:
+def explain_recommendation(recommended: Recommendation) -> Iterator[str]:
+    change, choices = recommended.change, recommended.choices
     release = f"torch {recommended.release}: " if recommended.release else ""
-    cured = sum(choice.chosen is not None for choice in recommended.choices)
-    lines = comment(f"{release}a fix for {cured} of {plural(len(recommended.choices), 'finding')}")
-    for choice in recommended.choices:
-        lines += ["#", *_choice(choice)]
-    if recommended.change.options and recommended.change.kernels:
-        lines += [
-            "#",
-            *comment("The settings may change other kernels: run `kernlint fix` again on a new dump."),
-        ]
-    if recommended.change or any(choice.others for choice in recommended.choices):
-        advice = (
-            "Nothing here has been timed, and no remedy wins everywhere: `kernlint verify` measures them."
-        )
-        lines += ["#", *comment(advice)]
-    return lines
+    cured = sum(choice.chosen is not None for choice in choices)
+    yield from comment(f"{release}a fix for {cured} of {plural(len(choices), 'finding')}")
+    for choice in choices:
+        yield from ("#", *_choice(choice))
+    if change.options and change.kernels:
+        yield "#"
+        yield "# The settings may change other kernels: run `kernlint fix` again on a new dump."
+    if change or any(choice.others for choice in choices):
+        yield "#"
+        yield "# Nothing here has been timed, and no remedy wins everywhere: `kernlint verify` measures them."
 
 
 def explain_result(change: Change, path: str, best: VariantRow | None, estimated: bool) -> list[str]:
     """For `--from`. `best` is the variant of a verification that `change` comes from."""
     if not change:
-        return comment(
-            f"Nothing in {path} {'is estimated to beat' if estimated else 'beat'} the program as it is."
-        )
+        beat = "is estimated to beat" if estimated else "beat"
+        return comment(f"Nothing in {path} {beat} the program as it is.")
     facts = ["estimated, not measured: `kernlint verify` on a GPU confirms it"] if estimated else []
-    if best and (best.time_verdict, best.memory_verdict) in (("worse", "better"), ("better", "worse")):
-        facts.append(
-            "it trades " + ("time for memory" if best.time_verdict == "worse" else "memory for time")
-        )
+    if best and (trade := _TRADES.get((best.time_verdict, best.memory_verdict))):
+        facts.append(f"it trades {trade}")
     conditions = (best and best.conditions) or [settings.affects(change.options)]
     facts += [f"also: {condition}" for condition in conditions if condition]
-    return comment(f"from {path}: {change}") + [line for fact in facts for line in comment(fact, "  ")]
+    return _listed(f"from {path}: {change}", facts)
 
 
 def comment(text: str, indent: str = "") -> list[str]:
     """Input text cannot break out of these lines."""
-    flat = printable(" ".join(text.split()))
-    wrapped = textwrap.wrap(
-        flat,
-        _WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent + "    ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return [f"# {line}" for line in wrapped]
+    return [f"# {line}" for line in wrapped(" ".join(text.split()), _WIDTH, indent, indent + "    ")]
 
 
 def render_diff(path: bytes, before: bytes, after: bytes) -> bytes:
@@ -97,7 +80,6 @@ def render_diff(path: bytes, before: bytes, after: bytes) -> bytes:
 
 def _choice(choice: Choice) -> list[str]:
     finding, chosen = choice.finding, choice.chosen
-    place = finding.occurrences[0].user_line or finding.location
     facts = [f"not chosen: {choice.passed_over}"] if choice.passed_over else []
     if chosen is not None:
         facts.append(f"fix: {chosen.summary}")
@@ -105,15 +87,14 @@ def _choice(choice: Choice) -> list[str]:
     else:
         facts += [f"by hand: {remedy.summary}" for remedy in finding.remedies if remedy.kind == "source"]
     others = [other for other in choice.others if not other.change.kernels]
-    facts += [
-        f"{'or' if chosen else 'to measure'}: {_summary(other)}" for other in others[:_MOST_ALTERNATIVES]
-    ]
+    facts += [f"{'or' if chosen else 'to measure'}: {_summary(other)}" for other in others[:_MOST_OTHERS]]
     if not facts:
         facts.append(f"no setting cures this; see `kernlint explain {finding.rule}`")
-    return [
-        *comment(f"{finding.rule} at {place}: {finding.message}"),
-        *(line for fact in facts for line in comment(fact, "  ")),
-    ]
+    return _listed(f"{finding.rule} at {finding.user_line or finding.location}: {finding.message}", facts)
+
+
+def _listed(heading: str, facts: list[str]) -> list[str]:
+    return comment(heading) + [line for fact in facts for line in comment(fact, "  ")]
 
 
 def _summary(proposal: Proposal) -> str:
@@ -154,9 +135,8 @@ def _environment(options: Mapping[str, Any], release: Release | None) -> Iterato
         else:
             rest[name] = value
     if rest:
-        yield from _for_the_program(
-            "No environment variable sets these. Put them in the program:", global_settings(rest)
-        )
+        heading = "No environment variable sets these. Put them in the program:"
+        yield from _for_the_program(heading, global_settings(rest))
 
 
 def _vllm(options: Mapping[str, Any], _release: Release | None) -> Iterator[str]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import PurePath
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from kernlint.model.run import UserLine
 from kernlint.text import format_bytes, format_time
 
+_Number = TypeVar("_Number", int, float)
 _SHORTEST_SHOWN_US = 0.1
-_NAME_IN_A_ROW = 44
 CONDITIONAL = "added only if registers run high"
 
 
@@ -50,6 +50,12 @@ def kernel_columns(is_traced: bool) -> list[KernelColumn]:
     return [column for column in _KERNEL_COLUMNS if is_traced or not column.needs_trace]
 
 
+def total(values: Iterable[_Number | None]) -> _Number | None:
+    """The sum, or None if any part is unknown."""
+    parts = list(values)
+    return None if None in parts else sum(part for part in parts if part is not None)
+
+
 def format_share(share: float | None) -> str:
     if share is None:
         return "unknown"
@@ -79,8 +85,3 @@ def format_peak(count: int | None, is_lower_bound: bool) -> str:
 def brief_line(line: UserLine | None) -> str:
     """Without its folders, for a row with many figures."""
     return f"{PurePath(line.path).name}:{line.line}" if line else ""
-
-
-def shorten(name: str) -> str:
-    """For a row with many figures. `kernels --show` takes the name in this form too."""
-    return name if len(name) <= _NAME_IN_A_ROW else f"{name[: _NAME_IN_A_ROW - 19]}...{name[-16:]}"

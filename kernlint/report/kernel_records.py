@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
+
 from kernlint.analysis.fitting_configs import fits, verdict
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.resources import launchable, running
 from kernlint.model.config import ConfigResources
 from kernlint.model.kernel import Kernel
-from kernlint.report.json_fields import pick
-from kernlint.report.records import Fit, ReportedConfig, ReportedEstimate, ReportedKernel, copied
+from kernlint.report import records
+from kernlint.report.formats import total
+from kernlint.report.records import Fit, ReportedConfig, ReportedKernel, copied
 
 UNKNOWN_FIT = Fit(0, "unknown", "unknown", None)
 
@@ -40,47 +43,48 @@ def reported_kernel(analysis: GraphAnalysis, kernel: Kernel) -> ReportedKernel:
         configs=configs,
         likely=likely and configs[candidates.index(likely)],
         prediction=longest,
+        original=kernel,
     )
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
-    return None if not values or None in values else sum(filter(None, values)) / len(values)
+    return None if not values or (whole := total(values)) is None else whole / len(values)
 
 
-def reported_config(figures: ConfigResources) -> ReportedConfig:
+def reported_config(candidate: ConfigResources) -> ReportedConfig:
+    demand = candidate.register_demand
     return copied(
         ReportedConfig,
-        figures,
-        **pick(figures.config, "blocks", "num_warps", "num_stages", "options"),
-        register_demand=figures.register_demand and copied(ReportedEstimate, figures.register_demand),
-        fit=_fit(figures),
-        why_few_registers=_why_few_registers(figures),
+        candidate,
+        **asdict(copied(records.ReportedLaunchConfig, candidate.config)),
+        register_demand=demand and copied(records.ReportedEstimate, demand),
+        fit=_fit(candidate),
+        why_few_registers=_why_few_registers(candidate),
     )
 
 
-def _fit(figures: ConfigResources) -> Fit:
-    if not launchable(figures):
-        return Fit(4, "bad", "cannot launch", figures.evidence)
-    if figures.spills is None:
+def _fit(candidate: ConfigResources) -> Fit:
+    if not launchable(candidate):
+        return Fit(4, "bad", "cannot launch", candidate.evidence)
+    if candidate.spills is None:
         return UNKNOWN_FIT
-    words = figures.spill_words
+    words = candidate.spill_words
     # A trace gives registers but no spills, which are then inferred from the estimate.
-    evidence = "estimated" if words is None else figures.evidence
-    if figures.spills:
+    evidence = "estimated" if words is None else candidate.evidence
+    if candidate.spills:
         return Fit(3, "bad", "spills" if words is None else f"spills {words} words", evidence)
-    is_sure = fits(figures) or evidence != "estimated"
+    is_sure = fits(candidate) or evidence != "estimated"
     # With a trace, the registers are measured and the spill is not.
-    text = verdict(figures) if is_sure or figures.evidence == "estimated" else "may fit"
+    text = verdict(candidate) if is_sure or candidate.evidence == "estimated" else "may fit"
     return Fit(1, "good", text, evidence) if is_sure else Fit(2, "doubt", text, evidence)
 
 
-def _why_few_registers(figures: ConfigResources) -> str | None:
+def _why_few_registers(candidate: ConfigResources) -> str | None:
     """For a kernel that spills nearly everything, whose registers and occupancy look like a healthy one's."""
-    if not figures.spills or not figures.registers or not figures.register_budget:
-        return None
-    if figures.registers > figures.register_budget // 2:
+    kept, budget = candidate.registers, candidate.register_budget
+    if not (candidate.spills and kept and budget and kept <= budget // 2):
         return None
     return (
-        f"it needs so much more than its budget of {figures.register_budget} that the compiler gave up: "
-        f"it keeps {figures.registers} registers and spills the rest, so its occupancy only looks good"
+        f"it needs so much more than its budget of {budget} that the compiler gave up: "
+        f"it keeps {kept} registers and spills the rest, so its occupancy only looks good"
     )

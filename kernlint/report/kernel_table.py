@@ -32,10 +32,10 @@ def _percent(share: float | None) -> str:
     return _UNKNOWN if share is None else f"{share:.0%}"
 
 
-def _spill(figures: ReportedConfig) -> str:
-    if not figures.spills:
-        return _UNKNOWN if figures.spills is None else "no"
-    return "SPILLS" if figures.spill_words is None else f"SPILLS {figures.spill_words}"
+def _spill(candidate: ReportedConfig) -> str:
+    if not candidate.spills:
+        return _UNKNOWN if candidate.spills is None else "no"
+    return "SPILLS" if candidate.spill_words is None else f"SPILLS {candidate.spill_words}"
 
 
 _FORMATS = {**FORMATS, "roofline": format_time, "share": _percent}  # this table keeps small figures exact
@@ -52,8 +52,8 @@ def render_kernels(report: Report, colour: bool = False) -> str:
     for graph in document.graphs:
         title = f"{graph_label(graph)}  {graph.location}  {plural(len(graph.kernels), 'kernel')}"
         lines.append(style(title, "blue", bold=True))
-        if rows := [_row(kernel, columns) for kernel in graph.kernels]:
-            lines += style.table(header, rows, left=[*map(header.index, words)])
+        rows = [_row(kernel, columns) for kernel in graph.kernels]
+        lines += style.table(header, rows, left=[*map(header.index, words)])
         for kernel in graph.kernels:
             if kernel.likely and (why := kernel.likely.why_few_registers):
                 lines.append(style(f"line {kernel.location.line}: {why}", "red"))
@@ -86,12 +86,11 @@ def _row(kernel: ReportedKernel, columns: Sequence[KernelColumn]) -> list[str]:
 
 def render_kernel(analysis: GraphAnalysis, kernel: Kernel, colour: bool = False) -> str:
     style, facts = Style(colour), reported_kernel(analysis, kernel)
-    return join_sections(
-        [_facts(analysis, kernel, facts, style), _configs(facts, style), _source(kernel, facts, style)]
-    )
+    return join_sections([_facts(analysis, facts, style), _configs(facts, style), _source(facts, style)])
 
 
-def _facts(analysis: GraphAnalysis, kernel: Kernel, facts: ReportedKernel, style: Style) -> Iterator[str]:
+def _facts(analysis: GraphAnalysis, facts: ReportedKernel, style: Style) -> Iterator[str]:
+    kernel = facts.original
     yield style(facts.name, bold=True)
     yield style(f"  {facts.kind} kernel of {graph_label(analysis.graph)}, at {facts.location}")
     if facts.user_line:
@@ -119,38 +118,32 @@ def _facts(analysis: GraphAnalysis, kernel: Kernel, facts: ReportedKernel, style
 
 
 def _configs(facts: ReportedKernel, style: Style) -> list[str]:
-    rows = []
-    for figures in facts.configs:
-        remark = "chosen" if figures.chosen else CONDITIONAL * figures.conditional
-        cells = (
-            *(describe(figures.config), figures.threads, figures.register_budget, figures.register_demand),
-            *(figures.registers, _spill(figures), _percent(figures.occupancy), figures.evidence, remark),
-        )
-        rows.append([_shown(cell) for cell in cells])
     header = ["config", "threads", "budget", "estimated demand"]
     header += ["registers", "spill", "occupancy", "evidence", ""]
-    return style.table(header, rows, left=(0, 7, 8)) if rows else []
+    return style.table(header, [*map(_config_row, facts.configs)], left=(0, 7, 8))
 
 
-def _source(kernel: Kernel, facts: ReportedKernel, style: Style) -> Iterator[str]:
-    likely, limiting = facts.likely, facts.prediction.lines if facts.prediction else ()
-    live = (
-        live_registers_by_line(kernel, likely.config) if likely and likely.register_budget else None
-    ) or {}
-    loop = kernel.rsplit_loop
+def _config_row(each: ReportedConfig) -> list[str]:
+    asked = describe(each.config), each.threads, each.register_budget, each.register_demand
+    given = each.registers, _spill(each), _percent(each.occupancy), each.evidence
+    return [*map(_shown, asked + given), "chosen" if each.chosen else CONDITIONAL * each.conditional]
+
+
+def _source(facts: ReportedKernel, style: Style) -> Iterator[str]:
+    kernel, likely = facts.original, facts.likely
+    limiting = facts.prediction.lines if facts.prediction else ()
+    loop, budget = kernel.rsplit_loop, likely.register_budget if likely else None
+    live = (live_registers_by_line(kernel, likely.config) if likely and budget else None) or {}
     loads = Counter(load.line for load in kernel.loads if loop and load.op in loop.ops)
-    budget = likely.register_budget if likely else None
     if live and likely:
         marks = "; * marks a load in the RSPLIT loop" if loads else ""
         marks += "; > marks what limits it" if limiting else ""
-        yield style(
-            f"line, then live registers a thread with {describe(likely.config)} (estimated){marks}", dim=True
-        )
+        config = describe(likely.config)
+        yield style(f"line, then live registers a thread with {config} (estimated){marks}", dim=True)
     for index, text in enumerate(kernel.source.rstrip("\n").split("\n")):
         count = live.get(index)
-        margin = style(
-            f"{'' if count is None else count:>5}", "red" if count and budget and count > budget else None
-        )
+        colour = "red" if count and budget and count > budget else None
+        margin = style(f"{'' if count is None else count:>5}", colour)
         shown = text if len(text) <= _LONGEST_SOURCE_LINE else f"{text[:_LONGEST_SOURCE_LINE]}..."
         number = style(f"{kernel.location_of(index).line:>6}", dim=True)
         mark = "*" if loads[index] else ">" if index in limiting else " "

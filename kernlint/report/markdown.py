@@ -6,15 +6,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernlint.engine.result import Report
-from kernlint.model.finding import Finding
-from kernlint.model.source import Skipped
 from kernlint.project.review import Review
 from kernlint.report import summary
 from kernlint.report.document import document_of
 from kernlint.report.overview import overview_tables
 from kernlint.report.records import ReportedFinding, ReportedSkip
-from kernlint.report.style import join_sections
-from kernlint.report.table import TextTable
+from kernlint.report.style import TextTable, join_sections
 from kernlint.report.whole_step import step_tables
 from kernlint.text import plural, printable
 
@@ -39,10 +36,18 @@ def code(text: str) -> str:
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """The cells are Markdown already. A bar ends a cell even inside a code span."""
-    lines = (header, ["---"] * len(header), *rows)
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """The cells are Markdown already. A bar ends a cell even inside a code span. Empty with no rows."""
+    lines = (header, ["---"] * len(header), *rows) if rows else ()
     return ["| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines]
+
+
+def bullets(texts: Iterable[str]) -> list[str]:
+    return [f"- {escape(text)}" for text in texts]
+
+
+def titled(title: str, lines: list[str]) -> list[str]:
+    return [f"### {title}", "", *lines] if lines else []
 
 
 def render_markdown(report: Report | Review, notes: bool = False) -> str:
@@ -59,24 +64,25 @@ def render_markdown(report: Report | Review, notes: bool = False) -> str:
     return join_sections(
         [
             [f"## kernlint: {summary.headline(document)}"],
-            *map(_drawn, overview_tables(document)),
-            [f"- {escape(fact)}" for fact in facts],
+            *_drawn(overview_tables(document)),
+            bullets(facts),
             *finding_sections(shown),
-            *map(_drawn, step_tables(document)),
+            *_drawn(step_tables(document)),
             skipped_lines(document.skipped),
         ]
     )
 
 
-def _drawn(source: TextTable) -> list[str]:
-    kept = [(at, column) for at, column in enumerate(source.columns) if column.holds != "bar"]
-    rows = [
-        [code(row[at]) if column.holds == "name" and row[at] else escape(row[at]) for at, column in kept]
-        for row in source.rows
-    ]
-    lines = [f"**{escape(source.title)}**"]
-    lines += ["", *table([column.label for _, column in kept], rows)] if rows else []
-    return lines + (["", escape(source.remark)] if source.remark else [])
+def _drawn(tables: Iterable[TextTable]) -> Iterator[list[str]]:
+    for title, columns, rows, remark in tables:
+        kept = [(at, label, holds) for at, (label, holds) in enumerate(columns.items()) if holds != "bar"]
+        cells = [
+            [code(row[at]) if holds == "name" and row[at] else escape(row[at]) for at, _, holds in kept]
+            for row in rows
+        ]
+        yield [f"**{escape(title)}**"]
+        yield table([label for _, label, _ in kept], cells)
+        yield [escape(remark or "")]
 
 
 def finding_sections(findings: Sequence[ReportedFinding]) -> Iterator[list[str]]:
@@ -86,35 +92,40 @@ def finding_sections(findings: Sequence[ReportedFinding]) -> Iterator[list[str]]
         lines = list(_finding(finding))
         room -= sum(map(len, lines))
         if room < 0:
-            yield ["### More findings", "", *finding_list(findings[position:])]
+            yield titled("More findings", finding_list(findings[position:]))
             return
         yield lines
 
 
-def finding_list(findings: Sequence[ReportedFinding | Finding]) -> list[str]:
-    lines = [f"- {f.severity} {code(f.rule)}: {escape(f.message)}" for f in findings[:_MOST_IN_A_LIST]]
+def finding_list(findings: Sequence[ReportedFinding]) -> list[str]:
+    lines = [f"- {_title(finding)}" for finding in findings[:_MOST_IN_A_LIST]]
     if rest := findings[_MOST_IN_A_LIST:]:
         lines.append(f"- and {plural(len(rest), 'more finding')}; the other formats list them all")
     return lines
 
 
-def skipped_lines(skipped: Sequence[ReportedSkip | Skipped]) -> list[str]:
+def skipped_lines(skipped: Sequence[ReportedSkip]) -> list[str]:
     listed = sorted(skipped, key=lambda item: not item.loss)[:_MOST_LISTED]
     lines = [f"- {code(str(item.location))}: {escape(item.reason)}" for item in listed]
     if len(skipped) > _MOST_LISTED:
         lines.append(f"- and {len(skipped) - _MOST_LISTED} more")
-    return ["### Skipped", "", *lines] if lines else []
+    return titled("Skipped", lines)
+
+
+def _title(finding: ReportedFinding) -> str:
+    state = f" ({finding.state})" if finding.state else ""
+    return f"{finding.severity} {code(finding.rule)}: {escape(finding.message)}{state}"
 
 
 def _finding(finding: ReportedFinding) -> Iterator[str]:
-    yield f"### {finding.severity} {code(finding.rule)}: {escape(finding.message)}"
+    yield f"### {_title(finding)}"
     yield ""
     parts = (finding.user_line, finding.location, finding.subject)
     where = ", ".join(code(str(part)) for part in parts if part)
     others = len(finding.occurrences) - 1
     yield f"At {where}" + (f", and in {plural(others, 'other place')}." if others else ".")
     yield ""
-    yield from (f"- {escape(detail)}" for detail in finding.details)
+    yield from bullets(finding.details)
     for label, text, caveat in summary.advice(finding, with_confidence=True):
         yield f"- **{label.capitalize()}:** {escape(text)}"
         if caveat:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kernlint.report.formats import brief_line, format_roofline, format_share, shorten
+from kernlint.report.formats import brief_line, format_roofline, format_share
 from kernlint.report.records import Document, ReportedGain, ReportedProgram
-from kernlint.report.table import Column, TextTable
-from kernlint.text import format_time
+from kernlint.report.style import Columns, TextTable
+from kernlint.text import format_time, short_name
 
 _LABELS = {"generated": "generated kernels", "other": "other ops", "waiting": "waiting for the host"}
 _FEW = 3
@@ -23,43 +23,31 @@ class TimeShare(NamedTuple):
     share: float
 
 
-class Overview(NamedTuple):
-    name: str | None  # of its program, in a report on several
-    time: str | None
-    basis: str  # of the time, or why there is none
-    slices: list[TimeShare]  # every kind of work, the longest first. Empty where times are unknown
-    gains: Sequence[ReportedGain]
+class Overview:
+    """One program. Where its times are unknown, it has no slices and no gains."""
 
-    @property
-    def absent(self) -> str | None:
-        labels = [each.label for each in self.slices if not each.us and each.kind != "other"]
-        return f"no time in: {', '.join(labels)}" if labels else None
-
-    @property
-    def title(self) -> str:
-        return f"A step takes {self.time}" if self.time else "A step's time is unknown"
+    def __init__(self, program: ReportedProgram, most_gains: int) -> None:
+        self.name, self.basis, step = program.name, program.basis, program.step_time
+        self.time = step and "at least " * step.is_lower_bound + format_time(step.total_us)
+        self.title = f"A step takes {self.time}" if step else "A step's time is unknown"
+        whole, times = (step.total_us, step.split_us) if step else (0, {})
+        every = (TimeShare(kind, _LABELS.get(kind, kind), us, us / whole) for kind, us in times.items())
+        self.slices = sorted((each for each in every if each.us), key=lambda each: -each.us)
+        absent = [_LABELS.get(kind, kind) for kind, us in times.items() if not us and kind != "other"]
+        self.absent = f"no time in: {', '.join(absent)}" if absent else None
+        gains = [gain for gain in program.most_to_gain[:most_gains] if gain.gain_us >= _LEAST_SHARE * whole]
+        self.gains = gains or program.most_to_gain[:1]
 
 
 def overviews(document: Document) -> list[Overview]:
     """One for each program. Where there are several, as from `check`, each names one kernel only."""
-    return [_overview(program, 1 if document.programs else _FEW) for program in document.timed_programs]
-
-
-def _overview(program: ReportedProgram, most_gains: int) -> Overview:
-    if (step := program.step_time) is None:
-        return Overview(program.name, None, program.basis, [], [])
-    times = sorted(step.split_us.items(), key=lambda pair: -pair[1])
-    slices = [TimeShare(kind, _LABELS.get(kind, kind), us, us / step.total_us) for kind, us in times]
-    time = "at least " * step.is_lower_bound + format_time(step.total_us)
-    gains = [g for g in program.most_to_gain[:most_gains] if g.gain_us >= _LEAST_SHARE * step.total_us]
-    return Overview(program.name, time, program.basis, slices, gains or program.most_to_gain[:1])
+    return [Overview(program, 1 if document.programs else _FEW) for program in document.timed_programs]
 
 
 def overview_tables(document: Document) -> Iterator[TextTable]:
     views = overviews(document)
     if document.programs:
-        words = Column("of which", "words"), Column("basis", "words")
-        columns = Column("program", "name"), Column("time"), *words
+        columns: Columns = {"program": "name", "time": "figure", "of which": "words", "basis": "words"}
         yield TextTable("A step of each program", columns, [*map(_program_row, views)])
     elif views:
         yield _split(views[0])
@@ -76,16 +64,15 @@ def _split(view: Overview) -> TextTable:
     rows = [
         (each.label, format_time(each.us), format_share(each.share), "#" * round(each.share * _BAR_WIDTH))
         for each in view.slices
-        if each.us
     ]
-    columns = Column("work", "words"), Column("time"), Column("share"), Column("", "bar")
+    columns: Columns = {"work": "words", "time": "figure", "share": "figure", "": "bar"}
     return TextTable(f"{view.title} ({view.basis})", columns, rows, view.absent)
 
 
 def _gains(gains: Sequence[ReportedGain]) -> TextTable:
     evidence = " or ".join(dict.fromkeys(gain.evidence for gain in gains))
-    figures = map(Column, ("gain a step", "of GPU time", "launches", "time", "roofline"))
-    columns = (*figures, Column("limited by", "words"), Column("at", "words"), Column("kernel", "name"))
+    columns: Columns = dict.fromkeys(("gain a step", "of GPU time", "launches", "time", "roofline"), "figure")
+    columns |= {"limited by": "words", "at": "words", "kernel": "name"}
     title = f"Most to gain ({evidence}), if each launch took only its roofline time"
     return TextTable(title, columns, [*map(_gain_row, gains)])
 
@@ -99,5 +86,5 @@ def _gain_row(gain: ReportedGain) -> tuple[str, ...]:
         format_roofline(gain.floor_us),
         gain.limited_by,
         brief_line(gain.user_line) or f"{gain.graph}, line {gain.location.line}",
-        shorten(gain.kernel),
+        short_name(gain.kernel, most=44, tail=16),
     )

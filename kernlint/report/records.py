@@ -13,9 +13,9 @@ import msgspec
 
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.model.config import Evidence, LaunchConfig
-from kernlint.model.finding import Confidence, Severity
+from kernlint.model.finding import Confidence, Finding, Severity
 from kernlint.model.graph import Phase
-from kernlint.model.kernel import KernelKind
+from kernlint.model.kernel import Kernel, KernelKind
 from kernlint.model.run import UserLine
 from kernlint.model.source import GapKind, Location
 
@@ -277,6 +277,7 @@ class ReportedKernel(Record):
     configs: Annotated[Sequence[ReportedConfig], "What Inductor will choose among"]
     likely: ReportedConfig | None  # the config that runs, or the first of those that may
     prediction: Prediction | None  # of its longest launch
+    original: Kernel  # for its source
 
 
 class ReportedLaunchConfig(Record):
@@ -389,6 +390,8 @@ class ReportedFinding(Record):
     cost_text: str
     is_costly_note: bool
     is_worse: bool  # than in the baseline
+    state: str | None  # what became of it between two dumps
+    original: Finding  # for what `fix` makes of it
 
 
 class ReportedOccurrence(Record):

@@ -14,7 +14,7 @@ from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 from kernlint.project.review import Review
 from kernlint.report.document import document_of
-from kernlint.report.json_fields import Json, json_text
+from kernlint.report.json_report import Json, json_text
 from kernlint.report.records import Document, ReportedFinding
 from kernlint.report.summary import advice, headline
 from kernlint.rule import Rule
@@ -45,9 +45,8 @@ def render_sarif(report: Report | Review) -> str:
     ]
     if not document.complete:
         notifications.insert(0, {"level": "error", "message": _text(headline(document))})
-    notifications += [
-        {"level": "note", "message": _text(text)} for text in (*document.assumptions, *document.left_out)
-    ]
+    remarks = (*document.assumptions, *document.left_out)
+    notifications += [{"level": "note", "message": _text(text)} for text in remarks]
     rules = [_rule(all_rules()[name]) for name in document.rules]
     run = {
         "tool": {"driver": {"name": "kernlint", "version": __version__, "rules": rules}},
@@ -87,23 +86,20 @@ def _location(where: Location | UserLine, top: Path) -> Json:
     return {"physicalLocation": {"artifactLocation": artifact, "region": {"startLine": max(where.line, 1)}}}
 
 
-def _logical(finding: ReportedFinding) -> list[Json]:
-    named = (("function", finding.kernel), ("variable", finding.buffer))
-    return [{"name": name, "kind": kind} for kind, name in named if name]
-
-
 def _result(finding: ReportedFinding, document: Document, top: Path) -> Json:
     """The user's own line is the place, where a capture knows it: generated code is seldom committed."""
     primary, *others = dict.fromkeys(place.user_line or place.location for place in finding.occurrences)
     lines = [finding.message, *finding.details]
     for label, text, caveat in advice(finding, with_confidence=False):
         lines.append(f"{label}: {text}" + (f". {caveat}" if caveat else ""))
+    named = {"function": finding.kernel, "variable": finding.buffer}
+    logical = [{"name": name, "kind": kind} for kind, name in named.items() if name]
     result = {
         "ruleId": finding.rule,
         "ruleIndex": document.rules.index(finding.rule),
         "level": finding.severity,
         "message": _text("\n".join(lines)),
-        "locations": [_location(primary, top) | {"logicalLocations": _logical(finding)}],
+        "locations": [_location(primary, top) | {"logicalLocations": logical}],
         "relatedLocations": [
             {"id": number, "message": {"text": "also here"}, **_location(where, top)}
             for number, where in enumerate(others[:_MOST_RELATED], 1)

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from kernlint.analysis.diff.records import GraphSummary
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.finding import SEVERITIES, Cost, Finding
 from kernlint.model.graph import Buffer, Graph
 from kernlint.model.source import GapKind, Skipped
+from kernlint.report.diff.records import GraphSummary
 from kernlint.report.formats import format_peak, format_share
 from kernlint.report.records import Document, ReportedFinding, ReportedGraph, ReportedRemedy, ReportedSkip
 from kernlint.text import format_bytes, format_time, plural
 
 _MOST_NAMED = 3
-_LOSSES: dict[GapKind | None, str] = {
+_GAPS: dict[GapKind | None, str] = {
     "code": "code was lost",
     "lines": "lines were wrapped or cut",
     "rule": "a rule crashed",
@@ -39,8 +38,8 @@ def buffer_label(analysis: GraphAnalysis, buffer: Buffer) -> str:
 
 def incomplete_mark(skipped: Sequence[ReportedSkip | Skipped]) -> str:
     """What a report's first line starts with. Empty for a complete run."""
-    losses = ", and ".join(dict.fromkeys(_LOSSES[item.loss] for item in skipped if item.loss))
-    return f"incomplete ({losses}): " if losses else ""
+    gaps = ", and ".join(dict.fromkeys(_GAPS[item.loss] for item in skipped if item.loss))
+    return f"incomplete ({gaps}): " if gaps else ""
 
 
 def headline(document: Document) -> str:
@@ -119,18 +118,12 @@ def highest_peak(document: Document) -> ReportedGraph | None:
     return max(document.graphs, key=lambda graph: graph.peak_bytes or 0, default=None)
 
 
-class Advice(NamedTuple):
-    label: str
-    text: str
-    caveat: str | None = None
-
-
-def advice(finding: ReportedFinding, with_confidence: bool) -> Iterator[Advice]:
-    """The labelled lines that follow a finding's details."""
-    yield Advice("cost", finding.cost_text + f"; {finding.confidence} confidence" * with_confidence)
+def advice(finding: ReportedFinding, with_confidence: bool) -> Iterator[tuple[str, str, str | None]]:
+    """The lines that follow a finding's details: a label, a text and a caveat each."""
+    yield "cost", finding.cost_text + f"; {finding.confidence} confidence" * with_confidence, None
     for position, remedy in enumerate(finding.remedies):
-        yield Advice("or" if position else "fix", _describe_remedy(remedy), remedy.caveat)
-    yield from (Advice("not a fix", reason) for reason in finding.not_remedies)
+        yield "or" if position else "fix", _describe_remedy(remedy), remedy.caveat
+    yield from (("not a fix", reason, None) for reason in finding.not_remedies)
 
 
 def _describe_remedy(remedy: ReportedRemedy) -> str:
@@ -147,16 +140,13 @@ def describe_cost(finding: Finding, program: ProgramAnalysis | None = None) -> s
     calls = program.step.calls(finding.graph) if program else 1
     if cost.time_us and calls != 1:
         per += f", {format_time(cost.time_us * calls)} a step" if calls else ", in a graph that no step calls"
-    return describe_total(cost, per) or (
-        "unknown" if cost.time_us is None else "no time that can be told apart"
-    )
+    nothing = "unknown" if cost.time_us is None else "no time that can be told apart"
+    return describe_total(cost, per) or nothing
 
 
 def describe_total(cost: Cost, per: str = "a step") -> str | None:
-    parts = [f"about {format_time(cost.time_us)} {per}"] if cost.time_us else []
-    parts += [f"{format_bytes(cost.memory_bytes)} of peak memory"] if cost.memory_bytes else []
-    if cost.evidence == "measured" and cost.time_us:
-        return " and ".join(
-            [f"{parts[0]} (from measured time)", *(f"{part} (estimated)" for part in parts[1:])]
-        )
-    return f"{' and '.join(parts)} (estimated)" if parts else None
+    time = f"about {format_time(cost.time_us)} {per}" if cost.time_us else None
+    memory = f"{format_bytes(cost.memory_bytes)} of peak memory" if cost.memory_bytes else None
+    if time and cost.evidence == "measured":
+        return f"{time} (from measured time)" + f" and {memory} (estimated)" * bool(memory)
+    return f"{' and '.join(filter(None, (time, memory)))} (estimated)" if time or memory else None

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernlint.engine.result import Report
-from kernlint.model.finding import Finding
-from kernlint.model.source import Skipped
 from kernlint.project.review import Review
 from kernlint.report import summary
 from kernlint.report.document import document_of
@@ -19,7 +17,7 @@ from kernlint.text import plural
 
 _MOST_REPEATS = 3
 _MOST_SKIPPED = 10
-_MOST_ON_TOP = 3  # of the losses and of the assumptions; a longer list goes to the end
+_MOST_ON_TOP = 3  # of the gaps and of the assumptions; a longer list goes to the end
 
 
 def render_text(report: Report | Review, colour: bool = False, notes: bool = False) -> str:
@@ -27,13 +25,13 @@ def render_text(report: Report | Review, colour: bool = False, notes: bool = Fal
     style, document = Style(colour), document_of(report)
     shown = [finding for finding in document.findings if notes or finding.severity != "note"]
     folded = [finding for finding in document.findings if not notes and finding.severity == "note"]
-    losses = [item for item in document.skipped if item.loss][:_MOST_ON_TOP]
+    gaps = [item for item in document.skipped if item.loss][:_MOST_ON_TOP]
     is_brief = len(document.assumptions) <= _MOST_ON_TOP
     assumed = list(_labelled("assumed", document.assumptions, style))
     later = _labelled("assumed", [f"{len(document.assumptions)} things, listed at the end"], style)
     text = join_sections(
         [
-            [_first_line(document, style), *skipped_lines(losses, style)],
+            [_first_line(document, style), *skipped_lines(gaps, style)],
             *map(style.draw, overview_tables(document)),
             [
                 *_labelled("time", summary.describe_time(document), style),
@@ -43,7 +41,7 @@ def render_text(report: Report | Review, colour: bool = False, notes: bool = Fal
             *(finding_lines(finding, style) for finding in shown),
             *map(style.draw, step_tables(document, everything=notes)),
             () if is_brief else assumed,
-            _skipped([item for item in document.skipped if item not in losses], style, everything=notes),
+            _skipped([item for item in document.skipped if item not in gaps], style, everything=notes),
             _closing(shown, folded, style),
         ]
     )
@@ -60,15 +58,14 @@ def _labelled(label: str, lines: Iterable[str], style: Style) -> Iterator[str]:
         yield f"  {style((label if position == 0 else '').ljust(8), dim=True)} {style(line)}"
 
 
-def finding_title(finding: ReportedFinding | Finding, style: Style, state: str | None = None) -> str:
-    """`state` says what became of it between two dumps."""
-    label = f"{state or ''} {finding.severity}[{finding.rule}]".lstrip()
-    colour = "green" if state == "resolved" else SEVERITY_COLOURS[finding.severity]
+def finding_title(finding: ReportedFinding, style: Style) -> str:
+    label = f"{finding.state or ''} {finding.severity}[{finding.rule}]".lstrip()
+    colour = "green" if finding.state == "resolved" else SEVERITY_COLOURS[finding.severity]
     return f"{style(label, colour, bold=True)}: {style(finding.message, bold=True)}"
 
 
-def finding_lines(finding: ReportedFinding, style: Style, state: str | None = None) -> Iterator[str]:
-    yield finding_title(finding, style, state)
+def finding_lines(finding: ReportedFinding, style: Style) -> Iterator[str]:
+    yield finding_title(finding, style)
     arrow, bar, equals = (style(mark, "blue", bold=True) for mark in ("  -->", "   |", "   ="))
     if line := finding.user_line:
         yield f"{arrow} {style(str(line))}  {style((line.code or '').strip())}".rstrip()
@@ -88,7 +85,7 @@ def finding_lines(finding: ReportedFinding, style: Style, state: str | None = No
         said.add(caveat)
 
 
-def skipped_lines(skipped: Iterable[ReportedSkip | Skipped], style: Style) -> list[str]:
+def skipped_lines(skipped: Iterable[ReportedSkip], style: Style) -> list[str]:
     return [
         f"{style('skipped', 'magenta', bold=True)}: {style(f'{item.location}: {item.reason}')}"
         for item in skipped

@@ -8,7 +8,7 @@ from typing import Any
 
 from kernlint.experiment.tune.results import ConfigTiming, TunedKernel, Tuning
 from kernlint.inductor.launch_configs import describe
-from kernlint.report.style import Style
+from kernlint.report.style import Style, join_sections
 from kernlint.text import format_time, plural, printable
 
 SCHEMA_VERSION = 1
@@ -16,14 +16,9 @@ _RESULTS = {True: "agree", False: "DIFFER", None: "not checked"}
 
 
 def render_tuning(tuning: Tuning, fix_file: str | None) -> str:
-    sections = [_kernel_lines(tuned) for tuned in tuning.kernels]
-    if tuning.gpu_name:
-        sections.insert(
-            0,
-            [f"measured on {tuning.gpu_name}, torch {tuning.torch_version}: median, cold L2"],
-        )
-    sections.append(_conclusion(tuning, fix_file))
-    return printable("\n\n".join("\n".join(lines) for lines in sections)) + "\n"
+    method = f"measured on {tuning.gpu_name}, torch {tuning.torch_version}: median, cold L2"
+    sections = [method] if tuning.gpu_name else [], *map(_kernel_lines, tuning.kernels)
+    return printable(join_sections([*sections, _conclusion(tuning, fix_file)]))
 
 
 def render_tuning_json(tuning: Tuning) -> str:
@@ -63,16 +58,11 @@ def _kernel_lines(tuned: TunedKernel) -> list[str]:
     lines = [tuned.kernel.name, f"  --> {tuned.kernel.location}"]
     if tuned.problem:
         return [*lines, f"  not tuned: {tuned.problem}"]
-    ran = sorted(
-        (timing for timing in tuned.timings if not timing.failure),
-        key=lambda timing: timing.time_us or 0,
-    )
+    ran = sorted((each for each in tuned.timings if not each.failure), key=lambda each: each.time_us or 0)
     header = ("config", "time", "speed", "registers", "spilled", "outputs", "")
     table = Style(colour=False).table(header, [_row(timing, tuned) for timing in ran], left=(0, 5, 6))
     lines += [f"  {line}" for line in table]
-    lines += [
-        f"  {describe(timing.config)} failed: {timing.failure}" for timing in tuned.timings if timing.failure
-    ]
+    lines += [f"  {describe(each.config)} failed: {each.failure}" for each in tuned.timings if each.failure]
     if tuned.note:
         lines.append(f"  note: {tuned.note}")
     elif tuned.best is None and ran[0].times_us:

@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
-from kernlint.analysis.diff.records import total
-from kernlint.report.formats import brief_line, format_share
+from kernlint.report.formats import brief_line, format_share, total
 from kernlint.report.records import Document, ReportedCollective, ReportedGraph, ReportedPart, ReportedStep
+from kernlint.report.style import Columns, TextTable
 from kernlint.report.summary import graph_label
-from kernlint.report.table import Column, TextTable
 from kernlint.text import format_bytes, format_time
 
 _FEW = 6
@@ -29,7 +28,7 @@ def step_tables(document: Document, everything: bool = False) -> Iterator[TextTa
         yield _parts(f"By source line ({evidence})", "line", whole.by_line, _lines(whole.by_line, most))
         yield from filter(None, (_eager(whole, most), _collectives(whole.collectives, most)))
     if compiled := describe_compile_times(document.graphs, most):
-        yield TextTable("Compile time", remark=compiled)
+        yield TextTable("Compile time", {}, [], compiled)
 
 
 def evidence_of_parts(document: Document) -> str:
@@ -97,8 +96,8 @@ def _parts(
         share = part.time_us / root.time_us if part.time_us is not None and root.time_us else None
         figures = format_time(part.time_us), format_share(share), format_bytes(part.memory_bytes)
         rows.append((*figures, name, (part.line and part.line.code or "").strip()[:_LONGEST_CODE]))
-    columns = map(Column, ("time a step", "share", "held at the peak"))
-    return TextTable(title, (*columns, Column(label, "name"), Column("", "name")), rows)
+    columns: Columns = dict.fromkeys(("time a step", "share", "held at the peak"), "figure")
+    return TextTable(title, {**columns, label: "name", "": "name"}, rows)
 
 
 def _weight(part: ReportedPart, root: ReportedPart) -> float:
@@ -123,8 +122,7 @@ def _eager(whole: ReportedStep, most: int) -> TextTable | None:
         (format_time(op.time_us), f"{op.calls:g}", op.op, op.phase, brief_line(op.line))
         for op in whole.eager_ops[:most]
     ]
-    words = Column("op", "name"), Column("in", "words"), Column("at", "name")
-    columns = Column("time a step"), Column("calls"), *words
+    columns: Columns = {"time a step": "figure", "calls": "figure", "op": "name", "in": "words", "at": "name"}
     remark = f"GPU time a step: {describe_sources_of_time(whole)}"
     return TextTable("Outside the compiled graphs (estimated)", columns, rows, remark) if rows else None
 
@@ -134,7 +132,7 @@ def _collectives(collectives: Sequence[ReportedCollective], most: int) -> TextTa
         (format_bytes(each.bytes), f"{each.calls:g}", each.op, describe_overlap(each), brief_line(each.line))
         for each in collectives[:most]
     ]
-    words = Column("op", "name"), Column("compute can overlap", "words"), Column("at", "name")
-    columns = Column("bytes a call"), Column("calls"), *words
+    columns: Columns = {"bytes a call": "figure", "calls": "figure", "op": "name"}
+    columns |= {"compute can overlap": "words", "at": "name"}
     remark = f"and {len(collectives) - most} more" if len(collectives) > most else None
     return TextTable("Collectives of a step", columns, rows, remark) if rows else None

@@ -5,7 +5,6 @@ import re
 from dataclasses import replace
 
 import kernlint
-from kernlint.analysis.diff.compare import Analyzed, diff
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.experiment.verify import verdicts
 from kernlint.model.verification import (
@@ -17,6 +16,7 @@ from kernlint.model.verification import (
     VariantRow,
     Verification,
 )
+from kernlint.report.diff import document
 from kernlint.report.html import render_report
 from tests.support import dump, trace
 
@@ -54,8 +54,7 @@ def with_graphs(report, graphs, **changes):
 
 
 def diff_of(old, new):
-    sides = (("old.log", old), ("new.log", new))
-    return diff(*(Analyzed(name, r.program, r.findings, r.skipped, r.assumptions) for name, r in sides))
+    return document.diff_of(old, new, ("old.log", "new.log"))
 
 
 def go(page, address):

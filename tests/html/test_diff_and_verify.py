@@ -17,7 +17,7 @@ pytestmark = pytest.mark.browser
 def test_a_diff_shows_new_findings_and_matched_kernels_side_by_side(visit):
     old, new = report_of("tall_rmsnorm_8192.no_mix_order"), report_of("tall_rmsnorm_8192")
     diff = diff_of(old, new)
-    finding, change = diff.new_findings[0], diff.kernels[0]
+    finding, change = diff.findings["new"][0], diff.kernels[0]
     page = visit(render_diff(diff))
     first = page.locator(".finding").first
     expect(first.locator(".badge").first).to_have_text("new")

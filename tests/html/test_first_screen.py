@@ -54,7 +54,7 @@ def test_an_incomplete_report_says_so_first_and_why(visit):
     loss = Skipped(Location("a.log", 9), "it ends inside a kernel", "code")
     page = visit(render_report(replace(report_of(SPILL), findings=(), skipped=(loss,))))
     expect(page.locator("#findings h1")).to_contain_text(re.compile("^\\s*Incomplete"))
-    expect(page.locator("#losses").get_by_text(loss.reason)).to_be_in_viewport()
+    expect(page.locator("#gaps").get_by_text(loss.reason)).to_be_in_viewport()
 
 
 def test_a_kernel_that_spills_nearly_everything_is_the_worst_row(visit):

@@ -1,1 +1,1 @@
-"""What changed between two dumps."""
+"""Matches the graphs, kernels and findings of two dumps."""

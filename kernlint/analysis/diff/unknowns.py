@@ -18,23 +18,23 @@ _NOT_WATCHED = "the capture did not see all of a step"
 
 def of_kernel(analysis: GraphAnalysis, kernel: Kernel) -> dict[str, str]:
     reasons = dict(_of_launches(analysis, kernel))
-    figures = running(analysis.configs(kernel))
+    likely = running(analysis.configs(kernel))
     if kernel.load_count is None:
         reasons["loads"] = _unread(kernel)
-    if figures is None or figures.registers is None:
+    if likely is None or likely.registers is None:
         reasons["registers"] = _unread(kernel) if analysis.card else _NO_CARD
     if analysis.profile and any(time.measured_us is None for time in analysis.kernel_times(kernel)):
         reasons["time_us"] = f"the trace holds no launch that matches {short_name(kernel.name)}"
     return reasons
 
 
-def of_step(step: Step, peak_is_lower_bound: bool) -> dict[str, str]:
+def of_step(step: Step) -> dict[str, str]:
     """The first reason for each figure."""
     reasons = [pair for a in step.analyses if step.calls(a.graph.id) for pair in _of_graph(a)]
     reasons += (pair for _, work in step.all_work() if not work.analysis for pair in _outside_graphs(work))
     if not step.has_known_card:
         reasons.append(("predicted_us", _NO_CARD))
-    if peak_is_lower_bound:
+    if step.peak_is_lower_bound:
         reasons.append(("peak_bytes", _of_peak(step.unsized) if step.unsized else _NOT_WATCHED))
     return dict(reversed(reasons))
 

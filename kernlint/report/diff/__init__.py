@@ -1,1 +1,1 @@
-"""A diff as text, Markdown and JSON."""
+"""What changed between two dumps: its records, and its wording."""

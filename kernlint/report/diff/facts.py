@@ -6,21 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from kernlint.analysis.diff.records import (
-    CallChange,
-    Diff,
-    GraphChange,
-    KernelChange,
-    KernelSummary,
-    Side,
-    Totals,
-)
-from kernlint.model.finding import Finding
+from kernlint.model.config import SPILL_THRESHOLD_WORDS
+from kernlint.report.diff import records
+from kernlint.report.diff.records import Diff, KernelChange
 from kernlint.report.formats import format_peak
+from kernlint.report.records import ReportedFinding
 from kernlint.report.summary import graph_label, incomplete_mark
 from kernlint.text import format_bytes, format_time, plural
 
-MOST_SHOWN = 20
 _FIGURES = {
     "loads": "loads",
     "bytes_moved": "bytes moved",
@@ -49,8 +42,8 @@ def headline(diff: Diff) -> str:
     return f"{mark}{found or 'no new findings'}; kernels: {', '.join(kernels)}"
 
 
-def describe_side(side: Side) -> str:
-    return ", ".join(filter(None, (f"torch {side.torch}", side.card)))
+def describe_side(side: records.Side) -> str:
+    return ", ".join(filter(None, (f"torch {side.torch}", side.gpu)))
 
 
 def caveats(diff: Diff) -> Iterator[str]:
@@ -70,10 +63,12 @@ def caveats(diff: Diff) -> Iterator[str]:
         yield from () if diff.is_empty else _reasons(label, side.totals.unknown)
 
 
-def why_unknown(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
-    """For the figures that one side has and the other lacks."""
-    for label, own, other in (("old", before, after), ("new", after, before)):
-        yield from _reasons(label, {name: reason for name, reason in own.items() if name not in other})
+def change_remarks(change: KernelChange) -> Iterator[str]:
+    """Why one side lacks a figure that the other has."""
+    before, after = change.before.unknown, change.after.unknown
+    if change.old and change.new:
+        for label, own, other in (("old", before, after), ("new", after, before)):
+            yield from _reasons(label, {name: reason for name, reason in own.items() if name not in other})
 
 
 def _reasons(label: str, unknown: Mapping[str, str]) -> Iterator[str]:
@@ -82,11 +77,7 @@ def _reasons(label: str, unknown: Mapping[str, str]) -> Iterator[str]:
         yield f"unknown in {label.upper()} ({figures}): {reason}"
 
 
-def change_remarks(change: KernelChange) -> list[str]:
-    return [*why_unknown(change.before.unknown, change.after.unknown)] if change.old and change.new else []
-
-
-def total_rows(old: Totals, new: Totals) -> list[tuple[str, str, str, str]]:
+def total_rows(old: records.Totals, new: records.Totals) -> list[tuple[str, str, str, str]]:
     """A label, the old figure, the new one, and the change."""
     measures: list[tuple[str, Any, Any, Callable[[Any], str]]] = [
         ("kernels", old.kernels, new.kernels, str),
@@ -94,12 +85,12 @@ def total_rows(old: Totals, new: Totals) -> list[tuple[str, str, str, str]]:
         ("library calls", old.library_calls, new.library_calls, str),
         ("bytes moved (estimated)", old.bytes_moved, new.bytes_moved, format_bytes),
     ]
-    if old.predicted_us is not None or new.predicted_us is not None:
-        measures.append(("GPU time (estimated)", old.predicted_us, new.predicted_us, format_time))
-    if old.time_us is not None or new.time_us is not None:
-        measures.append(("time in kernels (measured)", old.time_us, new.time_us, format_time))
-    if old.step_us is not None or new.step_us is not None:
-        measures.append(("GPU time a step (measured)", old.step_us, new.step_us, format_time))
+    times = (
+        ("GPU time (estimated)", old.predicted_us, new.predicted_us),
+        ("time in kernels (measured)", old.time_us, new.time_us),
+        ("GPU time a step (measured)", old.step_us, new.step_us),
+    )
+    measures += [(label, then, now, format_time) for label, then, now in times if (then, now) != (None, None)]
     rows = [
         (label, show(then), show(now), _difference(then, now, show)) for label, then, now, show in measures
     ]
@@ -126,15 +117,14 @@ def change_figures(change: KernelChange) -> Iterator[str]:
     old, new = change.before, change.after
     if not change.old or not change.new:
         old = new = new if change.new else old
-    evidence = " and ".join(change.evidence)
     yield f"launches {arrow(old.launches, new.launches)}"
     if old.loads is not None or new.loads is not None:
         yield f"loads {arrow(old.loads, new.loads)}"
     yield f"bytes {arrow(old.bytes_moved, new.bytes_moved, format_bytes)}"
-    if old.resources.registers is not None or new.resources.registers is not None:
-        yield f"registers {arrow(old.resources.registers, new.resources.registers)} ({evidence})"
-    if old.resources.spills or new.resources.spills:
-        yield f"spilled words {arrow(old.resources.spill_words, new.resources.spill_words)}"
+    if old.registers is not None or new.registers is not None:
+        yield f"registers {arrow(old.registers, new.registers)} ({' and '.join(change.evidence)})"
+    if max(old.spill_words or 0, new.spill_words or 0) > SPILL_THRESHOLD_WORDS:
+        yield f"spilled words {arrow(old.spill_words, new.spill_words)}"
     elif any(kernel.spills for kernel in change.new):
         yield "the rest spills"
     if old.time_us is not None or new.time_us is not None:
@@ -143,19 +133,19 @@ def change_figures(change: KernelChange) -> Iterator[str]:
         yield f"time {arrow(old.predicted_us, new.predicted_us, format_time)} (estimated)"
 
 
-def kernel_label(kernel: KernelSummary) -> str:
+def kernel_label(kernel: records.KernelSummary) -> str:
     limit = kernel.limited_by and f"limited by {kernel.limited_by}"
     return "; ".join(filter(None, (kernel.kind.replace("_", " "), kernel.config, limit)))
 
 
-def describe_call(change: CallChange) -> str:
+def describe_call(change: records.CallChange) -> str:
     calls = f"calls {arrow(change.old_count, change.new_count)}"
     if change.old_time_us is None or change.new_time_us is None:
         return calls
     return f"{calls}, time {arrow(change.old_time_us, change.new_time_us, format_time)} (measured)"
 
 
-def describe_graph(change: GraphChange) -> str:
+def describe_graph(change: records.GraphChange) -> str:
     graph = change.new or change.old
     assert graph is not None
     name = graph_label(graph)
@@ -171,17 +161,6 @@ def describe_graph(change: GraphChange) -> str:
     return f"{name}: {', '.join(moved)}"
 
 
-def labelled_findings(diff: Diff) -> list[tuple[str, Finding]]:
-    return [(state, finding) for state, findings in diff.findings.items() for finding in findings]
-
-
-def is_spelt_out(state: str, finding: Finding, everything: bool) -> bool:
+def is_spelt_out(finding: ReportedFinding, everything: bool) -> bool:
     """The others get one line each."""
-    return state in ("new", "worse") and (everything or finding.severity != "note")
-
-
-def left_out(diff: Diff) -> str | None:
-    """What is not shown unless everything is asked for."""
-    lists = (("kernel change", diff.kernels), ("library call", diff.calls), ("graph", diff.graphs))
-    parts = [plural(len(each) - MOST_SHOWN, f"more {noun}") for noun, each in lists if len(each) > MOST_SHOWN]
-    return f"not shown: {', '.join(parts)}; add --all" if parts else None
+    return finding.state in ("new", "worse") and (everything or finding.severity != "note")

@@ -8,16 +8,16 @@ from typing import Any
 from kernlint.analysis.memory.lifetimes import Lifetime
 from kernlint.model.graph import Buffer, Call, Launch, Tensor
 from kernlint.report.formats import format_roofline
-from kernlint.report.html.findings import Flags
 from kernlint.report.html.links import GraphLinks
-from kernlint.report.summary import graph_label
 from kernlint.text import format_bytes, format_shape, format_time, plural
 
+_PREFIXES = {"extern": "extern_kernels.", "op": "", "method": "Tensor."}
 
-def memory_data(links: GraphLinks, flags: Flags) -> dict[str, Any]:
+
+def memory_data(links: GraphLinks) -> dict[str, Any]:
     """What static/memory.js draws. Actions are named by their position among the stops, buffers by id."""
     graph, memory = links.graph, links.analysis.memory
-    data = {"label": graph_label(graph), "address": links.memory, "location": str(graph.location)}
+    data = {"label": links.label, "address": links.memory, "location": str(graph.location)}
     if memory is None:
         return data
     lives = {life.buffer: life for life in memory.lifetimes}
@@ -28,7 +28,7 @@ def memory_data(links: GraphLinks, flags: Flags) -> dict[str, Any]:
         "saves": graph.phase == "forward",
         "caveats": list(_caveats(links)),
         "actions": [_action(links, index) | {"live": memory.live[index]} for index in links.stops],
-        "buffers": [_buffer(links, buffer, lives.get(buffer.id), flags) for buffer in graph.buffers],
+        "buffers": [_buffer(links, buffer, lives.get(buffer.id)) for buffer in graph.buffers],
     }
 
 
@@ -68,9 +68,7 @@ def _action(links: GraphLinks, index: int) -> dict[str, Any]:
         data["kernel"] = links.kernel(action.kernel) if graph.kernel(action.kernel) else None
     else:
         named = (("", tensor) for tensor in dict.fromkeys((*action.reads, *action.writes)))
-        data["title"] = {"extern": "extern_kernels.", "op": "", "method": "Tensor."}[
-            action.kind
-        ] + action.target
+        data["title"] = _PREFIXES[action.kind] + action.target
     data["tensors"] = [
         [name, tensor.buffer, "r" * (tensor in reads) + "w" * (tensor in writes), *_view(links, tensor)]
         for name, tensor in named
@@ -95,7 +93,7 @@ def _view(links: GraphLinks, tensor: Tensor) -> list[str]:
     return [] if (tensor.dtype, tensor.shape) == (buffer.dtype, buffer.shape) else [_layout(tensor)]
 
 
-def _buffer(links: GraphLinks, buffer: Buffer, life: Lifetime | None, flags: Flags) -> dict[str, Any]:
+def _buffer(links: GraphLinks, buffer: Buffer, life: Lifetime | None) -> dict[str, Any]:
     flow, key = links.analysis.dataflow, links.buffer_keys[buffer.id]
     known = links.analysis.name_of(buffer)
     given = buffer.origin in ("input", "constant")
@@ -112,5 +110,5 @@ def _buffer(links: GraphLinks, buffer: Buffer, life: Lifetime | None, flags: Fla
         "writers": [links.stop_at(index) for index in flow.writers(buffer.id)],
         "readers": [links.stop_at(index) for index in dict.fromkeys(flow.readers(buffer.id))],
         "storage": None if buffer.storage == buffer.id else buffer.storage,
-        "flags": [flag.to_data() for flag in flags.on(links.graph.id, buffer.id)] or None,
+        "flags": [flag.to_data() for flag in links.flags_on(buffer.id)] or None,
     }

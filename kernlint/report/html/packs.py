@@ -38,7 +38,7 @@ def packs(groups: Iterable[Mapping[str, Any]]) -> list[Pack]:
 
 def _printable(value: Any) -> Any:
     if isinstance(value, str):
-        return value if value.isascii() and value.isprintable() else printable(value)
+        return printable(value)
     if isinstance(value, (list, tuple)):
         return list(map(_printable, value))
     if isinstance(value, dict):

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from kernlint._version import __version__
 from kernlint.report.formats import brief_line, format_peak, format_roofline, format_share
+from kernlint.report.html.links import address, finding_address
 from kernlint.report.html.packs import packs
 from kernlint.text import format_bytes, format_time, plural, printable
 
@@ -45,9 +46,7 @@ def _hash(content: str) -> str:
 
 
 def _shown(value: Any) -> Any:
-    if type(value) is str:
-        return value if value.isascii() and value.isprintable() else printable(value)
-    return "unknown" if value is None else value
+    return "unknown" if value is None else printable(value) if type(value) is str else value
 
 
 @functools.cache
@@ -72,4 +71,6 @@ def _environment() -> Environment:
         at=lambda share: f"{share:.2%}",  # a position in a chart
     )
     environment.globals.update(format_bytes=format_bytes, format_time=format_time)
+    environment.globals.update(address=address, finding_address=finding_address)
+    environment.globals["parts"] = environment.get_template("parts.html").module
     return environment

@@ -11,19 +11,15 @@ from typing import NamedTuple
 from kernlint.analysis.timing import ActionTime
 from kernlint.model.config import Evidence
 from kernlint.model.graph import Call
-from kernlint.report.html.findings import Flags
 from kernlint.report.html.kernels import search_words
 from kernlint.report.html.links import GraphLinks
 from kernlint.report.records import ReportedGraph
-from kernlint.report.summary import graph_label
-from kernlint.text import format_bytes, format_time
 
 MOST_WORK = 300  # marks and rows; thousands would slow the page's opening
 _MOST_TICKS = 6
 # Launches this short show only what a launch costs, and would squeeze the others into a corner.
 _TRIVIAL_US = 5
 _TRIVIAL_SHARE = 0.02  # of the longest
-_SLOW_SHARE = 0.1  # of the bandwidth: the second line
 
 
 class LaunchRow(NamedTuple):
@@ -39,7 +35,7 @@ class LaunchRow(NamedTuple):
     bytes_moved: int | None
     us: float  # the mean of one
     evidence: Evidence
-    floor_us: float | None
+    roofline_us: float | None
     gain_us: float | None  # in a step
     limited_by: str | None
 
@@ -49,25 +45,16 @@ class LaunchRow(NamedTuple):
         return None if self.bytes_moved is None else self.bytes_moved * 1e6 / self.us
 
 
-class LogAxis(NamedTuple):
-    base: int
-    low: int  # exponents
-    high: int
-    step: int
-
-    @staticmethod
-    def holding(values: Sequence[float], base: int) -> LogAxis:
-        low = math.floor(math.log(min(values), base) - 0.05)
-        span = math.ceil(math.log(max(values), base) + 0.05) - low
+class LogAxis:
+    def __init__(self, values: Sequence[float], base: int) -> None:
+        self._base, self._low = base, math.floor(math.log(min(values), base) - 0.05)  # an exponent
+        span = math.ceil(math.log(max(values), base) + 0.05) - self._low
         step = math.ceil(span / _MOST_TICKS)
-        return LogAxis(base, low, low + math.ceil(span / step) * step, step)
+        self._span = math.ceil(span / step) * step
+        self.ticks = [base ** (self._low + power) for power in range(0, self._span + 1, step)]
 
     def at(self, value: float) -> float:
-        return (math.log(value, self.base) - self.low) / (self.high - self.low)
-
-    @property
-    def ticks(self) -> list[float]:
-        return [self.base**power for power in range(self.low, self.high + 1, self.step)]
+        return (math.log(value, self._base) - self._low) / self._span
 
 
 class BandwidthLine(NamedTuple):
@@ -79,19 +66,14 @@ class BandwidthLine(NamedTuple):
 
 class TimeChart(NamedTuple):
     marks: list[LaunchRow]
-    left_out: int
     x: LogAxis
     y: LogAxis
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
     lines: list[BandwidthLine]
 
 
-def timed_work(
-    graphs: Iterable[ReportedGraph], links: Mapping[str, GraphLinks], flags: Flags
-) -> list[LaunchRow]:
+def timed_work(graphs: Iterable[ReportedGraph], links: Mapping[str, GraphLinks]) -> list[LaunchRow]:
     """Generated kernels first, by what there is to gain. A large model's smallest are left out."""
-    work = [item for graph in graphs for item in _work(links[graph.id], graph.weight, flags)]
+    work = [item for graph in graphs for item in _work(links[graph.id], graph.weight)]
     longest = sorted(work, key=lambda item: (not item.flagged, -item.us * item.runs))[:MOST_WORK]
     return sorted(longest, key=lambda item: (item.library, -(item.gain_us or 0), -item.us))
 
@@ -102,23 +84,18 @@ def time_chart(work: Sequence[LaunchRow], every: Iterable[GraphLinks]) -> TimeCh
         return None
     shortest = min(_TRIVIAL_US, _TRIVIAL_SHARE * max(item.us for item in sized))
     marks = [item for item in sized if item.flagged or item.us >= shortest]
-    x = LogAxis.holding([item.bytes_moved or 1 for item in marks], 2)
-    y = LogAxis.holding([item.us for item in marks], 10)
+    x = LogAxis([item.bytes_moved or 1 for item in marks], 2)
+    y = LogAxis([item.us for item in marks], 10)
     cards = {card.name: card.bandwidth for links in every if (card := links.analysis.card) and card.bandwidth}
     lines = []
     for name, bandwidth in cards.items():
-        for share, label in (
-            (1, f"{name} peak, {bandwidth / 1e12:.3g} TB/s"),
-            (_SLOW_SHARE, "a tenth of it"),
-        ):
+        for share, label in {1: f"{name} peak, {bandwidth / 1e12:.3g} TB/s", 0.1: "a tenth of it"}.items():
             left, right = (y.at(size * 1e6 / bandwidth / share) for size in (x.ticks[0], x.ticks[-1]))
             lines.append(BandwidthLine(label, share == 1, left, right))
-    x_ticks = [(x.at(size), format_bytes(size)) for size in x.ticks if size >= 1]
-    y_ticks = [(y.at(time), format_time(time)) for time in y.ticks]
-    return TimeChart(marks, len(work) - len(marks), x, y, x_ticks, y_ticks, lines)
+    return TimeChart(marks, x, y, lines)
 
 
-def _work(links: GraphLinks, calls: float, flags: Flags) -> Iterator[LaunchRow]:
+def _work(links: GraphLinks, calls: float) -> Iterator[LaunchRow]:
     analysis, graph = links.analysis, links.graph
     every = [
         (k.name, False, links.kernel(k.name), t) for k in graph.kernels for t in analysis.kernel_times(k)
@@ -132,21 +109,21 @@ def _work(links: GraphLinks, calls: float, flags: Flags) -> Iterator[LaunchRow]:
             groups[name, library, time.bytes_moved].append((address, time))
     for (name, library, moved), group in groups.items():
         times, kernel = [time for _, time in group], graph.kernel(name)
-        findings = [flag.finding for flag in flags.on(graph.id, name)]
+        findings = [flag.finding for flag in links.flags_on(name)]
         kind = f"{kernel.kind} {search_words(analysis, kernel)}" if kernel else times[0].kind
-        has_floor = analysis.rates.known and moved is not None
+        has_roofline = analysis.rates.known and moved is not None
         yield LaunchRow(
             name=name,
             address=group[0][0],
-            graph=graph_label(graph),
+            graph=links.label,
             library=library,
-            flagged=any(finding.reaches("warning") for finding in findings),
+            flagged=any(finding.severity != "note" for finding in findings),
             keywords=" ".join([kind, *(each.rule for each in findings)]),
             runs=len(times) * calls,
             bytes_moved=moved,
             us=fmean(time.us for time in times),
             evidence=times[0].evidence,
-            floor_us=fmean(time.roofline_us or 0 for time in times) if has_floor else None,
-            gain_us=sum(time.above_roofline_us for time in times) * calls if has_floor else None,
-            limited_by=times[0].limited_by if has_floor else None,
+            roofline_us=fmean(time.roofline_us or 0 for time in times) if has_roofline else None,
+            gain_us=sum(time.above_roofline_us for time in times) * calls if has_roofline else None,
+            limited_by=times[0].limited_by if has_roofline else None,
         )

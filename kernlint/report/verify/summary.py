@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from kernlint.model.verification import Measure, VariantRow, Verification
+from kernlint.report.style import padded
 from kernlint.text import format_bytes, format_time, plural, printable
 
 _COLOURS = {
@@ -28,15 +28,13 @@ def describe_method(result: Verification) -> str:
     if any(variant.method == "paired" for variant in result.variants):
         parts.append("variants took turns with the baseline step by step, in one process")
     if result.timed_steps:
-        parts.append(
-            f"fresh processes timed {plural(result.timed_steps, 'step')} after step {result.skipped_steps}"
-        )
+        steps = plural(result.timed_steps, "step")
+        parts.append(f"fresh processes timed {steps} after step {result.skipped_steps}")
     parts.append(f"brackets hold {result.confidence:.0%} intervals")
     if result.starts and result.seconds:
-        waited = (
-            f", {result.seconds_waited:.0f} s of it waiting for the GPU" if result.seconds_waited > 1 else ""
-        )
-        parts.append(f"{plural(result.starts, 'start')} of the program in {result.seconds:.0f} s{waited}")
+        took = f"{plural(result.starts, 'start')} of the program in {result.seconds:.0f} s"
+        waited = result.seconds_waited
+        parts.append(took + f", {waited:.0f} s of it waiting for the GPU" * (waited > 1))
     return "; ".join(parts)
 
 
@@ -71,7 +69,8 @@ def table(result: Verification, colour: bool) -> list[str]:
         checked = "unsafe" if variant.unsafe and checked != "different" else checked
         memory = _cell(variant.peak_bytes, format_bytes)
         rows.append([variant.id, title, *times, verdicts[0], memory, verdicts[1], checked])
-    return list(_aligned([[printable(cell) for cell in row] for row in rows], colour))
+    lines = padded([[*map(printable, row)] for row in rows], left=range(len(rows[0])))
+    return ["  ".join(map(_coloured, row) if colour else row).rstrip() for row in lines]
 
 
 def conclusion(result: Verification) -> Iterator[str]:
@@ -90,9 +89,8 @@ def conclusion(result: Verification) -> Iterator[str]:
         yield f"No setting {'was shown' if result.evidence == 'measured' else 'is predicted'} to be a gain."
         yield from _gains_lost_on_the_host(result.variants)
     yield from remarks(result)
-    if not result.stopped and any(
-        v.method == "fresh" and v.runs and v.time_verdict == "inconclusive" for v in result.variants
-    ):
+    fresh = (variant for variant in result.variants if variant.method == "fresh" and variant.runs)
+    if not result.stopped and any(variant.time_verdict == "inconclusive" for variant in fresh):
         yield f"For narrower intervals, add --resume --rounds {max(5, 2 * result.rounds)}."
 
 
@@ -117,15 +115,9 @@ def remarks(result: Verification) -> Iterator[str]:
     if best is None:
         return
     clock = best.wall_time_us if judged_by_wall_time(best) else best.gpu_time_us or best.wall_time_us
-    memory = best.peak_bytes
-    if (
-        "worse" in (best.time_verdict, best.memory_verdict)
-        and clock
-        and clock.ratio
-        and memory
-        and memory.ratio
-    ):
-        yield f"It is a trade: {signed(clock.ratio.value)} time for {signed(memory.ratio.value)} memory."
+    time, memory = clock and clock.ratio, best.peak_bytes and best.peak_bytes.ratio
+    if "worse" in (best.time_verdict, best.memory_verdict) and time and memory:
+        yield f"It is a trade: {signed(time.value)} time for {signed(memory.value)} memory."
     elif result.gain_caveat:
         yield result.gain_caveat
     yield from (f"Condition: {condition.removeprefix(f'{best.title}: ')}" for condition in best.conditions)
@@ -135,11 +127,6 @@ def remarks(result: Verification) -> Iterator[str]:
         yield "It has not been confirmed in a fresh process, and its results were not checked."
     elif best.numerics and best.numerics.verdict == "not checked":
         yield "Its results were not checked against the baseline's."
-
-
-def next_command(result: Verification, saved_as: str) -> list[str]:
-    command = f"kernlint fix --from {shlex.quote(saved_as)} --write YOUR_SCRIPT.py"
-    return [printable(f"Apply it with: {command}")] if result.best else []
 
 
 def signed(ratio: float) -> str:
@@ -167,11 +154,7 @@ def _cell(quantity: Measure | None, show: Callable[[float | None], str]) -> str:
     return show(quantity.estimate.value) + change
 
 
-def _aligned(rows: Sequence[Sequence[str]], colour: bool) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = []
-        for cell, width in zip(row, widths, strict=True):
-            code = _COLOURS.get(cell.removesuffix(_BY_WALL_TIME)) if colour else None
-            cells.append((f"\x1b[{code}m{cell}\x1b[0m" if code else cell) + " " * (width - len(cell)))
-        yield "  ".join(cells).rstrip()
+def _coloured(cell: str) -> str:
+    text = cell.rstrip()
+    code = _COLOURS.get(text.removesuffix(_BY_WALL_TIME))
+    return cell.replace(text, f"\x1b[{code}m{text}\x1b[0m") if code else cell

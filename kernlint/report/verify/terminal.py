@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import shlex
-import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
 from kernlint.model.verification import Interval, KernelRow, Measure, VariantRow, Verification
-from kernlint.report.verify.summary import conclusion, describe_method, next_command, signed, table
-from kernlint.text import format_bytes, format_time, plural, printable, short_name
+from kernlint.report.style import join_sections
+from kernlint.report.verify.summary import conclusion, describe_method, signed, table
+from kernlint.text import format_bytes, format_time, plural, printable, short_name, wrapped
 
 _WIDTH = 110
 _LABEL_WIDTH = 13
@@ -21,31 +21,27 @@ Format = Callable[[float | None], str]
 
 def render_verification(result: Verification, saved_as: str, colour: bool = False) -> str:
     """`saved_as` is where the JSON result lies, for the command that applies it."""
+    command = f"kernlint fix --from {shlex.quote(saved_as)} --write YOUR_SCRIPT.py"
     sections = [
         _heading(result),
         *(_details(variant, result) for variant in result.variants if _deserves_details(variant, result)),
-        [line for note in result.notes for line in _wrapped(f"note: {note}", "")],
-        [line for text in result.withheld for line in _wrapped(f"withheld: {text}", "")],
+        _sentences(f"note: {note}" for note in result.notes),
+        _sentences(f"withheld: {text}" for text in result.withheld),
         table(result, colour),
-        [line for sentence in conclusion(result) for line in _wrapped(sentence, "")],
-        next_command(result, saved_as),
+        _sentences(conclusion(result)),
+        [printable(f"Apply it with: {command}")] if result.best else [],
     ]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+    return join_sections(sections)
 
 
-def _heading(result: Verification) -> list[str]:
-    lines = [printable(f"verify: {shlex.join(result.command)}")]
-    if result.step is None:
-        return lines
-    machine = [result.gpu_name or "CPU", f"torch {result.baseline.torch_version}"]
-    if result.ranks and result.ranks > 1:
-        machine.append(f"the worst of {result.ranks} ranks")
-    return [
-        *lines,
-        *_field("measured on" if result.evidence == "measured" else "estimated for", ", ".join(machine)),
-        *_field("a step", result.step),
-        *_field("method", describe_method(result)),
-    ]
+def _heading(result: Verification) -> Iterator[str]:
+    yield printable(f"verify: {shlex.join(result.command)}")
+    if result.step is not None:
+        machine = f"{result.gpu_name or 'CPU'}, torch {result.baseline.torch_version}"
+        machine += f", the worst of {result.ranks} ranks" * ((result.ranks or 0) > 1)
+        yield from _field("measured on" if result.evidence == "measured" else "estimated for", machine)
+        yield from _field("a step", result.step)
+        yield from _field("method", describe_method(result))
 
 
 def _deserves_details(variant: VariantRow, result: Verification) -> bool:
@@ -58,13 +54,12 @@ def _deserves_details(variant: VariantRow, result: Verification) -> bool:
 
 
 def _details(variant: VariantRow, result: Verification) -> list[str]:
-    lines = _wrapped(f"{variant.id}: {variant.title}", "")
+    lines = _sentences([f"{variant.id}: {variant.title}"])
     if variant.kind != "baseline":
         lines += _field("effect", describe_effect(variant, result))
     if variant.detail:
-        lines += _field(
-            variant.status if variant.status not in ("measured", "estimated") else "note", variant.detail
-        )
+        label: str = "note" if variant.status in ("measured", "estimated") else variant.status
+        lines += _field(label, variant.detail)
     if variant.log and variant.status != "not applied":
         lines.append(printable(f"  {'output':{_LABEL_WIDTH}} {variant.log}"))
     quantities: list[tuple[str, Measure | None, Format]] = [
@@ -105,21 +100,17 @@ def describe_checks(variant: VariantRow) -> Iterator[tuple[str, str]]:
         yield "timed again", "its wall time rose beside the profiler, so it is from later steps with none"
     if again := variant.confirmation:
         times = {"GPU time": again.gpu_time_us, "wall time": again.wall_time_us}
-        found = ", ".join(
-            f"{name} {percent(each.ratio)}" for name, each in times.items() if each and each.ratio
-        )
+        found = [f"{name} {percent(each.ratio)}" for name, each in times.items() if each and each.ratio]
         label = {True: "confirmed", False: "not confirmed", None: "run alone"}[again.holds]
-        yield label, f"in {plural(again.runs, 'fresh process', 'fresh processes')}: {found}"
+        yield label, f"in {plural(again.runs, 'fresh process', 'fresh processes')}: {', '.join(found)}"
 
 
 def describe_effect(variant: VariantRow, result: Verification) -> str:
     parts = []
     if variant.took_effect is not None:
-        parts.append("the setting took effect" if variant.took_effect else "the setting did not take effect")
+        parts.append(f"the setting {'took' if variant.took_effect else 'did not take'} effect")
     if variant.code_changed is not None:
-        parts.append(
-            "the generated code changed" if variant.code_changed else "the generated code is the same"
-        )
+        parts.append(f"the generated code {'changed' if variant.code_changed else 'is the same'}")
     if variant.torch_version not in (None, result.baseline.torch_version):
         parts.append(f"torch {variant.torch_version}")
     return "; ".join(parts)
@@ -128,14 +119,12 @@ def describe_effect(variant: VariantRow, result: Verification) -> str:
 def describe_results(variant: VariantRow) -> str:
     assert variant.numerics
     numerics = variant.numerics
-    if variant.kind == "baseline" and numerics.repeatable is not None:
+    if numerics.repeatable is None:
+        return f"{numerics.verdict}: {numerics.detail}"
+    if variant.kind == "baseline":
         return numerics.detail
-    repeats = {
-        True: ". Its own runs agree bit for bit",
-        False: ". Its own runs differ in some bits",
-        None: "",
-    }
-    return f"{numerics.verdict}: {numerics.detail}{repeats[numerics.repeatable]}"
+    repeats = "agree bit for bit" if numerics.repeatable else "differ in some bits"
+    return f"{numerics.verdict}: {numerics.detail}. Its own runs {repeats}"
 
 
 def _kernels(variant: VariantRow, baseline: VariantRow) -> Iterator[str]:
@@ -149,15 +138,15 @@ def _kernels(variant: VariantRow, baseline: VariantRow) -> Iterator[str]:
     shown = [kernel for kernel in known if kernel.flagged or spills(kernel) or kernel.name in suspects]
     for kernel in sorted(shown, key=lambda kernel: not spills(kernel))[:_MOST_KERNELS] or known[:1]:
         blocks = [f"{name}={size}" for name, size in (kernel.blocks or {}).items() if name != "NUM_STAGES"]
-        figures = [
+        parts = [
             " ".join([*blocks, f"num_warps={kernel.num_warps}"]),
             f"{kernel.registers} registers",
             f"{'unknown' if kernel.spill_words is None else kernel.spill_words} words spilled",
         ]
         if kernel.time_us:
-            figures.append(span(kernel.time_us, format_time).replace(" ", _KEEP_TOGETHER))
+            parts.append(span(kernel.time_us, format_time).replace(" ", _KEEP_TOGETHER))
         yield printable(f"  {'kernel':{_LABEL_WIDTH}} {short_name(kernel.name)}")
-        yield from _field("", ", ".join(figures))
+        yield from _field("", ", ".join(parts))
 
 
 def spills(kernel: KernelRow) -> bool:
@@ -178,16 +167,9 @@ def percent(ratio: Interval) -> str:
 
 
 def _field(label: str, text: str) -> list[str]:
-    return _wrapped(text, f"  {label:{_LABEL_WIDTH}} ")
+    lead = f"  {label:{_LABEL_WIDTH}} "
+    return [line.replace(_KEEP_TOGETHER, " ") for line in wrapped(text, _WIDTH, lead, " " * len(lead))]
 
 
-def _wrapped(text: str, lead: str) -> list[str]:
-    lines = textwrap.wrap(
-        printable(text),
-        _WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * (len(lead) or 2),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return [line.replace(_KEEP_TOGETHER, " ") for line in lines]
+def _sentences(texts: Iterable[str]) -> list[str]:
+    return [line for text in texts for line in wrapped(text, _WIDTH, "", "  ")]

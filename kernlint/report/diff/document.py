@@ -1,39 +1,29 @@
-"""What changed between two dumps."""
+"""Builds the records of a diff from the reports on two dumps."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
+from kernlint._version import __version__
 from kernlint.analysis.diff import unknowns
 from kernlint.analysis.diff.findings import FindingRecord, compare_findings, record_of
 from kernlint.analysis.diff.groups import GraphKernel, KernelGroup
 from kernlint.analysis.diff.match import match_kernels, pair_graphs
-from kernlint.analysis.diff.records import (
-    CallChange,
-    ChangeKind,
-    Diff,
-    GraphChange,
-    GraphSummary,
-    KernelChange,
-    KernelSummary,
-    Side,
-    Totals,
-    total,
-)
-from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.pairs import missing_backward
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.resources import running
 from kernlint.analysis.step.step import Step, StepPhase
 from kernlint.analysis.step.work import graph_work
+from kernlint.engine.result import Report
 from kernlint.inductor.launch_configs import describe
-from kernlint.model.config import Resources
-from kernlint.model.finding import Finding
 from kernlint.model.graph import Graph
-from kernlint.model.source import Skipped
+from kernlint.report.diff import records
+from kernlint.report.diff.records import CallChange, GraphChange, KernelChange, KernelSummary, KernelTotals
+from kernlint.report.document import reported_finding
+from kernlint.report.formats import total
+from kernlint.report.records import ReportedFinding, ReportedSkip, copied
 
 # Two traces of the same code differ by less than this.
 _NOISE_SHARE = 0.1
@@ -42,8 +32,9 @@ _NOISE_US = 5
 _NOTABLE_SHARE = 0.02
 _COMPARED = ("kind", "launches", "loads", "bytes_moved", "spills")
 _COMPARED_IN_GRAPHS = ("kernels", "launches", "library_calls", "bytes_moved", "peak_bytes")
+_STATES = ("new", "worse", "resolved", "unchecked")
 # By the kernels on each side, with 2 for several. Changes are listed in this order.
-_KINDS: dict[tuple[int, int], ChangeKind] = {
+_KINDS: dict[tuple[int, int], records.ChangeKind] = {
     (2, 1): "fused",
     (1, 2): "split",
     (2, 2): "regrouped",
@@ -53,18 +44,10 @@ _KINDS: dict[tuple[int, int], ChangeKind] = {
 }
 
 
-class Analyzed(NamedTuple):
-    name: str
-    program: ProgramAnalysis
-    findings: Sequence[Finding]
-    skipped: Sequence[Skipped]
-    assumptions: Sequence[str] = ()
-
-
-def diff(old: Analyzed, new: Analyzed) -> Diff:
-    pairs = pair_graphs(*([analysis.graph for analysis in side.program.analyses] for side in (old, new)))
-    kernels, reworded, unchanged = [], 0, 0
+def diff_of(old: Report, new: Report, names: Sequence[str]) -> records.Diff:
+    pairs = pair_graphs(old.graphs, new.graphs)
     groups = match_kernels(pairs)
+    kernels, reworded, unchanged = [], 0, 0
     for group in groups:
         change = _kernel_change(group, old.program, new.program)
         same_text = len({placed.kernel.digest for placed in (*group.old, *group.new)}) == 1
@@ -74,66 +57,100 @@ def diff(old: Analyzed, new: Analyzed) -> Diff:
             reworded += 1
         else:
             unchanged += 1
-    findings = compare_findings(
-        _records(old, [group.old for group in groups]), _records(new, [group.new for group in groups])
-    )
-    graphs = (GraphChange(_graph(before, old.program), _graph(after, new.program)) for before, after in pairs)
-    return Diff(
-        old=_side(old),
-        new=_side(new),
-        new_findings=tuple(new.findings[index] for index in findings.new),
-        worse_findings=tuple(
-            replace(new.findings[index], details=(*new.findings[index].details, f"worse than before: {how}"))
-            for index, how in findings.worse.items()
-        ),
-        gone_findings=tuple(old.findings[index] for index in findings.gone),
-        kernels=tuple(sorted(kernels, key=lambda change: _rank(change, new.program.step.gpu_us))),
-        calls=tuple(sorted(_call_changes(old.program, new.program), key=_call_rank)),
-        graphs=tuple(change for change in graphs if _graph_differs(change)),
+    findings = sorted(_findings(old, new, groups), key=lambda finding: _STATES.index(finding.state))
+    before, after = map(_side, names, (old, new))
+    graphs = (GraphChange(_graph(then, old.program), _graph(now, new.program)) for then, now in pairs)
+    return records.Diff(
+        schema_version=records.SCHEMA_VERSION,
+        kernlint_version=__version__,
+        complete=old.complete and new.complete,
+        old=before,
+        new=after,
+        findings={state: [finding for finding in findings if finding.state == state] for state in _STATES},
+        kernels=sorted(kernels, key=lambda change: _rank(change, new.program.step.gpu_us)),
         unchanged_kernels=unchanged,
         reworded_kernels=reworded,
-        assumptions=tuple(dict.fromkeys((*old.assumptions, *new.assumptions))),
+        calls=sorted(_call_changes(old.program, new.program), key=_call_rank),
+        graphs=[*filter(_graph_differs, graphs)],
+        assumptions=[*dict.fromkeys(old.assumptions + new.assumptions)],
+        all_findings=findings,
+        skipped=[*before.skipped, *after.skipped],
     )
 
 
-def _records(side: Analyzed, groups: list[list[GraphKernel]]) -> list[FindingRecord]:
+def _findings(old: Report, new: Report, groups: list[KernelGroup]) -> Iterator[ReportedFinding]:
+    changes = compare_findings(
+        _records(old, [group.old for group in groups]), _records(new, [group.new for group in groups])
+    )
+    yield from (reported_finding(new.findings[index], state="new") for index in changes.new)
+    for index, how in changes.worse.items():
+        details = (*new.findings[index].details, f"worse than before: {how}")
+        yield reported_finding(replace(new.findings[index], details=details), state="worse")
+    # One that is gone may only have gone unseen, with its code.
+    backward = {graph.id for graph in old.graphs if graph.phase == "backward"}
+    unseen = backward if missing_backward(new.program.pairs) else set()
+    for finding in (old.findings[index] for index in changes.gone):
+        was_checked = old.complete and new.complete and finding.graph not in unseen
+        yield reported_finding(finding, state="resolved" if was_checked else "unchecked")
+
+
+def _records(side: Report, groups: list[list[GraphKernel]]) -> list[FindingRecord]:
     """Here a finding's origin is the group of its kernel, which says more than a baseline can remember."""
     origins = {(p.graph.id, p.kernel.name): str(index) for index, group in enumerate(groups) for p in group}
     return [replace(record_of(f, None), origin=origins.get((f.graph, f.kernel or ""))) for f in side.findings]
 
 
-def _kernel_change(group: KernelGroup, old: ProgramAnalysis, new: ProgramAnalysis) -> KernelChange:
+def _kernel_change(group: KernelGroup, before: ProgramAnalysis, after: ProgramAnalysis) -> KernelChange:
+    old, new = [_kernel(each, before) for each in group.old], [_kernel(each, after) for each in group.new]
     return KernelChange(
-        _KINDS[min(len(group.old), 2), min(len(group.new), 2)],
-        tuple(_kernel(placed, old[placed.graph.id]) for placed in group.old),
-        tuple(_kernel(placed, new[placed.graph.id]) for placed in group.new),
+        change=_KINDS[min(len(old), 2), min(len(new), 2)],
+        old=old,
+        new=new,
+        new_spill=any(kernel.spills for kernel in new) and not any(kernel.spills for kernel in old),
+        before=_together(old),
+        after=_together(new),
+        evidence=[*dict.fromkeys(kernel.evidence for kernel in old + new)],
     )
 
 
-def _kernel(placed: GraphKernel, analysis: GraphAnalysis) -> KernelSummary:
-    kernel = placed.kernel
-    times, figures = analysis.kernel_times(kernel), running(analysis.configs(kernel))
+def _kernel(placed: GraphKernel, program: ProgramAnalysis) -> KernelSummary:
+    kernel, analysis = placed.kernel, program[placed.graph.id]
+    times, likely = analysis.kernel_times(kernel), running(analysis.configs(kernel))
     share = placed.launches / len(times) if times else 1
     moved = total(time.bytes_moved for time in times)
     measured = total(time.measured_us for time in times) if analysis.profile else None
     predicted = total(time.predicted_us for time in times) if analysis.rates.known else None
     longest = max(times, key=lambda time: time.predicted_us or 0, default=None)
-    return KernelSummary(
+    return copied(
+        KernelSummary,
+        kernel,
         graph=placed.graph.id,
-        name=kernel.name,
-        kind=kernel.kind,
-        location=kernel.location,
-        source_ops=kernel.source_ops,
         launches=placed.launches,
         loads=kernel.load_count,
         bytes_moved=moved and round(moved * share),
         time_us=measured and measured * share,
         predicted_us=predicted and predicted * share,
-        limited_by=longest.limited_by if longest and predicted else None,
-        config=describe(figures.config) if figures else None,
-        resources=figures.resources if figures else Resources(),
-        spills=figures.spills if figures else None,
         unknown=unknowns.of_kernel(analysis, kernel),
+        config=likely and describe(likely.config),
+        limited_by=longest.limited_by if longest and predicted else None,
+        registers=likely and likely.registers,
+        spill_words=likely and likely.spill_words,
+        spills=likely and likely.spills,
+        evidence=likely.evidence if likely else "estimated",
+        original=kernel,
+    )
+
+
+def _together(kernels: Sequence[KernelSummary]) -> KernelTotals:
+    return KernelTotals(
+        launches=sum(kernel.launches for kernel in kernels),
+        loads=total(kernel.loads for kernel in kernels),
+        bytes_moved=total(kernel.bytes_moved for kernel in kernels),
+        time_us=total(kernel.time_us for kernel in kernels),
+        predicted_us=total(kernel.predicted_us for kernel in kernels),
+        unknown={name: reason for kernel in kernels for name, reason in kernel.unknown.items()},
+        registers=max((each.registers for each in kernels if each.registers is not None), default=None),
+        spill_words=max((each.spill_words for each in kernels if each.spill_words is not None), default=None),
     )
 
 
@@ -146,9 +163,8 @@ def _time_differs(before: float | None, after: float | None) -> bool:
 def _differs(old: KernelSummary, new: KernelSummary, same_text: bool) -> bool:
     moved = any(getattr(old, name) != getattr(new, name) for name in _COMPARED)
     # Two runs of one kernel can pick different candidates, and an estimate differs from a measurement.
-    evidence = old.resources.evidence
-    if evidence == new.resources.evidence and not (same_text and evidence == "measured"):
-        moved |= (old.config, old.resources.registers) != (new.config, new.resources.registers)
+    if old.evidence == new.evidence and not (same_text and old.evidence == "measured"):
+        moved |= (old.config, old.registers) != (new.config, new.registers)
     # The same text is predicted differently only on another card, which the totals show.
     moved |= not same_text and _time_differs(old.predicted_us, new.predicted_us)
     return moved or _time_differs(old.time_us, new.time_us)
@@ -164,23 +180,23 @@ def _rank(change: KernelChange, whole_us: float) -> tuple[bool, float, int, floa
         lost = 0
     size = max(before.bytes_moved or 0, after.bytes_moved or 0)
     if change.new_spill:
-        return False, -lost, -(after.resources.spill_words or 0), -size
+        return False, -lost, -(after.spill_words or 0), -size
     return True, -max(lost, 0), [*_KINDS.values()].index(change.change), -size
 
 
-def _totals(step: Step, peak: int | None, peak_is_lower_bound: bool) -> Totals:
-    unknown = unknowns.of_step(step, peak_is_lower_bound)
+def _totals(step: Step, peak: int | None) -> records.Totals:
+    unknown = unknowns.of_step(step)
     launches = (
         (a, time) for a in step.analyses for kernel in a.graph.kernels for time in a.kernel_times(kernel)
     )
     measured = [step.calls(a.graph.id) * time.us for a, time in launches if time.measured_us is not None]
-    return Totals(
+    return records.Totals(
         kernels=sum(len(analysis.graph.kernels) for analysis in step.analyses),
         launches=step.launches,
         library_calls=step.library_calls,
         bytes_moved=step.bytes_moved,
-        peak_bytes=peak or (None if peak_is_lower_bound else 0),
-        peak_is_lower_bound=bool(peak) and peak_is_lower_bound,
+        peak_bytes=peak or (None if step.peak_is_lower_bound else 0),
+        peak_is_lower_bound=bool(peak) and step.peak_is_lower_bound,
         predicted_us=None if "predicted_us" in unknown else step.predicted_us or 0,
         time_us=sum(measured) if measured else None,
         unknown=unknown,
@@ -188,27 +204,28 @@ def _totals(step: Step, peak: int | None, peak_is_lower_bound: bool) -> Totals:
     )
 
 
-def _side(side: Analyzed) -> Side:
-    program, step = side.program, side.program.step
-    return Side(
-        side.name,
-        torch=", ".join(dict.fromkeys(str(analysis.release) for analysis in program.analyses)),
-        card=", ".join(dict.fromkeys(a.card.name for a in program.analyses if a.card)) or None,
-        totals=_totals(step, step.peak_bytes, step.peak_is_lower_bound),
-        skipped=tuple(side.skipped),
-        graphs=tuple(analysis.graph for analysis in program.analyses),
-        lacks_backward=bool(missing_backward(program.pairs)),
+def _side(name: str, report: Report) -> records.Side:
+    program, step = report.program, report.program.step
+    return copied(
+        records.Side,
+        report,
+        name=name,
+        torch=", ".join(dict.fromkeys(str(graph.release) for graph in report.graphs)),
+        gpu=", ".join(dict.fromkeys(a.card.name for a in report.analyses if a.card)) or None,
         whole_step=program.whole_step is not None,
+        totals=_totals(step, step.peak_bytes),
+        skipped=[copied(ReportedSkip, item) for item in report.skipped],
+        lacks_backward=bool(missing_backward(program.pairs)),
     )
 
 
-def _graph(graph: Graph | None, program: ProgramAnalysis) -> GraphSummary | None:
+def _graph(graph: Graph | None, program: ProgramAnalysis) -> records.GraphSummary | None:
     if graph is None:
         return None
     analysis = program[graph.id]
     once = Step([StepPhase("call", 1, [graph_work(analysis, "call")])], [analysis])
-    totals = _totals(once, analysis.memory.at_least if analysis.memory else None, once.peak_is_lower_bound)
-    return GraphSummary(graph.id, graph.phase, graph.compile_id, graph.location, totals)
+    peak = analysis.memory.at_least if analysis.memory else None
+    return copied(records.GraphSummary, graph, totals=_totals(once, peak))
 
 
 def _graph_differs(change: GraphChange) -> bool:
@@ -216,9 +233,8 @@ def _graph_differs(change: GraphChange) -> bool:
         return True
     old, new = change.old.totals, change.new.totals
     moved = any(getattr(old, name) != getattr(new, name) for name in _COMPARED_IN_GRAPHS)
-    return (
-        moved or _time_differs(old.time_us, new.time_us) or _time_differs(old.predicted_us, new.predicted_us)
-    )
+    moved |= _time_differs(old.time_us, new.time_us)
+    return moved or _time_differs(old.predicted_us, new.predicted_us)
 
 
 def _call_times(program: ProgramAnalysis) -> dict[str, list[float | None]]:
