@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.patterns.grouping import by_cause, grouped
+from kernlint.analysis.grouping import by_cause, grouped
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.config import Evidence
 from kernlint.model.finding import Confidence, Cost, Finding, Occurrence, Offer, Refusal, Remedy, Severity

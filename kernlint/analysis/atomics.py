@@ -9,7 +9,7 @@ from kernlint.analysis.launches import LaunchGroup, launch_groups
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.dtypes import is_float
 from kernlint.model.finding import Cost, Occurrence
-from kernlint.model.kernel import Access
+from kernlint.model.kernel import PLAIN_KINDS, Access
 
 _SCATTERS = (
     "embedding_dense_backward embedding index_put _unsafe_index_put _unsafe_masked_index_put_accumulate "
@@ -36,9 +36,7 @@ class AtomicAdd(NamedTuple):
 def atomic_adds(program: ProgramAnalysis) -> Iterator[AtomicAdd]:
     """For each kernel, the add with most updates an element."""
     for analysis in program.analyses:
-        for group in launch_groups(
-            analysis, "pointwise", "reduction", "persistent_reduction", "mix_order", "user"
-        ):
+        for group in launch_groups(analysis, *PLAIN_KINDS, "user"):
             kernel = group.kernel
             adds = [a for a in kernel.stores if kernel.ops[a.op].opcode == "atomic_add" and is_float(a.dtype)]
             if adds:
@@ -49,6 +47,6 @@ def atomic_adds(program: ProgramAnalysis) -> Iterator[AtomicAdd]:
 
 
 def _counted(group: LaunchGroup, add: Access, cost: Cost) -> AtomicAdd:
-    target = group.launch.tensors.get(add.pointer or "") if group.launch else None
+    target = group.launch.tensor(add)
     updates = group.evaluations(group.kernel.ops[add.op]) if group.kernel.kind != "user" else None
     return AtomicAdd(group, add, updates, target.elements if target else None, cost)

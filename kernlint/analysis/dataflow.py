@@ -1,12 +1,14 @@
 """Which actions of a graph write and read each buffer."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
 from kernlint.inductor.metadata import metadata
 from kernlint.model.graph import Call, Graph, Launch, Reuse, Tensor
 from kernlint.model.kernel import Kernel
+
+Node = TypeVar("Node")
 
 
 class Roles(NamedTuple):
@@ -28,6 +30,16 @@ def pointer_roles(kernel: Kernel) -> Roles:
             if not name.startswith("out_ptr"):
                 read.add(name)
     return Roles(frozenset(read), frozenset(written))
+
+
+def reachable(start: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    seen: set[Node] = set()
+    pending = list(start)
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += following(node)
+    return seen
 
 
 class Dataflow:

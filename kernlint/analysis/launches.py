@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
+from kernlint.analysis.addresses import Point
 from kernlint.analysis.cost.graph_costs import Edit
-from kernlint.analysis.cost.prediction import Limit, Prediction
+from kernlint.analysis.cost.prediction import Limit
 from kernlint.analysis.cost.work import KernelWork
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.timing import ActionTime
-from kernlint.analysis.traffic import Values, distinct_points, launch_values
+from kernlint.analysis.grouping import grouped
+from kernlint.analysis.traffic import distinct_points, launch_key, launch_values
+from kernlint.inductor.metadata import metadata
 from kernlint.model.dtypes import item_bytes
-from kernlint.model.expr import Expr, Term, evaluate, symbols
+from kernlint.model.expr import evaluate
 from kernlint.model.finding import Cost, Occurrence
 from kernlint.model.graph import Launch
-from kernlint.model.kernel import Access, IndexVariable, Kernel, Op
+from kernlint.model.kernel import PLAIN_KINDS, Access, Kernel, Op
 from kernlint.text import plural
 
 _OPS_SHOWN = 6
@@ -25,64 +26,54 @@ _MOST_UNDERESTIMATED = 3
 _NOTICEABLE_SHARE = 0.2
 
 
-class LaunchGroup(NamedTuple):
-    """The launches of a kernel that have the same sizes."""
+class KernelRun:
+    """One launch of a kernel, with the numbers behind its symbols."""
 
-    analysis: GraphAnalysis
-    kernel: Kernel
-    launch: Launch | None  # None if the kernel came without its wrapper
-    values: Values
-    times: tuple[ActionTime, ...]
+    def __init__(self, analysis: GraphAnalysis, kernel: Kernel, launch: Launch | None) -> None:
+        self.analysis, self.kernel = analysis, kernel
+        # A kernel that came without its wrapper has only the sizes that are fixed in its body.
+        self.launch = launch or Launch(kernel.name, {}, {}, {}, kernel.location)
+        self.values = launch_values(kernel, launch)
 
-    def axis_length(self, axis: str) -> int | None:
-        variable = self.kernel.variables.get(f"{axis}index")
-        return evaluate(variable.extent, self.values) if variable else None
+    def length(self, axis: str) -> int | None:
+        return evaluate(f"{axis}numel", self.values)
 
     @property
-    def axes(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(variable.axis for variable in self.kernel.variables.values()))
+    def last_point(self) -> Point:
+        return {axis: max((self.length(axis) or 1) - 1, 0) for axis in self.kernel.size_hints}
 
     def evaluations(self, op: Op) -> int | None:
-        """How often a launch computes `op`: once for each index of every axis that it varies along."""
-        lengths = [
-            self.axis_length(axis) for axis in {self.kernel.variables[name].axis for name in op.variables}
-        ]
+        """How often it computes `op`: once for each index of every axis that it varies along."""
+        lengths = [self.length(axis) for axis in {self.kernel.variables[name].axis for name in op.variables}]
         return None if None in lengths else math.prod(length or 0 for length in lengths)
-
-    def block_evaluations(self, op: Op) -> int | None:
-        """As `evaluations`, but None for a scalar. A user's kernel covers its largest tensor once."""
-        if self.kernel.kind != "user":
-            return self.evaluations(op) if op.variables else None
-        if self.launch is None or all(size == 1 for size in op.shape or ()):
-            return None
-        return max((tensor.elements or 0 for tensor in self.launch.tensors.values()), default=0)
 
     def bytes_of(self, access: Access) -> int:
         """The bytes that an access goes through, or 0 where that is unknown."""
         moved = (distinct_points(access.variables, self.values) or 0) * (item_bytes(access.dtype) or 0)
-        tensor = self.launch.tensors.get(access.pointer or "") if self.launch else None
+        tensor = self.launch.tensor(access)
         return min(moved, (tensor and tensor.bytes) or moved)
 
-    def stride(self, access: Access, variable: IndexVariable) -> int | None:
-        """Elements from one value of `variable` to the next. None unless the index is linear."""
-        if not _is_linear(access.index, self.kernel):
-            return None
-        origin = {name: self.values.get(name, 0) for name in symbols(access.index)}
-        here, there = evaluate(access.index, origin), evaluate(access.index, {**origin, variable.name: 1})
-        return None if here is None or there is None else there - here
-
     @property
-    def work(self) -> KernelWork | None:
-        return self.analysis.cost.work(self.kernel, self.launch)
-
-    @property
-    def prediction(self) -> Prediction | None:
-        return self.times[0].prediction
+    def origin(self) -> str:
+        return origin_line(self.analysis, self.kernel)
 
     def at(self, line: int | None = None, op: tuple[str, ...] = ()) -> Occurrence:
         """The kernel, or a line of its source. `op` names the ATen ops whose source line is to blame."""
         location = None if line is None else self.kernel.location_of(line)
-        return self.analysis.at(self.kernel, location=location, op=op or None)
+        return self.analysis.at(self.kernel, location=location, op=op)
+
+
+class LaunchGroup(KernelRun):
+    """The launches of a kernel that have the same sizes, by their indices. The first stands for all."""
+
+    def __init__(self, analysis: GraphAnalysis, kernel: Kernel, indices: Sequence[int]) -> None:
+        super().__init__(analysis, kernel, analysis.launches_of(kernel)[indices[0]] if indices else None)
+        self.times = [analysis.times[index] for index in indices] or analysis.kernel_times(kernel)
+        self.prediction = self.times[0].prediction
+
+    @property
+    def work(self) -> KernelWork | None:
+        return self.analysis.cost.work(self.kernel, self.launch)
 
     def is_slowed_by(self, cost: Cost) -> bool:
         """Whether a fault's cost stands out from the model's own error."""
@@ -105,31 +96,30 @@ class LaunchGroup(NamedTuple):
         return Cost(estimate, evidence=self.prediction.evidence)
 
 
-def _is_linear(expr: Expr, kernel: Kernel) -> bool:
-    if not isinstance(expr, Term):
-        return True
-    if expr.op in ("+", "-", "*", "neg"):
-        return all(_is_linear(arg, kernel) for arg in expr.args)
-    return bool(expr.args) and symbols(expr).isdisjoint(kernel.variables)
-
-
 def launch_groups(analysis: GraphAnalysis, *kinds: str) -> Iterator[LaunchGroup]:
     """Of the GPU kernels of these kinds whose whole body was read."""
     for kernel in analysis.graph.kernels:
         if kernel.kind not in kinds or kernel.opaque or (kernel.device and kernel.device.type == "cpu"):
             continue
-        launches = analysis.launches_of(kernel)
         if not analysis.graph.has_wrapper:
-            yield LaunchGroup(
-                analysis, kernel, None, launch_values(kernel, None), analysis.kernel_times(kernel)
-            )
-        alike: dict[object, list[int]] = {}
-        for index, launch in launches.items():
-            alike.setdefault(tuple(launch.scalars.values()), []).append(index)
-        for indices in alike.values():
-            launch = launches[indices[0]]
-            times = tuple(analysis.times[index] for index in indices)
-            yield LaunchGroup(analysis, kernel, launch, launch_values(kernel, launch), times)
+            yield LaunchGroup(analysis, kernel, ())
+        launches = analysis.launches_of(kernel).items()
+        for alike in grouped(launches, lambda each: tuple(each[1].scalars.values())).values():
+            yield LaunchGroup(analysis, kernel, [index for index, _ in alike])
+
+
+def is_plain(kernel: Kernel) -> bool:
+    """Whether its every index is Inductor's own."""
+    meta = metadata(kernel)
+    return kernel.kind in PLAIN_KINDS and not (kernel.opaque or meta.combo or meta.cooperative)
+
+
+def runs(analysis: GraphAnalysis, is_suspect: Callable[[Kernel], object]) -> Iterator[KernelRun]:
+    """Of the plain kernels, one for each distinct set of sizes."""
+    for kernel in analysis.graph.kernels:
+        if is_suspect(kernel) and is_plain(kernel):
+            launches = {launch_key(kernel, each): each for each in analysis.launches_of(kernel).values()}
+            yield from (KernelRun(analysis, kernel, launch) for launch in launches.values())
 
 
 def kernel_cause(kernel: Kernel) -> str:
@@ -139,7 +129,7 @@ def kernel_cause(kernel: Kernel) -> str:
     return f"{kernel.kind} {sorted(Counter(op.opcode for op in kernel.ops).items())}"
 
 
-def origin_line(analysis: GraphAnalysis, kernel: Kernel) -> tuple[str, ...]:
+def origin_line(analysis: GraphAnalysis, kernel: Kernel) -> str:
     """A line of detail on what a kernel was made from and how often it runs, if the dump says."""
     ops = list(dict.fromkeys(op.rpartition(".")[2] for op in kernel.source_ops))
     more = f" and {len(ops) - _OPS_SHOWN} more" if len(ops) > _OPS_SHOWN else ""
@@ -147,4 +137,4 @@ def origin_line(analysis: GraphAnalysis, kernel: Kernel) -> tuple[str, ...]:
     if analysis.graph.has_wrapper:
         count = len(analysis.launches_of(kernel))
         parts.append(f"launched {'once' if count == 1 else plural(count, 'time')} a call")
-    return ("; ".join(parts),) if parts else ()
+    return "; ".join(parts)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.patterns.grouping import grouped
+from kernlint.analysis.grouping import grouped
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.structure import structure
 from kernlint.model.graph import Graph, Sizes, Tensor

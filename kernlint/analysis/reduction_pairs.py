@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernlint.analysis.addresses import strides
+from kernlint.analysis.dataflow import reachable
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.launches import LaunchGroup
+from kernlint.analysis.launches import KernelRun
 from kernlint.analysis.occupancy import register_budget
 from kernlint.analysis.registers import estimate_fused
 from kernlint.analysis.resources import would_spill
-from kernlint.analysis.traffic import distinct_points, launch_values
+from kernlint.analysis.traffic import distinct_points
 from kernlint.inductor import mix_order
 from kernlint.model.device import WARP_SIZE
 from kernlint.model.graph import Launch
@@ -21,7 +23,7 @@ class Pass(NamedTuple):
     """A reduction that goes through whole tensors of rows x columns."""
 
     action: int
-    group: LaunchGroup
+    run: KernelRun
     along_rows: bool
     rows: int
     columns: int
@@ -40,16 +42,16 @@ class ReductionPair(NamedTuple):
     @property
     def saved_bytes(self) -> int:
         """The second read, less the fp32 workspace that a fused kernel writes and the wrapper sums."""
-        blocks = -(-self.row.rows // mix_order.split_size(self.row.rows, self.row.group.analysis.rates.card))
-        return sum(self.shared) - 2 * 4 * len(self.column.group.kernel.reductions) * blocks * self.row.columns
+        blocks = -(-self.row.rows // mix_order.split_size(self.row.rows, self.row.run.analysis.rates.card))
+        return sum(self.shared) - 2 * 4 * len(self.column.run.kernel.reductions) * blocks * self.row.columns
 
     @property
     def reads_plainly(self) -> bool:
         """Inductor declines a row kernel with a strided load, or that reads a tensor at shifted places."""
-        group, loads = self.row.group, self.row.group.kernel.loads
-        strides = {group.stride(load, v) for load in loads for v in load.variables if v.axis.startswith("r")}
+        values, loads = self.row.run.values, self.row.run.kernel.loads
+        steps = {n for load in loads for v, n in strides(load, values).items() if v.axis.startswith("r")}
         places = {(load.pointer, load.index) for load in loads}
-        return strides <= {0, 1} and len(places) == len({load.pointer for load in loads})
+        return steps <= {0, 1} and len(places) == len({load.pointer for load in loads})
 
 
 def pairs_worth_fusing(analysis: GraphAnalysis) -> Iterator[ReductionPair]:
@@ -74,47 +76,45 @@ def _passes(analysis: GraphAnalysis) -> Iterator[Pass]:
     for index, launch in enumerate(analysis.graph.actions):
         kernel = analysis.kernel_at(index)
         if isinstance(launch, Launch) and kernel and kernel.kind in ("reduction", "persistent_reduction"):
-            time = analysis.times[index]
-            if not kernel.opaque and (time.bytes_moved or 0) >= (analysis.rates.card.l2_bytes or 0):
-                group = LaunchGroup(analysis, kernel, launch, launch_values(kernel, launch), (time,))
-                yield from _passes_of(index, group, launch)
+            moved = analysis.times[index].bytes_moved or 0
+            if not kernel.opaque and moved >= (analysis.rates.card.l2_bytes or 0):
+                yield from _passes_of(index, KernelRun(analysis, kernel, launch))
 
 
-def _passes_of(index: int, group: LaunchGroup, launch: Launch) -> Iterator[Pass]:
+def _passes_of(index: int, run: KernelRun) -> Iterator[Pass]:
     found: dict[tuple[bool, int, int], dict[int, int]] = defaultdict(dict)
-    for load in group.kernel.loads:
-        tensor = launch.tensors.get(load.pointer or "")
-        elements = distinct_points(load.variables, group.values)
+    for load in run.kernel.loads:
+        tensor, elements = run.launch.tensor(load), distinct_points(load.variables, run.values)
         if tensor is None or load.indirect or not elements or len({v.axis for v in load.variables}) != 2:
             continue
-        strides = {variable: group.stride(load, variable) for variable in load.variables}
-        inner = next((variable for variable, stride in strides.items() if stride == 1), None)
-        columns = distinct_points((inner,), group.values) if inner else None
-        if inner and columns and columns in strides.values() and columns <= mix_order.MOST_COLUMNS:
+        steps = strides(load, run.values)
+        inner = next((variable for variable, stride in steps.items() if stride == 1), None)
+        columns = distinct_points((inner,), run.values) if inner else None
+        if inner and columns and columns in steps.values() and columns <= mix_order.MOST_COLUMNS:
             shape = inner.axis.startswith("r"), elements // columns, columns
-            found[shape][tensor.buffer] = group.bytes_of(load)
-    sums_only = all(reduction.function in ("sum", "prod") for reduction in group.kernel.reductions)
-    passes = (Pass(index, group, *shape, buffers) for shape, buffers in found.items())
+            found[shape][tensor.buffer] = run.bytes_of(load)
+    sums_only = all(reduction.function in ("sum", "prod") for reduction in run.kernel.reductions)
+    passes = (Pass(index, run, *shape, buffers) for shape, buffers in found.items())
     return (each for each in passes if each.along_rows or sums_only)
 
 
 def _independent(analysis: GraphAnalysis, one: Pass, other: Pass) -> bool:
-    first, last = sorted((one.action, other.action))
-    reached, pending = {first}, [first]
-    while pending:
-        for tensor in analysis.dataflow.writes(pending.pop()):
-            later = {at for at in analysis.dataflow.readers(tensor.buffer) if first < at <= last} - reached
-            reached |= later
-            pending += later
-    return last not in reached
+    flow, (first, last) = analysis.dataflow, sorted((one.action, other.action))
+
+    def readers(index: int) -> Iterator[int]:
+        return (
+            at for tensor in flow.writes(index) for at in flow.readers(tensor.buffer) if first < at <= last
+        )
+
+    return last not in reachable([first], readers)
 
 
 def _pays(analysis: GraphAnalysis, pair: ReductionPair) -> bool:
     (row, column), card = pair, analysis.rates.card
     if sum(pair.shared) <= (card.l2_bytes or 0) or pair.saved_bytes <= 0:
         return False
-    held = row.columns, len(row.buffers | column.buffers), len(column.group.kernel.reductions)
+    held = row.columns, len(row.buffers | column.buffers), len(column.run.kernel.reductions)
     return not all(
         would_spill(estimate_fused(config, *held), register_budget(card, WARP_SIZE * config.num_warps))
-        for config in mix_order.fused_configs(row.group.kernel, row.rows, row.columns, analysis.release, card)
+        for config in mix_order.fused_configs(row.run.kernel, row.rows, row.columns, analysis.release, card)
     )

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
+from kernlint.analysis.patterns.ops import depending_on_data
 from kernlint.cache import digest
 from kernlint.model.kernel import Kernel
 
 
 def operations(kernel: Kernel) -> Counter[str]:
     """How often each operation on loaded data occurs. Index arithmetic, which follows sizes, is left out."""
-    data: set[int] = set()
-    counts: Counter[str] = Counter()
-    for op in kernel.ops:
-        if op.opcode == "load" or not data.isdisjoint(op.inputs):
-            data.add(op.id)
-            counts[op.opcode] += 1
-    return counts
+    return Counter(op.opcode for op in depending_on_data(kernel.ops).values())
 
 
 def structure(kernel: Kernel) -> str:

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.ignoring import ignoring
-from kernlint.analysis.patterns.grouping import grouped
+from kernlint.analysis.grouping import grouped, ignoring
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.cache import digest
 from kernlint.engine.grading import is_nil, matters

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from kernlint.model.device import Device, Release
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.expr import Expr
-from kernlint.model.kernel import Kernel
+from kernlint.model.kernel import Access, Kernel
 from kernlint.model.run import RunFacts
 from kernlint.model.source import Location, Skipped
 
@@ -63,6 +63,11 @@ class Tensor:
         return None if elements is None or width is None else elements * width
 
 
+def total_bytes(tensors: Iterable[Tensor]) -> int:
+    """Of those whose size is known."""
+    return sum(tensor.bytes or 0 for tensor in tensors)
+
+
 @dataclass(frozen=True, slots=True)
 class Allocate:
     """Memory is taken. The results of a `Call` are allocated just before it."""
@@ -99,6 +104,10 @@ class Launch:
     conditional: bool = False  # under a branch or loop that only run-time values decide
     source_ops: tuple[str, ...] = ()  # ATen ops: "aten.mul"
     source_nodes: tuple[str, ...] = ()  # the user's names for them
+
+    def tensor(self, access: Access) -> Tensor | None:
+        """What one of its kernel's loads or stores goes through."""
+        return self.tensors.get(access.pointer or "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,3 +181,6 @@ class Graph:
     def kernel(self, name: str) -> Kernel | None:
         """None where a launched kernel's definition was skipped."""
         return self._by_name.get(name)
+
+    def storage_of(self, tensor: Tensor) -> Buffer:
+        return self.buffers[self.buffers[tensor.buffer].storage]

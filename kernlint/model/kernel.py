@@ -23,7 +23,8 @@ KernelKind = Literal[
     "unknown",
 ]
 # The kernels that Inductor writes itself, one tile a block.
-TILED_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order", "split_scan")
+PLAIN_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order")  # their axes give their grid
+TILED_KINDS = (*PLAIN_KINDS, "split_scan")
 GENERATED_KINDS = (*TILED_KINDS, "foreach")
 # The shape of a Triton block, such as ("XBLOCK", "R0_BLOCK") or (1, "R0_BLOCK"). A scalar's is ().
 BlockShape = tuple[Expr, ...]

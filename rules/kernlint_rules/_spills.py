@@ -45,7 +45,7 @@ def explain(spill: Spill, body: str, offers: Iterable[Offer | None], data: Mappi
         details=(
             f"{body}, {values}{figures.threads} threads",
             *_lines(spill),
-            *origin_line(analysis, kernel),
+            origin_line(analysis, kernel),
         ),
         offers=(*config_remedies(analysis, kernel, figures.config), *offers),
         data={

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kernlint.analysis.correctness.lanes import KernelRun
 from kernlint.inductor import features
 from kernlint.inductor.faults import Fault
 from kernlint.model.finding import Occurrence, Offer
@@ -41,7 +40,3 @@ def wrong_result(
             "releases": fault and fault.seen_in,
         },
     )
-
-
-def line_of(analysis: GraphAnalysis, run: KernelRun, line: int, *ops: str) -> Occurrence:
-    return analysis.at(run.kernel, location=run.kernel.location_of(line), op=ops or None)

@@ -39,7 +39,7 @@ gradient of a permutation, in which no two adds meet.
 from collections.abc import Iterator
 
 from kernlint.analysis.atomics import AtomicAdd, atomic_adds
-from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.launches import kernel_cause
 from kernlint.model.dtypes import HALF_PRECISION
 from kernlint.model.finding import MATERIAL_SHARE, MATERIAL_TIME_US
 from kernlint.remedy.proposals.kernel import for_kernel
@@ -94,7 +94,7 @@ def _finding(add: AtomicAdd, cause: str, cost: Cost | None) -> Finding:
             if add.updates and add.elements
             else None,
             _VARIES if add.may_meet else None,
-            *origin_line(analysis, kernel),
+            add.group.origin,
             None if offers else "no remedy is known",
         ],
         offers=offers,

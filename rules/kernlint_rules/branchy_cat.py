@@ -36,7 +36,7 @@ from functools import partial
 
 from kernlint.analysis.cost.faults import branches_of, thinned
 from kernlint.analysis.cost.instructions import mix_of
-from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
+from kernlint.analysis.launches import kernel_cause, launch_groups
 from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
 
@@ -68,10 +68,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=kernel_cause(kernel),
             at=group.at(op=("cat", "stack")),
             cost=group.saving(edit=partial(thinned, repeats={op.id: count for op in ops})),
-            details=[
-                f"a branch takes about {per_branch:.0f} instructions (estimated)",
-                *origin_line(analysis, kernel),
-            ],
+            details=[f"a branch takes about {per_branch:.0f} instructions (estimated)", group.origin],
             offers=[_CAT_FIRST, knobs.offer(limits, summary, analysis.release)],
             data={"branches": count},
         )

@@ -34,7 +34,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from kernlint.analysis.cost.faults import aten_name, repeated_functions, thinned
-from kernlint.analysis.launches import launch_groups, origin_line
+from kernlint.analysis.launches import launch_groups
+from kernlint.model.kernel import PLAIN_KINDS
 from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
 
@@ -43,7 +44,7 @@ _LEAST_REPEATS = 4
 
 @rule("broadcast-recompute")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    for group in launch_groups(analysis, "pointwise", "reduction", "persistent_reduction", "mix_order"):
+    for group in launch_groups(analysis, *PLAIN_KINDS):
         repeats = repeated_functions(group.work, _LEAST_REPEATS) if group.work else {}
         if not repeats:
             continue
@@ -59,10 +60,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=" ".join(functions),
             at=group.at(next(iter(repeats)).line, op=tuple(functions)),
             cost=cost,
-            details=[
-                "the inputs ignore part of the kernel's index, and arithmetic limits it",
-                *origin_line(analysis, group.kernel),
-            ],
+            details=["the inputs ignore part of the kernel's index, and arithmetic limits it", group.origin],
             offers=[
                 knobs.lowering(
                     f"store the result of {named}, so that each value is computed once", store=functions

@@ -33,20 +33,18 @@ from collections.abc import Iterator
 
 from kernlint.analysis.cost.faults import in_float32
 from kernlint.analysis.cost.instructions import FREE
-from kernlint.analysis.launches import LaunchGroup, kernel_cause, launch_groups, origin_line
-from kernlint.model.kernel import Kernel
+from kernlint.analysis.launches import LaunchGroup, kernel_cause, launch_groups
+from kernlint.model.kernel import PLAIN_KINDS, Kernel, Op
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
 from kernlint.text import plural
 
 
 @rule("fp64-compute")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    for group in launch_groups(
-        analysis, "pointwise", "reduction", "persistent_reduction", "mix_order", "user"
-    ):
+    for group in launch_groups(analysis, *PLAIN_KINDS, "user"):
         kernel = group.kernel
         doubles = [op for op in kernel.ops if op.dtype == "float64" and op.opcode not in FREE]
-        counts = {op: count for op in doubles if (count := group.block_evaluations(op))}
+        counts = {op: count for op in doubles if (count := _block_evaluations(group, op))}
         arithmetic = [op for op in counts if op.opcode != "cast"]
         if not arithmetic or _is_intended(group, max(counts.values())):
             continue
@@ -64,17 +62,24 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             details=[
                 f"{plural(len(arithmetic), 'operation')} in float64: {', '.join(opcodes)}",
                 *(f"`{name}` arrives as fp64 and promotes what it meets" for name in scalars),
-                *origin_line(analysis, kernel),
+                group.origin,
             ],
             offers=[Remedy("source", f"cast {what} to float32 before it is used, unless fp64 is intended")],
             data={"operations": len(arithmetic), "arguments": scalars},
         )
 
 
+def _block_evaluations(group: LaunchGroup, op: Op) -> int | None:
+    """None for a scalar. A user's kernel covers its largest tensor once."""
+    if group.kernel.kind != "user":
+        return group.evaluations(op) if op.variables else None
+    return group.work.lengths["x"] if group.work and any(size != 1 for size in op.shape or ()) else None
+
+
 def _is_intended(group: LaunchGroup, values: int) -> bool:
     """Whether the kernel stores float64, or loads it in bulk."""
     for access in group.kernel.accesses:
-        tensor = group.launch.tensors.get(access.pointer or "") if group.launch else None
+        tensor = group.launch.tensor(access)
         elements = (tensor.elements or 0) if tensor else group.bytes_of(access) // 8
         if access.dtype == "float64" and (access.kind != "load" or 2 * elements >= values):
             return True

@@ -34,7 +34,7 @@ take as much room or whose kernel has other large results, and the terms of one 
 
 from collections.abc import Iterator
 
-from kernlint.analysis.ignoring import is_ignored
+from kernlint.analysis.grouping import is_ignored
 from kernlint.analysis.patterns.idle import deferred, idle_values
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, finding, rule
 from kernlint.text import format_bytes, plural

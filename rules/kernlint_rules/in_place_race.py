@@ -36,11 +36,11 @@ ops on several tensors that have dynamic sizes or, in torch 2.16, share their co
 from collections.abc import Iterator
 
 from kernlint.analysis.correctness.races import Race, races
-from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.launches import kernel_cause
 from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint_rules._remedies import setting
-from kernlint_rules._wrong_code import line_of, wrong_result
+from kernlint_rules._wrong_code import wrong_result
 
 _TRANSPOSES = {"aten.transpose", "aten.permute", "aten.t"}
 _OUTSIDE = Remedy(
@@ -60,11 +60,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             f"a kernel reads elements of {analysis.name_of(buffer) or buffer.name} while it overwrites them",
             fault=fault,
             cause=kernel_cause(run.kernel),
-            at=line_of(analysis, run, load.line, "copy"),
-            details=[
-                f"element {element:,} is loaded by one block and stored by another",
-                *origin_line(analysis, run.kernel),
-            ],
+            at=run.at(load.line, op=("copy",)),
+            details=[f"element {element:,} is loaded by one block and stored by another", run.origin],
             offers=[reorder if is_from_reordering else None, _OUTSIDE],
         )
 

@@ -32,10 +32,10 @@ Positions in a kernel that has int32 values of the program's own, which may be m
 from collections.abc import Iterator
 
 from kernlint.analysis.correctness.overflow import overflowing_addresses, overflowing_positions
-from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.launches import kernel_cause
 from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
-from kernlint_rules._wrong_code import line_of, wrong_result
+from kernlint_rules._wrong_code import wrong_result
 
 _LONG = Remedy("source", "index with int64: ids.long()")
 _PASS_IN = Remedy("source", "make the positions outside the compiled function, and pass them in as a tensor")
@@ -49,11 +49,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             f"an address is computed in 32 bits, and overflows from index {first:,}",
             fault=faults.INT32_ADDRESS,
             cause=f"index {kernel_cause(run.kernel)}",
-            at=line_of(analysis, run, product.line),
-            details=[
-                f"the index goes up to {last:,}, and is multiplied by {stride:,}",
-                *origin_line(analysis, run.kernel),
-            ],
+            at=run.at(product.line),
+            details=[f"the index goes up to {last:,}, and is multiplied by {stride:,}", run.origin],
             offers=[_LONG],
         )
     for run, op, value in overflowing_positions(analysis):
@@ -62,7 +59,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             "an int64 value is computed in 32 bits, and overflows",
             fault=faults.INT32_POSITION,
             cause=f"position {kernel_cause(run.kernel)}",
-            at=line_of(analysis, run, op.line),
-            details=[f"it comes from an arange, and reaches {value:,}", *origin_line(analysis, run.kernel)],
+            at=run.at(op.line),
+            details=[f"it comes from an arange, and reaches {value:,}", run.origin],
             offers=[_PASS_IN],
         )

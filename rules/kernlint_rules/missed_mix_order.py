@@ -60,7 +60,7 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
 
 def _explain(analysis: GraphAnalysis, pair: ReductionPair, is_on: bool) -> Finding:
     rows, columns, shared = pair.row.rows, pair.row.columns, sum(pair.shared)
-    by_rows, by_columns = pair.row.group.kernel, pair.column.group.kernel
+    by_rows, by_columns = pair.row.run.kernel, pair.column.run.kernel
     accepted = accepts_shape(rows, columns, analysis.release)
     would_fuse = pair.reads_plainly and accepted and not is_on
     return finding(
@@ -73,7 +73,7 @@ def _explain(analysis: GraphAnalysis, pair: ReductionPair, is_on: bool) -> Findi
         details=(
             f"{plural(len(pair.shared), 'tensor')} of {rows} x {columns}; the rows are reduced by "
             f"{short_name(by_rows.name)} (line {by_rows.location.line})",
-            *origin_line(analysis, by_columns),
+            origin_line(analysis, by_columns),
         ),
         offers=_offers(analysis, accepted, is_on) if pair.reads_plainly else _UNFUSABLE,
         data={"rows": rows, "columns": columns, "shared_bytes": shared},

@@ -92,7 +92,7 @@ def _over_the_cap(analysis: GraphAnalysis, kernel: Kernel, cap: float) -> Findin
         f"{_spills.subject(analysis)} has {loads} in its RSPLIT loop; max-loads is {cap:g}",
         cause=f"max-loads {structure(kernel)}",
         at=analysis.at(kernel),
-        details=(_loop_line(kernel), "reported on the count alone", *origin_line(analysis, kernel)),
+        details=(_loop_line(kernel), "reported on the count alone", origin_line(analysis, kernel)),
         offers=(fewer_reads, _remedies.unfuse(analysis)),
         data={"rsplit_loop_loads": kernel.rsplit_loop_loads, **limit},
     )

@@ -70,7 +70,7 @@ def _explain(analysis: GraphAnalysis, cliff: Cliff, taken: float, over: float | 
         cause=_spills.cause(kernel, figures.config),
         at=analysis.at(kernel),
         cost=cost,
-        details=(f"{describe(figures.config)}: {resident}", timing, *origin_line(analysis, kernel)),
+        details=(f"{describe(figures.config)}: {resident}", timing, origin_line(analysis, kernel)),
         offers=(_smaller_block(analysis, cliff), _remedies.search_nearby(analysis, kernel)),
         data={"registers": figures.registers, "step": cliff.edge.registers, "occupancy": figures.occupancy},
     )

@@ -36,7 +36,7 @@ from kernlint.inductor import faults, settings
 from kernlint.model.finding import Occurrence
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
 from kernlint_rules._remedies import setting
-from kernlint_rules._wrong_code import line_of, wrong_result
+from kernlint_rules._wrong_code import wrong_result
 
 _PADDING = "comprehensive_padding"
 _DISABLE = Remedy("source", "keep this line out of the graph, with torch.compiler.disable")
@@ -46,8 +46,8 @@ _DISABLE = Remedy("source", "keep this line out of the graph, with torch.compile
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for overrun in overruns(analysis):
         run, access = overrun.run, overrun.access
-        at, origin = line_of(analysis, run, access.line), origin_line(analysis, run.kernel)
-        yield _report(analysis, overrun, f"a {access.kind}", kernel_cause(run.kernel), at, *origin)
+        at, origin = run.at(access.line), origin_line(analysis, run.kernel)
+        yield _report(analysis, overrun, f"a {access.kind}", kernel_cause(run.kernel), at, origin)
     for view in long_views(analysis):
         at, target = analysis.at(location=view.call.location), view.call.target
         yield _report(analysis, view, f"an operand of {target}", f"{target} {view.buffer.shape}", at)

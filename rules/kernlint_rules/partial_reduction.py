@@ -57,8 +57,8 @@ _IN_KERNEL = (
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for group in launch_groups(analysis, "mix_order"):
-        workspace = group.launch.tensors.get(WORKSPACE) if group.launch else None
-        moved, width = group.times[0].bytes_moved, group.axis_length("r0_")
+        workspace = group.launch.tensors.get(WORKSPACE)
+        moved, width = group.times[0].bytes_moved, group.length("r0_")
         if workspace is None or not (size := workspace.bytes) or not moved:
             continue
         share = 2 * size / (moved + size)

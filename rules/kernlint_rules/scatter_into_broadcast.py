@@ -29,10 +29,10 @@ An index along a dimension that is not the broadcast one. Its code is that of a 
 from collections.abc import Iterator
 
 from kernlint.analysis.correctness.masks import unused_indices
-from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.launches import kernel_cause
 from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
-from kernlint_rules._wrong_code import line_of, wrong_result
+from kernlint_rules._wrong_code import wrong_result
 
 
 @rule("scatter-into-broadcast", needs_material_cost=False)
@@ -43,10 +43,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             f"an indexed write lands in all {rows:,} rows of a broadcast tensor",
             fault=faults.SCATTER_INTO_BROADCAST,
             cause=kernel_cause(run.kernel),
-            at=line_of(analysis, run, store.line, "index_add", "index_put", "scatter"),
-            details=[
-                "the index is checked, and is no part of the address",
-                *origin_line(analysis, run.kernel),
-            ],
+            at=run.at(store.line, op=("index_add", "index_put", "scatter")),
+            details=["the index is checked, and is no part of the address", run.origin],
             offers=[Remedy("source", "make the tensor that is written with repeat(), not expand()")],
         )

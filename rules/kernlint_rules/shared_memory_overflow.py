@@ -82,7 +82,7 @@ def _explain(analysis: GraphAnalysis, card: Card, kernel: Kernel, smallest: Conf
         evidence=smallest.evidence,
         cause=_spills.cause(kernel, smallest.config),
         at=analysis.at(kernel),
-        details=(need, outcome, *origin_line(analysis, kernel)),
+        details=(need, outcome, origin_line(analysis, kernel)),
         offers=(
             *_remedies.config_remedies(analysis, kernel, smallest.config),
             *_other_remedies(analysis, kernel),

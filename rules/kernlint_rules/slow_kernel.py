@@ -99,7 +99,7 @@ def _finding(gain: Gain, cause: str, calls: float) -> Finding:
             f"{took}, against a roofline time of {least}" if analysis.rates.known else None,
             gain.reason if limit else None,
             *(f"line {kernel.lines[at]}: {shorten(source[at], 90)}" for at in gain.lines),
-            *origin_line(analysis, kernel),
+            origin_line(analysis, kernel),
             None if remedies else "no remedy is known",
         ],
         offers=remedies,

@@ -33,8 +33,9 @@ from collections.abc import Iterator
 
 from kernlint.analysis.cost.alignment import blocking_sizes
 from kernlint.analysis.cost.faults import is_narrowed, is_odd, stream_bytes, with_static_sizes
-from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
+from kernlint.analysis.launches import kernel_cause, launch_groups
 from kernlint.model.expr import render
+from kernlint.model.kernel import PLAIN_KINDS
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
 from kernlint.text import format_bytes
 
@@ -47,9 +48,9 @@ _REMEDIES = (
 
 @rule("unaligned-dynamic", replaces="operation")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    for group in launch_groups(analysis, "pointwise", "reduction", "persistent_reduction", "mix_order"):
+    for group in launch_groups(analysis, *PLAIN_KINDS):
         kernel, launch = group.kernel, group.launch
-        if launch is None or not launch.symbolic or (work := group.work) is None:
+        if not launch.symbolic or (work := group.work) is None:
             continue
         large = [stream for stream in work.streams if stream_bytes(stream, work) >= _SMALLEST_BYTES]
         if not (blocked := list(filter(is_narrowed, large))) or any(map(is_odd, large)):
@@ -64,10 +65,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=kernel_cause(kernel),
             at=group.at(),
             cost=group.saving(edit=with_static_sizes),
-            details=[
-                f"not known to be a multiple of 16: {shown} in the example",
-                *origin_line(analysis, kernel),
-            ],
+            details=[f"not known to be a multiple of 16: {shown} in the example", group.origin],
             offers=_REMEDIES,
             data={"sizes": {name: group.values[name] for name in names}},
         )

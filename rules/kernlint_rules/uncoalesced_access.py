@@ -39,7 +39,7 @@ from collections.abc import Iterator
 
 from kernlint.analysis.cost.access import SECTOR_BYTES
 from kernlint.analysis.cost.faults import sector_waste, skips_memory, stream_bytes
-from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
+from kernlint.analysis.launches import kernel_cause, launch_groups
 from kernlint.inductor.metadata import metadata
 from kernlint.remedy import knobs
 from kernlint.remedy.proposals.kernel import for_kernel
@@ -83,7 +83,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         if metadata(kernel).tiling_analysed:
             offer = Refusal(f"{_TILING}: it is on, and chose this tiling")
         # With dynamic sizes the analysis gives up, and leaves no scores although it is on.
-        has_remedy = is_column or (isinstance(offer, Remedy) and not (group.launch and group.launch.symbolic))
+        has_remedy = is_column or (isinstance(offer, Remedy) and not group.launch.symbolic)
         used, why = round(SECTOR_BYTES / wastes[worst]), _COLUMN if is_column else _ACROSS
         yield finding(
             "warning" if has_remedy or cost.evidence == "measured" else "note",
@@ -92,7 +92,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=kernel_cause(kernel),
             at=group.at(access.line, op=("select", "slice") if is_column else ("permute", "transpose", "t")),
             cost=cost,
-            details=[f"{access.pointer} {why}", *origin_line(analysis, kernel)],
+            details=[f"{access.pointer} {why}", group.origin],
             offers=[_OWN_TENSOR]
             if is_column
             else [offer, *for_kernel(analysis, kernel, "access"), _OTHER_LAYOUT],

@@ -34,7 +34,7 @@ The second stage of a split reduction, and other short rows where the launch its
 import math
 from collections.abc import Iterator
 
-from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
+from kernlint.analysis.launches import kernel_cause, launch_groups
 from kernlint.inductor.heuristics.looped import shares_rows
 from kernlint.inductor.metadata import metadata
 from kernlint.remedy.proposals.kernel import for_kernel
@@ -63,7 +63,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             continue
         length = math.prod(work.lengths.values()) // rows
         parts = min(1 << (8 * sms // rows).bit_length(), 1 << math.isqrt(length).bit_length() - 1)
-        symbolic, card = group.launch.symbolic if group.launch else (), f", on a card with {sms} SMs"
+        symbolic, card = group.launch.symbolic, f", on a card with {sms} SMs"
         in_stages = f"reduce in two stages: first about {parts} parts of each row, then their results"
         shared = setting(analysis, _COOPERATIVE, True, "shares each row between blocks; time both")
         yield finding(
@@ -75,7 +75,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cost=cost,
             details=[
                 f"each makes {passes:,} passes one after another{card if analysis.rates.known else ''}",
-                *origin_line(analysis, kernel),
+                group.origin,
             ],
             offers=[
                 *for_kernel(analysis, kernel, "parallelism"),

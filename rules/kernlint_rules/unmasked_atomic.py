@@ -31,10 +31,10 @@ Spare lanes that add only what they loaded, which is zero.
 from collections.abc import Iterator
 
 from kernlint.analysis.correctness.masks import surplus_atomics
-from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.launches import kernel_cause
 from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
-from kernlint_rules._wrong_code import line_of, wrong_result
+from kernlint_rules._wrong_code import wrong_result
 
 _SUM = Remedy("source", "use sum() where the target has one element, or give it a second element")
 
@@ -47,11 +47,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             "lanes past the end of a tensor take part in an atomic add",
             fault=faults.UNMASKED_ATOMIC,
             cause=kernel_cause(run.kernel),
-            at=line_of(analysis, run, op.line, "index_add", "index_put", "scatter_add"),
-            details=[
-                f"it has no mask, for {length:,} elements in blocks of {block}",
-                *origin_line(analysis, run.kernel),
-            ],
+            at=run.at(op.line, op=("index_add", "index_put", "scatter_add")),
+            details=[f"it has no mask, for {length:,} elements in blocks of {block}", run.origin],
             offers=[_SUM],
             is_sure=is_sure,
         )

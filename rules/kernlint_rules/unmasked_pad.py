@@ -25,10 +25,10 @@ not `[0, 16384]` (pytorch#189895).
 from collections.abc import Iterator
 
 from kernlint.analysis.correctness.masks import unused_pad_conditions
-from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.launches import kernel_cause
 from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, rule
-from kernlint_rules._wrong_code import line_of, wrong_result
+from kernlint_rules._wrong_code import wrong_result
 
 
 @rule("unmasked-pad", needs_material_cost=False)
@@ -39,7 +39,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             "a pad stores data where its fill value belongs",
             fault=faults.UNMASKED_PAD,
             cause=kernel_cause(run.kernel),
-            at=line_of(analysis, run, op.line, "constant_pad_nd"),
-            details=["nothing uses its test of the position", *origin_line(analysis, run.kernel)],
+            at=run.at(op.line, op=("constant_pad_nd",)),
+            details=["nothing uses its test of the position", run.origin],
             offers=[Remedy("source", "pad with torch.cat and a tensor of the fill value")],
         )

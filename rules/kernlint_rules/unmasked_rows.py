@@ -31,12 +31,12 @@ Sums to which such a row adds zero, as in the backward pass of a norm.
 from collections.abc import Iterator
 
 from kernlint.analysis.correctness.masks import surplus_rows
-from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.launches import kernel_cause
 from kernlint.inductor import faults
 from kernlint.inductor.settings import SPLIT_SIZE
 from kernlint.rule import Finding, GraphAnalysis, Options, rule
 from kernlint_rules._remedies import setting, unfuse
-from kernlint_rules._wrong_code import line_of, wrong_result
+from kernlint_rules._wrong_code import wrong_result
 
 
 @rule("unmasked-rows", needs_material_cost=False)
@@ -47,11 +47,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             "a column sum takes in rows past the end of its input",
             fault=faults.UNMASKED_ROWS,
             cause=kernel_cause(run.kernel),
-            at=line_of(analysis, run, op.line, "sum"),
-            details=[
-                f"it sums {block} rows at a time with no mask, and there are {rows:,}",
-                *origin_line(analysis, run.kernel),
-            ],
+            at=run.at(op.line, op=("sum",)),
+            details=[f"it sums {block} rows at a time with no mask, and there are {rows:,}", run.origin],
             offers=[
                 unfuse(analysis),
                 setting(analysis, SPLIT_SIZE, 32, "makes XBLOCK as small as it can be"),

@@ -27,11 +27,11 @@ checkpoint(lambda x: F.dropout(x).sum(-1), x, use_reentrant=False)
 from collections.abc import Iterator
 
 from kernlint.analysis.correctness.randomness import recomputed_otherwise, repeating
-from kernlint.analysis.launches import kernel_cause, origin_line
+from kernlint.analysis.launches import kernel_cause
 from kernlint.inductor import faults
 from kernlint.rule import Finding, GraphAnalysis, Options, rule
 from kernlint_rules._remedies import setting
-from kernlint_rules._wrong_code import line_of, wrong_result
+from kernlint_rules._wrong_code import wrong_result
 
 
 @rule("unsound-random", needs_material_cost=False)
@@ -58,7 +58,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             message,
             fault=faults.RAND4X,
             cause=f"{message} {kernel_cause(run.kernel)}",
-            at=line_of(analysis, run, op.line, "native_dropout", "rand", "randn"),
-            details=[detail, *origin_line(analysis, run.kernel)],
+            at=run.at(op.line, op=("native_dropout", "rand", "randn")),
+            details=[detail, run.origin],
             offers=[setting(analysis, "fallback_random", True, "draws them with ATen's own kernels")],
         )

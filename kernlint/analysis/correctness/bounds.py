@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.addresses import grid_of, last_offset, offset_at
-from kernlint.analysis.correctness.lanes import KernelRun, is_plain, lane
+from kernlint.analysis.addresses import grid_of, last_offset, offset_at
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.traffic import launch_key, launch_values
+from kernlint.analysis.lanes import lane
+from kernlint.analysis.launches import KernelRun, is_plain
+from kernlint.analysis.traffic import launch_key
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Buffer, Call, Tensor
 from kernlint.model.kernel import Access
@@ -47,7 +48,7 @@ def overruns(analysis: GraphAnalysis) -> Iterator[Overrun]:
     for kernel in filter(is_plain, graph.kernels):
         launches = {launch_key(kernel, each): each for each in analysis.launches_of(kernel).values()}
         for launch in launches.values():
-            run = KernelRun(kernel, launch, launch_values(kernel, launch))
+            run = KernelRun(analysis, kernel, launch)
             if not launch.conditional and all(map(run.length, kernel.size_hints)):
                 yield from _of_run(analysis, run)
 
@@ -61,7 +62,7 @@ def _held(analysis: GraphAnalysis, tensor: Tensor) -> int | None:
 
 def _of_run(analysis: GraphAnalysis, run: KernelRun) -> Iterator[Overrun]:
     for access in run.kernel.accesses:
-        tensor = run.launch.tensors.get(access.pointer or "")
+        tensor = run.launch.tensor(access)
         if not tensor or tensor.offset is None or item_bytes(access.dtype) != item_bytes(tensor.dtype):
             continue
         held = _held(analysis, tensor)
@@ -77,7 +78,7 @@ def _beyond(run: KernelRun, access: Access, end: int) -> int | None:
     if last is not None and last >= end:
         return last
     grid = grid_of(access, run.values)
-    point = grid.point_of(end, run.values) if grid else None
+    point = grid.point_of(end) if grid else None
     if point is None:
         return None
     values, inputs = lane(run, point, lambda *_: None), run.kernel.ops[access.op].inputs

@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.lanes import KernelRun, Number, lane, made_up, runs
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.lanes import Number, lane, made_up
+from kernlint.analysis.launches import KernelRun, runs
 from kernlint.analysis.traffic import distinct_points
 from kernlint.inductor.metadata import metadata
 from kernlint.inductor.mix_order import unmasked_sums
@@ -58,7 +59,7 @@ def _departure(values: list[Number], neutral: int) -> Number:
 
 def surplus_rows(analysis: GraphAnalysis) -> Iterator[Surplus]:
     for run in runs(analysis, unmasked_sums):
-        if ragged := _ragged(analysis, run, "x"):
+        if ragged := _ragged(run, "x"):
             yield from (
                 Surplus(run, op, *ragged) for op in unmasked_sums(run.kernel) if spare_row_adds(run, op)
             )
@@ -67,7 +68,7 @@ def surplus_rows(analysis: GraphAnalysis) -> Iterator[Surplus]:
 def surplus_atomics(analysis: GraphAnalysis) -> Iterator[Surplus]:
     for run in runs(analysis, _atomic_adds):
         for axis in run.kernel.size_hints:
-            if not axis.startswith("r") and (ragged := _ragged(analysis, run, axis)):
+            if not axis.startswith("r") and (ragged := _ragged(run, axis)):
                 lanes = list(_spare_lanes(run, axis))
                 for op in _atomic_adds(run.kernel):
                     added = [
@@ -82,9 +83,9 @@ def _atomic_adds(kernel: Kernel) -> list[Op]:
     return [op for op in atomics if op.opcode == "atomic_add" and len(op.inputs) >= 2]
 
 
-def _ragged(analysis: GraphAnalysis, run: KernelRun, axis: str) -> tuple[int, int, bool] | None:
+def _ragged(run: KernelRun, axis: str) -> tuple[int, int, bool] | None:
     """The length and block of an axis that can have spare lanes, and whether it is sure to."""
-    length, every = run.length(axis), analysis.configs(run.kernel)
+    length, every = run.length(axis), run.analysis.configs(run.kernel)
     chosen = [figures for figures in every if figures.chosen]
     blocks = [figures.config.blocks.get(f"{axis.upper()}BLOCK", 1) for figures in chosen or every] or [1]
     if not length:

@@ -6,16 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.addresses import offset_at
-from kernlint.analysis.correctness.lanes import KernelRun
+from kernlint.analysis.addresses import offset_at
 from kernlint.analysis.correctness.masks import spare_row_adds
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.traffic import launch_values
+from kernlint.analysis.launches import KernelRun
 from kernlint.inductor import mix_order, settings
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.inductor.metadata import with_split_size
 from kernlint.model.config import LaunchConfig
-from kernlint.model.graph import Launch
 from kernlint.model.kernel import Kernel
 
 _LARGEST_TUNED = LaunchConfig({"XBLOCK": 1024}, 1)  # tuning has no limit, but nothing larger can win
@@ -46,12 +44,9 @@ def _stays_right(analysis: GraphAnalysis, kernel: Kernel, config: LaunchConfig) 
     sums = mix_order.unmasked_sums(kernel)
     if not sums or config.blocks.get("XBLOCK") == 1:
         return True
-    launch = next(iter(analysis.launches_of(kernel).values()), None)
-    launch = launch or Launch(kernel.name, {}, {}, {}, kernel.location)
-    run = KernelRun(kernel, launch, launch_values(kernel, launch))
-    return mix_order.stays_within_its_rows(kernel, config) and all(
-        spare_row_adds(run, op) == 0 for op in sums
-    )
+    run = KernelRun(analysis, kernel, next(iter(analysis.launches_of(kernel).values()), None))
+    stays_within = mix_order.stays_within_its_rows(kernel, config)
+    return stays_within and all(spare_row_adds(run, op) == 0 for op in sums)
 
 
 def unfused_pairs(analysis: GraphAnalysis) -> Iterator[UnfusedPair]:
@@ -59,21 +54,20 @@ def unfused_pairs(analysis: GraphAnalysis) -> Iterator[UnfusedPair]:
     across: dict[int, list[int]] = defaultdict(list)
     for kernel in analysis.graph.kernels:
         for index, launch in analysis.launches_of(kernel).items() if kernel.reductions else ():
-            run = KernelRun(kernel, launch, launch_values(kernel, launch))
+            run = KernelRun(analysis, kernel, launch)
             for load in kernel.loads if kernel.kind != "mix_order" else ():
-                tensor = launch.tensors.get(load.pointer or "")
+                tensor = launch.tensor(load)
                 here, beside = (offset_at(load, {"x": at}, run.values) for at in (0, 1))
                 if tensor and len({variable.axis for variable in load.variables}) > 1:
                     is_across = here is not None and beside == here + 1
                     across[tensor.buffer].append(index) if is_across else along[tensor.buffer].append(run)
     for buffer, rows in along.items():
         for index in across.get(buffer, ()):
-            divides = all(_would_divide(analysis, run) for run in rows)
-            yield UnfusedPair(divides, _feeds_a_cat(analysis, index))
+            yield UnfusedPair(all(map(_would_divide, rows)), _feeds_a_cat(analysis, index))
 
 
-def _would_divide(analysis: GraphAnalysis, run: KernelRun) -> bool:
-    rows, columns = run.length("x"), run.length("r0_")
+def _would_divide(run: KernelRun) -> bool:
+    analysis, rows, columns = run.analysis, run.length("x"), run.length("r0_")
     if not (rows and columns) or "xnumel" in run.launch.symbolic:
         return False
     split = settings.stated(settings.SPLIT_SIZE, analysis.graph)

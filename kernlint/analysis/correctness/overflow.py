@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.lanes import KernelRun, Number, Point, lane, runs, stored
+from kernlint.analysis.addresses import Point
 from kernlint.analysis.correctness.masks import checked_indices
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.lanes import Number, lane, stored
+from kernlint.analysis.launches import KernelRun, runs
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.kernel import Access, Kernel, Op
 
@@ -33,7 +35,7 @@ def overflowing_addresses(analysis: GraphAnalysis) -> Iterator[WrappedAddress]:
     """An index from the data, times a stride."""
     for run in runs(analysis, lambda kernel: any(access.indirect for access in kernel.accesses)):
         for access in run.kernel.accesses:
-            tensor = run.launch.tensors.get(access.pointer or "") if access.indirect else None
+            tensor = run.launch.tensor(access) if access.indirect else None
             size = analysis.graph.buffers[tensor.buffer].bytes if tensor else None
             span = (size or 0) // (item_bytes(access.dtype) or 1)
             if span > _LIMIT:

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.addresses import grid_of, offset_at
-from kernlint.analysis.correctness.lanes import KernelRun, Number, Point, is_plain, lane, made_up, stored
+from kernlint.analysis.addresses import Point, grid_of, offset_at
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.traffic import launch_key, launch_values
+from kernlint.analysis.lanes import Number, lane, made_up, stored
+from kernlint.analysis.launches import KernelRun, is_plain
+from kernlint.analysis.traffic import launch_key
 from kernlint.model.dtypes import is_float
 from kernlint.model.expr import evaluate
 from kernlint.model.graph import Launch, Tensor
@@ -33,7 +34,7 @@ def races(analysis: GraphAnalysis) -> Iterator[Race]:
                 key := launch_key(kernel, launch)
             ) not in seen:
                 seen.add(key)
-                run = KernelRun(kernel, launch, launch_values(kernel, launch))
+                run = KernelRun(analysis, kernel, launch)
                 found = (_witness(analysis, run, *pair) for pair in shared)
                 yield from itertools.islice(filter(None, found), 1)
 
@@ -42,10 +43,10 @@ def _on_one_buffer(kernel: Kernel, launch: Launch) -> Iterator[tuple[Access, Acc
     """Each load with each store of the same buffer, but for those of a lane's own element."""
     stores = defaultdict(list)
     for store in kernel.stores:
-        if target := launch.tensors.get(store.pointer or ""):
+        if target := launch.tensor(store):
             stores[target.buffer].append((store, target))
     for load in kernel.loads:
-        if source := launch.tensors.get(load.pointer or ""):
+        if source := launch.tensor(load):
             for store, target in stores[source.buffer]:
                 if (source.offset, load.index) != (target.offset, store.index):
                     yield load, store
@@ -67,14 +68,14 @@ def _witness(analysis: GraphAnalysis, run: KernelRun, load: Access, store: Acces
     grid, blocks = grid_of(sought, run.values), largest_blocks(analysis, run.kernel)
     if grid is None or start.offset is None or other.offset is None or start.dtype != other.dtype:
         return None
-    if tried.indirect and (run.kernel.kind == "foreach" or grid.count != start.elements):
+    if tried.indirect and (run.kernel.kind == "foreach" or grid.size != start.elements):
         return None  # the indices may well keep clear of the part that the other goes through
     in_two_parts = (
         run.kernel.kind == "foreach" and len({run.kernel.ops[a.op].branch for a in (load, store)}) > 1
     )
     for point in _points_near_edges(_last_point(run, tried), blocks):
         offset = _offset(run, tried, point)
-        match = None if offset is None else grid.point_of(offset + start.offset - other.offset, run.values)
+        match = None if offset is None else grid.point_of(offset + start.offset - other.offset)
         if offset is None or match is None:
             continue
         is_apart = any(point[axis] // size != match.get(axis, 0) // size for axis, size in blocks.items())
@@ -125,7 +126,7 @@ def _changes(run: KernelRun, store: Access, point: Point, target: Tensor) -> boo
     """A kernel that updates a slice stores the other elements as they were."""
 
     def data(access: Access, offset: int) -> Number:
-        tensor = run.launch.tensors.get(access.pointer or "")
+        tensor = run.launch.tensor(access)
         is_same = tensor is not None and tensor.buffer == target.buffer
         return made_up(access, offset + ((tensor.offset or 0) if tensor and is_same else 5003))
 

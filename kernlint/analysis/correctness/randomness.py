@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.lanes import KernelRun, lane, runs
 from kernlint.analysis.correctness.races import largest_blocks
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.traffic import launch_values
+from kernlint.analysis.lanes import lane
+from kernlint.analysis.launches import KernelRun, runs
 from kernlint.model.expr import evaluate
 from kernlint.model.graph import Call, Graph
 from kernlint.model.kernel import Kernel, Op
@@ -102,11 +102,11 @@ def _by_seed(analysis: GraphAnalysis) -> Iterator[tuple[object, Draw]]:
         for op in _draws(kernel):
             load = next((load for load in kernel.loads if load.op in op.inputs[:1]), None)
             for launch in analysis.launches_of(kernel).values() if load else ():
-                seeds = launch.tensors.get(load.pointer or "") if load else None
+                seeds = launch.tensor(load) if load else None
                 if load is None or seeds is None:
                     continue
                 saved = analysis.saved.get(seeds.buffer)
                 source = states.get(seeds.buffer) or (saved.buffer if saved else seeds.buffer)
                 if saved or seeds.buffer in states or not analysis.forward:
-                    run = KernelRun(kernel, launch, launch_values(kernel, launch))
+                    run = KernelRun(analysis, kernel, launch)
                     yield (source, evaluate(load.index, run.values)), Draw(run, op)

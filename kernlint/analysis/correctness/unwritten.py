@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.addresses import grid_of, last_offset
-from kernlint.analysis.correctness.lanes import is_plain
+from kernlint.analysis.addresses import grid_of, last_offset
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.launches import is_plain
 from kernlint.analysis.traffic import Values, distinct_points, launch_values
 from kernlint.inductor.faults import LOST_COLUMN_SUM
 from kernlint.model.dtypes import item_bytes
@@ -127,7 +127,7 @@ def _of_launch(
         yield from ((t, None, launch, True) for t in launch.tensors.values() if t.buffer in followed)
         return
     for access in kernel.accesses:
-        tensor = launch.tensors.get(access.pointer or "")
+        tensor = launch.tensor(access)
         if tensor is None or tensor.buffer not in followed:
             continue
         if access.kind != "load":
@@ -152,7 +152,7 @@ def _of_access(access: Access, tensor: Tensor, values: Values) -> Span | None:
     if grid is None or tensor.offset is None or not width or width != item_bytes(access.dtype):
         return None
     start, stop = tensor.offset + grid.lowest, tensor.offset + grid.highest + 1
-    return Span(start * width, stop * width, grid.count * width)
+    return Span(start * width, stop * width, grid.size * width)
 
 
 def _of_view(tensor: Tensor) -> Span | None:

@@ -25,7 +25,7 @@ def index_tables(graph: Graph, dataflow: Dataflow) -> Iterator[tuple[int, float]
             continue
         values = launch_values(kernel, launch)
         for store in kernel.stores:
-            table = launch.tensors.get(store.pointer or "")
+            table = launch.tensor(store)
             if table is None or is_float(table.dtype) or len(dataflow.writers(table.buffer)) != 1:
                 continue
             operands = kernel.ops[store.op].inputs[:2]
@@ -40,7 +40,7 @@ def slopes_read(tables: Mapping[int, float], kernel: Kernel, launch: Launch | No
     """By the operation of each load from one of `tables`."""
     if launch is None or not any(access.indirect for access in kernel.accesses):
         return {}
-    loaded = {load.op: launch.tensors.get(load.pointer or "") for load in kernel.loads}
+    loaded = {load.op: launch.tensor(load) for load in kernel.loads}
     return {
         op: tables[tensor.buffer] for op, tensor in loaded.items() if tensor and tables.get(tensor.buffer)
     }

@@ -80,7 +80,7 @@ def work_of(kernel: Kernel, launch: Launch | None, slopes: Slopes | None = None)
         index, axes = addresses[kernel.ops[access.op].inputs[0]], _axes(kernel.ops[access.op], lengths)
         if access.index == UNKNOWN and not access.variables and not access.indirect:
             index = _dense(axes, lengths)
-        tensor = launch.tensors.get(access.pointer or "") if launch else None
+        tensor = launch.tensor(access) if launch else None
         elements = (tensor and tensor.elements) or math.inf
         pattern = AccessPattern.of(index, item_bytes(access.dtype) or 4, elements)
         vector = min(pattern.vector(index.value), proven_vector(kernel, launch, access))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kernlint.analysis.memory.lifetimes import Saved
-from kernlint.model.graph import Buffer, Graph, Tensor
+from kernlint.model.graph import Graph, Tensor
 
 
 class Pair(NamedTuple):
@@ -47,16 +47,12 @@ def _pair(forward: Graph, backward: Graph) -> Pair | None:
     for given, received in zip(returned[split:], taken, strict=True):
         if given.shape is not None and None not in given.shape and given.shape != received.shape:
             return None
-        storage = storage_of(forward, given)
+        storage = forward.storage_of(given)
         size = backward.buffers[received.buffer].bytes if storage.bytes is None else storage.bytes
         saved[received.buffer] = Saved(
             given.buffer, storage.id, size, storage.origin in ("input", "constant")
         )
     return Pair(forward, backward, saved, tuple(returned[:split]))
-
-
-def storage_of(graph: Graph, tensor: Tensor) -> Buffer:
-    return graph.buffers[graph.buffers[tensor.buffer].storage]
 
 
 def missing_backward(pairs: Sequence[Pair]) -> list[Graph]:

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.holdings import Allocation, Holdings, categories
 from kernlint.analysis.memory.lifetimes import on_device
-from kernlint.analysis.memory.pairs import storage_of
 from kernlint.analysis.memory.workspaces import scratch_bytes
 from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Allocate, Call, Free, Graph, Launch, Reuse
@@ -112,7 +111,7 @@ class MemoryReplay:
             if (
                 tensor is None
                 or block not in self._categories
-                or (storage := storage_of(graph, tensor)).bytes is None
+                or (storage := graph.storage_of(tensor)).bytes is None
             ):
                 continue
             if block not in given:
@@ -138,7 +137,7 @@ class MemoryReplay:
             if tensor
             and block in self._categories
             and self._categories[block] not in ("weights", "gradients")
-            if (buffer := storage_of(graph, tensor)).bytes
+            if (buffer := graph.storage_of(tensor)).bytes
         }
         scale = sum(self._largest[block] for block in varying) / (sum(varying.values()) or 1)
         return scale if varying and abs(scale - 1) > _SAME_SIZES else 1

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernlint.analysis.memory.lifetimes import Timeline, on_device
-from kernlint.analysis.memory.pairs import Pair, storage_of
+from kernlint.analysis.memory.pairs import Pair
 from kernlint.model.graph import Buffer, Graph
 
 
@@ -69,19 +69,19 @@ def _held(pair: Pair, earlier: Counter[object]) -> _Held:
     passed: list[Buffer] = []
     for tensor in filter(None, forward.inputs.values()):
         key = (tensor.dtype, tensor.shape)
-        (passed if earlier[key] > 0 else own).append(storage_of(forward, tensor))
+        (passed if earlier[key] > 0 else own).append(forward.storage_of(tensor))
         earlier[key] -= earlier[key] > 0
     saved = [forward.buffers[made.storage] for made in pair.saved.values()]
     made = [buffer for buffer in saved if buffer.origin not in ("input", "constant")]
-    results = [b for b in (storage_of(forward, tensor) for tensor in pair.results) if b.origin != "input"]
+    results = [b for b in (forward.storage_of(tensor) for tensor in pair.results) if b.origin != "input"]
     earlier.update((tensor.dtype, tensor.shape) for tensor in pair.results)
     tangents = gradients = 0
     if backward:
         given = (
             tensor for name, tensor in backward.inputs.items() if tensor and name.startswith("tangents_")
         )
-        tangents = _bytes(backward, (storage_of(backward, tensor) for tensor in given))
-        gradients = _bytes(backward, (storage_of(backward, tensor) for tensor in backward.outputs if tensor))
+        tangents = _bytes(backward, (backward.storage_of(tensor) for tensor in given))
+        gradients = _bytes(backward, (backward.storage_of(tensor) for tensor in backward.outputs if tensor))
     saved_ids = {buffer.id for buffer in saved}
     return _Held(
         own_inputs=_bytes(forward, own),

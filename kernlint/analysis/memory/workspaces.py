@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from kernlint.analysis.arithmetic import ConvolutionShape, call_shape
 from kernlint.model.device import Card
 from kernlint.model.dtypes import HALF_PRECISION
-from kernlint.model.graph import Call, Tensor
+from kernlint.model.graph import Call, Tensor, total_bytes
 
 _MIB = 1 << 20
 _CHANNELS_OF_A_PICTURE = 3  # too few for tensor cores, as is the one of a depthwise convolution
@@ -33,7 +33,7 @@ def scratch_bytes(call: Call) -> int:
         return _for_attention_backward(call.reads[1], call.reads[2])
     if name.startswith("convolution") and isinstance(shape := call_shape(call), ConvolutionShape):
         return _for_convolution(call, shape)
-    return _bytes(call.writes) if name == "sort" else 0
+    return total_bytes(call.writes) if name == "sort" else 0
 
 
 def _for_attention_backward(query: Tensor, key: Tensor) -> int:
@@ -47,18 +47,14 @@ def _for_convolution(call: Call, shape: ConvolutionShape) -> int:
     """Copies into the layout that the kernel wants. benchmarks/process_peak/scratch.py measures them."""
     *images, weight = call.reads[: 2 + shape.backward]
     channels_last = _has_channels_last(images[-1]) or _has_channels_last(weight)
-    by_aten = _bytes(image for image in images if channels_last and not _has_channels_last(image))
+    by_aten = total_bytes(image for image in images if channels_last and not _has_channels_last(image))
     if shape.dtype not in HALF_PRECISION or shape.pointwise or shape.inputs <= _CHANNELS_OF_A_PICTURE:
         return by_aten
     # cuDNN's kernels for tensor cores have the channels last, and its others have them first.
     batch = (images[0].shape or (1,))[0] or 1
     is_narrow = shape.outputs == _NARROW_OUTPUT and batch <= _NARROW_BATCH and not shape.backward
-    return by_aten + (_bytes((*images, weight, *call.writes[:1])) if channels_last == is_narrow else 0)
+    return by_aten + (total_bytes((*images, weight, *call.writes[:1])) if channels_last == is_narrow else 0)
 
 
 def _has_channels_last(tensor: Tensor) -> bool:
     return (tensor.strides or ())[1:2] == (1,) and (tensor.shape or ())[1:2] != (1,)
-
-
-def _bytes(tensors: Iterable[Tensor]) -> int:
-    return sum(tensor.bytes or 0 for tensor in tensors)

@@ -38,7 +38,7 @@ def avoidable_copy(value: Value) -> Copy | None:
         return None
     if store is None or store.kernel.kind != "pointwise" or not (load := store.copied):
         return None
-    source, is_saved = store.tensor(load), value.flow.graph.phase == "forward"
+    source, is_saved = store.launch.tensor(load), value.flow.graph.phase == "forward"
     if source is None or not store.target.bytes or (value.is_output and not is_saved):
         return None
     if source.dtype != store.target.dtype:

@@ -15,7 +15,7 @@ from kernlint.analysis.patterns.ops import PASSES_THROUGH, Expression, Follow, P
 from kernlint.analysis.timing import ActionTime
 from kernlint.analysis.traffic import Traffic, Values, distinct_points, launch_values
 from kernlint.model.finding import Occurrence
-from kernlint.model.graph import Buffer, Call, Graph, Launch, Tensor
+from kernlint.model.graph import Buffer, Call, Graph, Launch, Tensor, total_bytes
 from kernlint.model.kernel import Access, Kernel
 from kernlint.model.source import Location
 from kernlint.text import format_bytes, format_shape, short_name
@@ -51,11 +51,6 @@ class AnalyzedGraph(Protocol):
     def at(
         self, kernel: Kernel | None, buffer: Buffer | None, location: Location | None, op: Sequence[str]
     ) -> Occurrence: ...
-
-
-def total_bytes(tensors: Iterable[Tensor]) -> int:
-    """Of those whose size is known."""
-    return sum(tensor.bytes or 0 for tensor in tensors)
 
 
 class Flow:
@@ -163,7 +158,7 @@ class Work:
         kernel, launch = self.kernel, self.launch
         if not kernel or not launch or kernel.opaque or kernel.kind in ("user", "template"):
             return []
-        targets = ((access, launch.tensors.get(access.pointer or "")) for access in kernel.stores)
+        targets = ((access, launch.tensor(access)) for access in kernel.stores)
         return [Store(self, kernel, launch, access, target) for access, target in targets if target]
 
     def stores_into(self, value: Value) -> list[Store]:
@@ -323,19 +318,16 @@ class Store:
         """With those that only say where to load."""
         return self.behind(lambda op: op.inputs).loads
 
-    @property
+    @cached_property
     def sizes(self) -> Values:
         return launch_values(self.kernel, self.launch)
-
-    def tensor(self, access: Access) -> Tensor | None:
-        return self.launch.tensors.get(access.pointer or "")
 
     def points(self, access: Access) -> int | None:
         return distinct_points(access.variables, self.sizes)
 
     @property
     def sources(self) -> list[Tensor]:
-        return [tensor for tensor in map(self.tensor, self.expression.loads) if tensor]
+        return [tensor for tensor in map(self.launch.tensor, self.expression.loads) if tensor]
 
     def reads(self, value: Value) -> bool:
         return any(source.buffer == value.id for source in self.sources)

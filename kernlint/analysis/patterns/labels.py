@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from kernlint.analysis.patterns.flow import Store, Value, total_bytes
+from kernlint.analysis.addresses import offset_at
+from kernlint.analysis.patterns.flow import Store, Value
 from kernlint.analysis.patterns.ops import PASSES_THROUGH, POSITION, RESHAPES, Pattern
-from kernlint.analysis.patterns.points import offset_at
+from kernlint.model.graph import total_bytes
 
 MatrixKind = Literal["one-hot", "scattered", "logits"]
 _SPARSE = 64  # at most one element in this many carries anything
@@ -52,7 +53,7 @@ def _is_one_hot(store: Store) -> bool:
 
 def _scatters_along_rows(store: Store) -> bool:
     """A label picks a column. An embedding's gradient, whose index picks a whole row, is no such scatter."""
-    first, second = (offset_at(store, store.access, {}, loaded) for loaded in (0, 1))
+    first, second = (offset_at(store.access, {}, store.sizes, loaded) for loaded in (0, 1))
     is_matrix = sum(size != 1 for size in store.target.shape or ()) > 1
     is_along = first is not None and second == first + 1
     return is_matrix and is_along and _is_sparse(store, store.points(store.access))

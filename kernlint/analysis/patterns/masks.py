@@ -119,7 +119,7 @@ def _inputs_behind(flow: Flow, mask: Tensor) -> list[Tensor] | None:
         elif value.store is None or len(seen) > _MOST_BUFFERS_BEHIND or value.updated_from:
             return None
         else:
-            pending += filter(None, map(value.store.tensor, value.store.all_loads))
+            pending += filter(None, map(value.store.launch.tensor, value.store.all_loads))
     return inputs
 
 

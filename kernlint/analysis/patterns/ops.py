@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from kernlint.analysis.dataflow import reachable
 from kernlint.model.dtypes import is_float
 from kernlint.model.kernel import Access, Kernel, Op
 
@@ -34,29 +35,27 @@ def up_to_loads(op: Op) -> Iterable[int]:
     return () if op.opcode == "load" else op.inputs
 
 
+def depending_on_data(ops: Iterable[Op]) -> dict[int, Op]:
+    """The operations that depend on data from memory, by id."""
+    found: dict[int, Op] = {}
+    for op in ops:
+        if op.opcode == "load" or not found.keys().isdisjoint(op.inputs):
+            found[op.id] = op
+    return found
+
+
 class Expression:
     """The operations behind a value. `follow` gives the inputs to go on to: by default, none of a load's."""
 
     def __init__(self, kernel: Kernel, root: Iterable[int], follow: Follow = up_to_loads) -> None:
         self.kernel = kernel
-        seen: set[int] = set()
-        pending = list(root)
-        while pending:
-            op = kernel.ops[pending.pop()]
-            if op.id not in seen:
-                seen.add(op.id)
-                pending += follow(op)
+        seen = reachable(root, lambda index: follow(kernel.ops[index]))
         self.ops = [kernel.ops[index] for index in sorted(seen)]
         self.loads: list[Access] = [load for load in kernel.loads if load.op in seen]
 
     @cached_property
     def data_ops(self) -> dict[int, Op]:
-        """Those that depend on data from memory, by id."""
-        found: dict[int, Op] = {}
-        for op in self.ops:
-            if op.opcode == "load" or not found.keys().isdisjoint(op.inputs):
-                found[op.id] = op
-        return found
+        return depending_on_data(self.ops)
 
     def matches(self, op: Op, pattern: Pattern) -> bool:
         while op.opcode in pattern.through and op.inputs:

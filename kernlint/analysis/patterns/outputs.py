@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from kernlint.analysis.dataflow import reachable
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.patterns.flow import Flow, Value
 from kernlint.analysis.patterns.regions import Region
@@ -53,7 +54,8 @@ def spare_outputs(forward: Flow, backward: Flow) -> Iterator[SpareOutput]:
     losses = [forward[t] for t in forward.results if t.elements == 1 and is_float(t.dtype)]
     if not any(tensor.elements == 1 for tensor in gradients):
         return
-    behind, large = _behind(losses), [tensor for tensor in gradients if tensor.elements != 1]
+    behind = reachable(losses, lambda v: [v.origin, *(each for work in v.writers for each in work.inputs)])
+    large = [tensor for tensor in gradients if tensor.elements != 1]
     is_cross_entropy = any(work.comes_from("nll_loss") for value in behind for work in value.writers)
     found = []
     for tensor in forward.results:
@@ -82,13 +84,3 @@ def zero_gradients(program: ProgramAnalysis, backward: GraphAnalysis) -> list[Te
     before = (one.call for one in reversed(work[: calls[0]]))
     preparing = takewhile(lambda call: call is not None and call.target in _PREPARES_GRADIENTS, before)
     return [call.writes[0] for call in preparing if call and call.target == "aten.zeros" and call.writes]
-
-
-def _behind(values: list[Value]) -> set[Value]:
-    seen, pending = set(values), list(values)
-    while pending:
-        value = pending.pop()
-        before = [each for work in value.writers for each in work.inputs] + [value.origin]
-        pending += (each for each in before if each not in seen)
-        seen.update(before)
-    return seen

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from kernlint.analysis.patterns.flow import Value, Work, total_bytes
+from kernlint.analysis.patterns.flow import Value, Work
 from kernlint.analysis.patterns.ops import RESHAPES
 from kernlint.analysis.traffic import distinct_points, launch_values
 from kernlint.model.dtypes import HALF_PRECISION
 from kernlint.model.finding import Occurrence
-from kernlint.model.graph import Tensor
+from kernlint.model.graph import Tensor, total_bytes
 
 _STENCIL = 3  # reads of each element; a rotary embedding has two
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from kernlint.analysis.ignoring import is_ignored
+from kernlint.analysis.grouping import Match, is_ignored
 from kernlint.analysis.memory.lifetimes import live_bytes
 from kernlint.analysis.patterns.flow import AnalyzedGraph, Flow, Store, Value, Work
-from kernlint.analysis.patterns.grouping import Match
 from kernlint.model.finding import Cost, Occurrence
+from kernlint.model.graph import total_bytes
 
 
 class Region(NamedTuple):
@@ -65,7 +65,7 @@ def drop_if_read_in_place(copies: Sequence[Store]) -> int | None:
         return None
     if any(copy.value.is_output for copy in copies):
         # Backward would be handed the sources instead.
-        kept = {c.value.id: sum(t.bytes or 0 for t in c.sources if not flow[t].is_given) for c in copies}
+        kept = {c.value.id: total_bytes(t for t in c.sources if not flow[t].is_given) for c in copies}
         return max(analysis.peak_drop(kept) or 0, 0)
     lives = {life.buffer: life for life in memory.lifetimes}
     for copy in copies:
@@ -83,7 +83,7 @@ def inlined(call: Work, is_peer: Callable[[Work], bool]) -> Region:
         for value in dict.fromkeys((*call.inputs, *call.outputs))
         if _is_staged(value, is_peer) and value.size * 8 >= call.size
     ]
-    kept = sum(tensor.bytes or 0 for tensor in (*call.reads, *call.writes) if call.flow[tensor] not in staged)
+    kept = total_bytes(tensor for tensor in (*call.reads, *call.writes) if call.flow[tensor] not in staged)
     around = {work: value for value in staged for work in (*value.writers, *value.readers) if work.kernel}
     saved = call.us + sum(work.time_for(value.size) for work, value in around.items())
     # A staged operand is now read from wherever it came from, which the kernel before did already.

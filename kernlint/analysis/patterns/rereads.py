@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from kernlint.analysis.patterns.flow import Flow, Value, Work, total_bytes
+from kernlint.analysis.patterns.flow import Flow, Value, Work
 from kernlint.analysis.traffic import launch_values
 from kernlint.model.expr import evaluate
 from kernlint.model.finding import Occurrence
+from kernlint.model.graph import total_bytes
 
 _LARGEST_GROUP = 1 << 15  # elements that a block can reduce, and then find again in the cache
 _SMALL = 8  # statistics are at most this share of what they describe, as a divisor
@@ -70,5 +71,5 @@ def _group(work: Work) -> int | None:
 def _keeps_order(work: Work, value: Value) -> bool:
     """Whether it maps each element to one at the same place, so that only its shape keeps it apart."""
     store = max(work.stores, key=lambda store: store.target.elements or 0)
-    loads = [load for load in store.kernel.loads if (t := store.tensor(load)) and value.arrives_as(t)]
+    loads = [load for load in store.kernel.loads if (t := store.launch.tensor(load)) and value.arrives_as(t)]
     return store.kernel.kind == "pointwise" and all(load.index == store.access.index for load in loads)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from kernlint.analysis.grouping import grouped
 from kernlint.analysis.patterns.flow import Flow, Value, Work
-from kernlint.analysis.patterns.grouping import grouped
 from kernlint.model.finding import Occurrence
 
 _FEWEST_TERMS = 3
@@ -41,7 +41,7 @@ def _sum(work: Work, values: list[Value]) -> Sum | None:
     bits = {name.id: 1 << n for n, value in enumerate(values) for name in (value, value.updated_into) if name}
     behind = [0] * len(kernel.ops)
     for load in kernel.loads:
-        if tensor := launch.tensors.get(load.pointer or ""):
+        if tensor := launch.tensor(load):
             behind[load.op] = bits.get(tensor.buffer, 0)
     additions = set()
     for op in kernel.ops:

@@ -55,7 +55,7 @@ def rewrites_for_a_slice(store: Store, given: Value) -> bool:
     while op.opcode == "cast" or expression.matches(op, _CHOICE_BY_POSITION):
         op, choices = ops[op.inputs[-1]], choices + (op.opcode == "where")
     old = next((load for load in expression.loads if load.op == op.id), None)
-    kept = old and old.index == store.access.index and store.tensor(old)
+    kept = old and old.index == store.access.index and store.launch.tensor(old)
     return bool(choices and kept and kept.buffer == given.id)
 
 

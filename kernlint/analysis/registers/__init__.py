@@ -12,10 +12,9 @@ from kernlint.analysis.registers.spans import pressure_points
 from kernlint.inductor.heuristics.tiles import next_power_of_2
 from kernlint.model.config import LaunchConfig, Range
 from kernlint.model.device import WARP_SIZE
-from kernlint.model.kernel import Kernel
+from kernlint.model.kernel import PLAIN_KINDS, Kernel
 
-CALIBRATED_KINDS = ("mix_order", "pointwise", "reduction", "persistent_reduction")
-_OTHER_KINDS = ("split_scan", "foreach", "user")
+_OTHER_KINDS = ("split_scan", "foreach", "user")  # which the fit has not seen
 _WORKING_VALUES, _FIXED_REGISTERS = 1.5, 16  # for each element besides the loaded ones, and for each thread
 _KERNELS_REMEMBERED = 1024
 _pressures: dict[str, Pressure | None] = {}  # by digest
@@ -29,7 +28,7 @@ def estimate_registers(
     demand = _peak(kernel, config, constants.weights)
     if demand is None:
         return None
-    spread = constants.spread if kernel.kind in CALIBRATED_KINDS else constants.spread**2
+    spread = constants.spread if kernel.kind in PLAIN_KINDS else constants.spread**2
     return Range(math.floor(demand / spread), round(demand), math.ceil(demand * spread))
 
 
@@ -100,7 +99,7 @@ def pressure_of(kernel: Kernel) -> Pressure | None:
 
 def _is_covered(kernel: Kernel) -> bool:
     """Matrix products have layouts of their own, and two axes of one size cannot be told apart."""
-    if kernel.opaque or kernel.kind not in CALIBRATED_KINDS + _OTHER_KINDS:
+    if kernel.opaque or kernel.kind not in PLAIN_KINDS + _OTHER_KINDS:
         return False
     for shape in {op.shape for op in kernel.ops}:
         axes = [length for length in shape or () if length != 1]

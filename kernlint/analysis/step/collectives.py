@@ -51,12 +51,12 @@ def _compiled(analysis: GraphAnalysis) -> Iterator[Collective]:
     for index, call in calls.items():
         if not _COMMUNICATES.match(call.target):
             continue
-        own = {graph.buffers[tensor.buffer].storage for tensor in call.writes or call.reads}
+        own = {graph.storage_of(tensor).id for tensor in call.writes or call.reads}
         waits = (
             later
             for later, other in calls.items()
             if later > index and _WAITS.match(other.target)
-            if own.intersection(graph.buffers[tensor.buffer].storage for tensor in other.reads)
+            if own.intersection(graph.storage_of(tensor).id for tensor in other.reads)
         )
         between = range(index + 1, next(waits, len(graph.actions)))
         computing = [

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.patterns.grouping import grouped
+from kernlint.analysis.grouping import grouped
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.step.step import outside_graphs
 from kernlint.analysis.step.whole import WholeStep

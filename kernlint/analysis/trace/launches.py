@@ -13,11 +13,10 @@ from kernlint.inductor.metadata import metadata
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import WARP_SIZE, Card
 from kernlint.model.graph import Graph, Launch
-from kernlint.model.kernel import Kernel
+from kernlint.model.kernel import PLAIN_KINDS, Kernel
 from kernlint.model.trace import GpuEvent
 
 Candidates = Callable[[Graph, Kernel], Sequence[LaunchConfig]]
-_GRID_FROM_AXES = ("pointwise", "reduction", "persistent_reduction", "mix_order")
 _OF_THE_ROOFLINE = 0.8  # a card may be clocked above its data sheet
 _BLOCK_SIZES = [1 << power for power in range(21)]
 
@@ -29,7 +28,7 @@ def fits_shape(event: GpuEvent, kernel: Kernel, launch: Launch | None, config: L
 
 
 def _fits_grid(event: GpuEvent, kernel: Kernel, launch: Launch | None, config: LaunchConfig) -> bool:
-    if not event.grid or kernel.kind not in _GRID_FROM_AXES:
+    if not event.grid or kernel.kind not in PLAIN_KINDS:
         return True
     grid = launch_grid(kernel, launch_values(kernel, launch), config)
     return grid is None or (grid[0], math.prod(grid)) == (event.grid[0], math.prod(event.grid))
@@ -75,7 +74,7 @@ class Expected:
     def _sure_bytes(self) -> int:
         """0 where masks or indices decide how much is moved."""
         kernel = self._kernel
-        if kernel.kind not in _GRID_FROM_AXES or any(a.guarded or a.indirect for a in kernel.accesses):
+        if kernel.kind not in PLAIN_KINDS or any(a.guarded or a.indirect for a in kernel.accesses):
             return 0
         traffic = launch_traffic(kernel, self._launch)
         return traffic.total if traffic else 0

@@ -1,9 +1,10 @@
-"""Sorts a rule's matches into the groups that make one finding each."""
+"""Sorts items into groups, and a rule's matches into findings, without the places that the user ignores."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
-from kernlint.analysis.ignoring import is_ignored
 from kernlint.model.finding import Occurrence
 
 
@@ -14,6 +15,7 @@ class HasPlace(Protocol):
 Item = TypeVar("Item")
 Match = TypeVar("Match", bound=HasPlace)
 Key = TypeVar("Key")
+_ignored: ContextVar[Callable[[Occurrence], bool] | None] = ContextVar("ignored", default=None)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -26,3 +28,18 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 def by_cause(matches: Iterable[Match], cause: Callable[[Match], Key]) -> dict[Key, list[Match]]:
     """The matches that make one finding each, without those at places that the user ignores."""
     return grouped((match for match in matches if not is_ignored(match.at())), cause)
+
+
+def is_ignored(place: Occurrence) -> bool:
+    """Whether the rule that is running should leave this place out of its counts and costs."""
+    test = _ignored.get()
+    return test is not None and test(place)
+
+
+@contextmanager
+def ignoring(test: Callable[[Occurrence], bool]) -> Iterator[None]:
+    token = _ignored.set(test)
+    try:
+        yield
+    finally:
+        _ignored.reset(token)

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.traffic import Values, launch_values
-from kernlint.inductor.metadata import metadata
+from kernlint.analysis.addresses import Point
+from kernlint.analysis.launches import KernelRun
+from kernlint.analysis.traffic import Values
 from kernlint.model.dtypes import is_float
-from kernlint.model.expr import evaluate
-from kernlint.model.graph import Launch
-from kernlint.model.kernel import Access, Kernel, Op
+from kernlint.model.kernel import Access, Op
 
-Point = Mapping[str, int]  # an index along each axis; 0 where it names none
 Number = int | float | None  # None is unknown
 Data = Callable[[Access, int], Number]  # what a load finds at an offset
 
-_KINDS = ("pointwise", "reduction", "persistent_reduction", "mix_order")
 _UNCHANGED = frozenset("expand broadcast_to reshape phi sum max min max2 min2 any".split())
 _NARROW = {"int8": (-128, 256), "uint8": (0, 256), "int16": (-(1 << 15), 1 << 16)}  # least value, and count
 _WRAPPING = {**_NARROW, "int32": (-(1 << 31), 1 << 32)}
@@ -38,6 +34,8 @@ _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     **{"and": operator.and_, "or": operator.or_, "not": operator.not_, "maximum": max, "minimum": min},
     "floordiv": lambda a, b: int(a / b),  # Triton rounds towards zero
     "mod": lambda a, b: a - b * int(a / b),
+    "div_floor_integer": operator.floordiv,
+    "remainder_integer": operator.mod,
     "fma": lambda a, b, c: a * b + c,
     "nearbyint": round,
     "exp2": lambda a: 2.0**a,
@@ -47,34 +45,6 @@ _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "sigmoid": lambda a: (1 + math.tanh(a / 2)) / 2,
     "rand": lambda *_: 0.99,  # dropout keeps the element
 }
-
-
-class KernelRun(NamedTuple):
-    """A launch of a kernel whose every index is Inductor's own."""
-
-    kernel: Kernel
-    launch: Launch
-    values: Values
-
-    def length(self, axis: str) -> int | None:
-        return evaluate(f"{axis}numel", self.values)
-
-    @property
-    def last_point(self) -> Point:
-        return {axis: max((self.length(axis) or 1) - 1, 0) for axis in self.kernel.size_hints}
-
-
-def is_plain(kernel: Kernel) -> bool:
-    meta = metadata(kernel)
-    return kernel.kind in _KINDS and not (kernel.opaque or meta.combo or meta.cooperative)
-
-
-def runs(analysis: GraphAnalysis, is_suspect: Callable[[Kernel], object]) -> Iterator[KernelRun]:
-    """One for each distinct set of sizes."""
-    for kernel in analysis.graph.kernels:
-        if is_suspect(kernel) and is_plain(kernel):
-            launches = {tuple(each.scalars.values()): each for each in analysis.launches_of(kernel).values()}
-            yield from (KernelRun(kernel, each, launch_values(kernel, each)) for each in launches.values())
 
 
 def made_up(access: Access, offset: int) -> Number:
@@ -89,18 +59,29 @@ def lane(run: KernelRun, point: Point, data: Data = made_up, wraps: bool = True)
     Without `wraps`, int32 has as many bits as a value needs.
     """
     accesses = {access.op: access for access in run.kernel.accesses}
-    pointers = {parameter.name for parameter in run.kernel.parameters if parameter.kind == "pointer"}
+    pointers = (parameter.name for parameter in run.kernel.parameters if parameter.kind == "pointer")
+    arguments = {**run.values, **dict.fromkeys(pointers, 0)}
     found: list[Number] = []
     for op in run.kernel.ops:
         inputs = [found[at] for at in op.inputs if at < op.id]
-        if op.opcode == "arg":
-            value = 0 if op.value in pointers else 1 if op.value.isupper() else run.values.get(op.value)
-        elif op.opcode == "load":
-            value = _loaded(accesses[op.id], inputs, data)
-        else:
-            value = _position(op, point) if not op.inputs else _computed(op, inputs)
+        is_load = op.opcode == "load"
+        value = _loaded(accesses[op.id], inputs, data) if is_load else result(op, inputs, point, arguments)
         found.append(_wrapped(value, (_WRAPPING if wraps else _NARROW).get(op.dtype or "")))
     return found
+
+
+def result(op: Op, inputs: list[Number], point: Point, arguments: Values) -> Number:
+    """Of any operation but a load, as if each block held one row."""
+    if op.inputs:
+        return _computed(op, inputs)
+    if op.opcode == "arg":
+        return 1 if op.value.isupper() else arguments.get(op.value)
+    if op.opcode == "program_id":
+        return point.get("xyz"[op.value], 0) if op.value in (0, 1, 2) else None
+    if op.opcode == "arange":
+        block = str(op.shape[0]) if op.shape else ""
+        return point.get(block.removesuffix("BLOCK").lower(), 0) if block.startswith("R") else 0
+    return {"const": op.value, "phi": 0, "num_programs": 1}.get(op.opcode)
 
 
 def _wrapped(value: Number, limits: tuple[int, int] | None) -> Number:
@@ -116,16 +97,6 @@ def stored(run: KernelRun, values: list[Number]) -> list[tuple[Number, ...]]:
     return found
 
 
-def _position(op: Op, point: Point) -> Number:
-    """As if each block held one row."""
-    if op.opcode == "program_id":
-        return point.get("xyz"[op.value], 0) if op.value in (0, 1, 2) else None
-    if op.opcode == "arange":
-        block = str(op.shape[0]) if op.shape else ""
-        return point.get(block.removesuffix("BLOCK").lower(), 0) if block.startswith("R") else 0
-    return {"const": op.value, "phi": 0, "num_programs": 1}.get(op.opcode)
-
-
 def _loaded(access: Access, inputs: list[Number], data: Data) -> Number:
     offset, mask = inputs[0], inputs[1] if inputs[1:] else True
     if mask is not None and not mask:
@@ -138,7 +109,9 @@ def _computed(op: Op, inputs: list[Any]) -> Number:
         return inputs[1 if inputs[0] else 2] if inputs[0] is not None or inputs[1] == inputs[2] else None
     if op.opcode in _UNCHANGED:
         return inputs[0] if len(inputs) == 1 or (inputs and op.opcode == "phi") else None
-    if None in inputs:
+    if None in inputs:  # the known ones may decide it
+        if op.opcode == "or" and op.dtype == "bool":
+            return any(inputs) or None
         return 0 if op.opcode in ("mul", "and") and 0 in inputs else None
     convert = float if is_float(op.dtype) else bool if op.dtype == "bool" else int
     function = convert if op.opcode == "cast" else _FUNCTIONS.get(op.opcode)
