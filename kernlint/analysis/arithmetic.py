@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Call, Launch, Tensor
 from kernlint.model.kernel import Kernel
 
 Kind = Literal["matmul", "attention", "convolution", "generated", "communication", "other"]
-KINDS: tuple[Kind, ...] = ("matmul", "attention", "convolution", "generated", "communication", "other")
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 # The position of each matmul's first operand.
 _MATMULS = {

@@ -63,7 +63,9 @@ def architecture(cc: int) -> Card | None:
 
 def build_card(name: str, product: str, limits: Card, figures: Mapping[str, float]) -> Card:
     """`limits` with these figures, which are named and scaled as the columns of cards.tsv."""
-    fields: dict[str, Any] = {_FIGURES[key][0]: value * _FIGURES[key][1] for key, value in figures.items()}
+    fields: dict[str, Any] = {
+        to: figures[key] * unit for key, (to, unit) in _FIGURES.items() if key in figures
+    }
     fields |= {key: int(value) for key, value in fields.items() if key == "sms" or key.endswith("bytes")}
     return replace(limits, name=name, product=product, **fields)
 

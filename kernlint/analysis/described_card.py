@@ -49,6 +49,4 @@ def described_card(name: str, table: object) -> Card:
         raise KernlintError(
             f"cards.{name}: kernlint does not know compute capability {stated.compute_capability}"
         )
-    for key in ("like", "product", "compute_capability"):
-        figures.pop(key, None)
     return build_card(name, stated.product or name, limits, figures)

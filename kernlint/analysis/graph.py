@@ -20,10 +20,9 @@ from kernlint.analysis.resources import Known, config_resources, spilling
 from kernlint.analysis.timing import ActionTime, Rates
 from kernlint.analysis.trace.join import GraphProfile
 from kernlint.analysis.trace.launches import fits_shape
-from kernlint.analysis.traffic import Traffic
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.inductor.settings import CUDA_GRAPHS, stated
-from kernlint.model.config import ConfigResources, Resources
+from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.finding import Occurrence
 from kernlint.model.graph import Buffer, Call, Graph, Launch
@@ -109,30 +108,20 @@ class GraphAnalysis:
         launch = next(reversed(list(self.launches_of(kernel).values())), None)
         candidates = candidate_configs(kernel, self.release, self.card)
         fitting = [config for config in candidates if fits_shape(event, kernel, launch, config)]
-        return (
-            ChosenConfig(
-                fitting[0], Resources(event.registers, None, event.shared_bytes, evidence="measured")
-            )
-            if len(fitting) == 1
-            else None
-        )
+        return ChosenConfig(fitting[0], event.resources) if len(fitting) == 1 else None
 
-    def _profile_keys(self, kernel: Kernel) -> list[int]:
-        if self.graph.has_wrapper:
-            return list(self.launches_of(kernel))
-        return [~self.graph.kernels.index(kernel)]
+    def _keys(self, kernel: Kernel) -> list[int]:
+        """Of its launches in a profile. A kernel that came without its wrapper has one key, below 0."""
+        return (
+            list(self.launches_of(kernel)) if self.graph.has_wrapper else [~self.graph.kernels.index(kernel)]
+        )
 
     def traced(self, kernel: Kernel) -> GpuEvent | None:
         """Its last run in the trace, by when autotuning is over."""
-        if self.profile is None:
+        if self.profile is None or not (keys := self._keys(kernel)):
             return None
-        events = self.profile.launches.get(
-            next(reversed(self._profile_keys(kernel)), len(self.graph.actions))
-        )
+        events = self.profile.launches.get(keys[-1])
         return events[-1] if events else None
-
-    def traffic(self, kernel: Kernel, launch: Launch | None) -> Traffic | None:
-        return self.cost.traffic(kernel, launch)
 
     @cached_property
     def cost(self) -> GraphCosts:
@@ -165,27 +154,28 @@ class GraphAnalysis:
         return replace(time, measured_us=self.profile.time_us(key)) if self.profile else time
 
     def _launch_time(self, kernel: Kernel | None, launch: Launch | None, key: int) -> ActionTime:
-        time = self._with_trace(
-            self.cost.launch_time(kernel, launch) if kernel else ActionTime(None, None), key
-        )
+        time = self.cost.launch_time(kernel, launch) if kernel else ActionTime(None, None)
+        time = self._with_trace(time, key)
         predicted = time.prediction
         if kernel and predicted and time.us > _UNEXPLAINED * predicted.us and spilling(self.configs(kernel)):
             reason = "it spills its registers to local memory"
             return replace(time, prediction=predicted._replace(limited_by="spills", reason=reason))
         return time
 
+    @cached_property
+    def _times_by_key(self) -> Mapping[int, ActionTime]:
+        if self.graph.has_wrapper:
+            return self.times
+        return {~at: self._launch_time(kernel, None, ~at) for at, kernel in enumerate(self.graph.kernels)}
+
     def kernel_times(self, kernel: Kernel) -> tuple[ActionTime, ...]:
         """One for each launch. A kernel that came without its wrapper counts as launched once."""
-        if self.graph.has_wrapper:
-            return tuple(self.times[index] for index in self.launches_of(kernel))
-        return (self._launch_time(kernel, None, self._profile_keys(kernel)[0]),)
+        return tuple(self._times_by_key[key] for key in self._keys(kernel))
 
     @cached_property
     def every_time(self) -> tuple[ActionTime, ...]:
         """Of one call, with or without a wrapper."""
-        if self.graph.has_wrapper:
-            return tuple(self.times.values())
-        return tuple(time for kernel in self.graph.kernels for time in self.kernel_times(kernel))
+        return tuple(self._times_by_key.values())
 
     @cached_property
     def time_us(self) -> float:
@@ -201,8 +191,7 @@ class GraphAnalysis:
     @cached_property
     def untimed(self) -> tuple[int, ...]:
         """The actions of unknown time. With any, the graph's time is a lower bound."""
-        keys = self.times if self.graph.has_wrapper else [~at for at in range(len(self.graph.kernels))]
-        return tuple(key for key, time in zip(keys, self.every_time, strict=True) if not time.is_known)
+        return tuple(key for key, time in self._times_by_key.items() if not time.is_known)
 
     @property
     def replayed(self) -> bool:
@@ -218,9 +207,14 @@ class GraphAnalysis:
         """What the host spends on one call."""
         if not self.graph.has_wrapper:
             return 0
-        actions = () if self.replayed else (self.graph.actions[index] for index in self.times)
-        issuing = sum(self.cost.host_us(a) for a in actions if isinstance(a, (Launch, Call)))
+        issuing = 0 if self.replayed else self.issuing_us
         return issuing + self.cost.constants.host.graph_us * max(self.graph.partitions, 1)
+
+    @property
+    def issuing_us(self) -> float:
+        """The part of that which CUDA graphs save."""
+        actions = (self.graph.actions[index] for index in self.times)
+        return sum(self.cost.host_us(a) for a in actions if isinstance(a, (Launch, Call)))
 
     @property
     def calls(self) -> float | None:
@@ -260,12 +254,8 @@ class GraphAnalysis:
             drops[backward.graph.id] = memory.at_least - memory.peak_with({at: resized[at] for at in carried})
         return self.step_drops(drops)
 
-    def step_drop(self, drop: int) -> int:
-        """What is left of a drop in this graph's own peak, given the other graphs of its step."""
-        return self.step_drops({self.graph.id: drop})
-
     def step_drops(self, drops: Mapping[str, int]) -> int:
-        """The same for drops in the peaks of several graphs, by id."""
+        """What is left of drops in the graphs' own peaks, by id, given the other graphs of its step."""
         if self.step_memory is None:
             return drops[self.graph.id]
         peaks = self.step_memory.peaks

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from kernlint.analysis.cards import card_for
 from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.fitted import FITTED
 from kernlint.analysis.graph import GraphAnalysis
@@ -15,8 +14,7 @@ from kernlint.analysis.resources import Known
 from kernlint.analysis.step.gains import Gain, gains
 from kernlint.analysis.step.step import Step, phases_of
 from kernlint.analysis.step.whole import WholeStep, whole_step
-from kernlint.analysis.trace.join import Profile, join_trace
-from kernlint.inductor.launch_configs import candidate_configs
+from kernlint.analysis.trace.join import join_trace
 from kernlint.model.device import Card
 from kernlint.model.graph import Graph
 from kernlint.model.process import CompilerEvent, ProcessFacts
@@ -35,17 +33,8 @@ class ProgramAnalysis:
     ) -> None:
         """`cards` is by graph id, and `resources` by compute capability."""
         self.processes = tuple(processes)
-        self.profile: Profile | None = None
         self.pairs = find_pairs(graphs)
-        if trace:
-            traced_on = card_for(None, trace.gpu_name) or next(filter(None, cards.values()), None)
-            self.profile = join_trace(
-                trace,
-                graphs,
-                lambda g, k: candidate_configs(k, g.release, cards[g.id]),
-                self.pairs,
-                traced_on,
-            )
+        self.profile = join_trace(trace, graphs, cards, self.pairs) if trace else None
         saved = {pair.backward.id: pair.saved for pair in self.pairs if pair.backward}
         self.analyses = tuple(
             GraphAnalysis(
@@ -101,11 +90,8 @@ class ProgramAnalysis:
             return self.step
         paired, path = own.step_memory.graphs if own.step_memory else (), own.graph.location.path
         together = [a for a in self.analyses if a.graph.location.path == path or a.graph.id in paired]
-        return (
-            self.step
-            if len(together) == len(self.analyses)
-            else Step(phases_of(together, self.profile), together)
-        )
+        is_all = len(together) == len(self.analyses)
+        return self.step if is_all else Step(phases_of(together, self.profile), together)
 
     @cached_property
     def gains(self) -> tuple[Gain, ...]:

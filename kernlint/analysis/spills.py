@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from kernlint.analysis.cost.prediction import Limit
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.grouping import grouped
 from kernlint.analysis.registers import spill_words
-from kernlint.analysis.resources import config_resources, contenders, spilling, would_spill
+from kernlint.analysis.resources import config_resources, contenders, would_spill
 from kernlint.analysis.traffic import launch_key
 from kernlint.inductor.metadata import metadata
 from kernlint.model.config import ConfigResources, Evidence
@@ -66,12 +65,6 @@ class Spill(NamedTuple):
         return gain if gain.time_us else Cost()  # no spill is free, though another limit may hide it
 
 
-def find_spills(analysis: GraphAnalysis) -> Iterator[Spill]:
-    for kernel in analysis.graph.kernels:
-        if figures := spilling(analysis.configs(kernel)):
-            yield Spill(analysis, kernel, figures)
-
-
 def running_as(analysis: GraphAnalysis, changed: Kernel) -> tuple[ConfigResources, ...]:
     """What would run if a setting changed a kernel's metadata, and left its body alone."""
     return contenders(config_resources(changed, analysis.release, analysis.card, analysis.resources))
@@ -95,12 +88,11 @@ def predicted_gain(
     if kernel.kind not in TILED_KINDS:
         return Cost()
     launches = [*analysis.launches_of(kernel).values()] if analysis.graph.has_wrapper else [None]
-    counts = Counter(launch_key(kernel, launch) for launch in launches)
     saved = 0.0
-    for key, launch in {launch_key(kernel, launch): launch for launch in launches}.items():
+    for launch, *alike in grouped(launches, lambda each: launch_key(kernel, each)).values():
         before = analysis.cost.kernel(kernel, launch, now)
         after = analysis.cost.kernel(kernel, launch, then, without)
         if before is None or after is None:
             return Cost()
-        saved += max(before.us - after.us, 0) * counts[key]
+        saved += max(before.us - after.us, 0) * (1 + len(alike))
     return Cost(saved, evidence="estimated" if now.evidence == "estimated" else "compiled")

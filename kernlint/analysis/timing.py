@@ -31,10 +31,6 @@ class Rates:
     def roofline_for_bytes(self, count: float) -> float:
         return count * 1e6 / (self.card.bandwidth or 1)
 
-    def time_for_bytes(self, count: float) -> float:
-        """Microseconds that a healthy kernel takes to move them."""
-        return self.roofline_for_bytes(count) / EFFICIENCY
-
 
 @dataclass(frozen=True, slots=True)
 class ActionTime:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kernlint.analysis.dataflow import pointer_roles
+from kernlint.analysis.grouping import grouped
 from kernlint.inductor.metadata import WORKSPACE
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.expr import UNKNOWN, evaluate, symbols
@@ -66,9 +67,7 @@ def launch_traffic(kernel: Kernel, launch: Launch | None) -> Traffic | None:
     if kernel.opaque and kernel.kind not in ("template", "cpp"):
         return None
     roles, values = pointer_roles(kernel), launch_values(kernel, launch)
-    accesses: dict[tuple[str | None, bool], list[Access]] = defaultdict(list)
-    for access in kernel.accesses:
-        accesses[access.pointer, access.kind == "load"].append(access)
+    accesses = grouped(kernel.accesses, lambda access: (access.pointer, access.kind == "load"))
     first_access = {access.pointer: access.kind for access in reversed(kernel.accesses)}
     sides: list[dict[str, int]] = [{}, {}]
     for side, pointers, is_read in ((sides[0], roles.read, True), (sides[1], roles.written, False)):
@@ -76,7 +75,7 @@ def launch_traffic(kernel: Kernel, launch: Launch | None) -> Traffic | None:
             if is_read and first_access.get(pointer, "load") != "load":
                 continue  # what a kernel has just stored may still be in the cache
             tensor = launch.tensors.get(pointer) if launch else None
-            moved = _bytes_through(accesses[pointer, is_read], tensor, kernel, values)
+            moved = _bytes_through(accesses.get((pointer, is_read), []), tensor, kernel, values)
             if moved is None:
                 return None
             side[pointer] = moved

@@ -55,11 +55,8 @@ def assumptions(program: ProgramAnalysis) -> Iterator[str]:
 def _all_ran_slowly(program: ProgramAnalysis) -> bool:
     """Wider rows under the same launch configs show in nothing else."""
     times = [time for analysis in program.analyses if analysis.rates.known for time in analysis.every_time]
-    large = [
-        t
-        for t in times
-        if t.kind == "generated" and t.measured_us and (t.roofline_us or 0) > MATERIAL_TIME_US
-    ]
+    measured = (time for time in times if time.kind == "generated" and time.measured_us)
+    large = [time for time in measured if (time.roofline_us or 0) > MATERIAL_TIME_US]
     return len(large) > 1 and all(t.predicted_us and t.us > _FAR_SLOWER * t.predicted_us for t in large)
 
 

@@ -25,11 +25,8 @@ def matters(costs: Mapping[str, Cost], program: ProgramAnalysis, share: float = 
         if (cost.memory_bytes or 0) >= max(share * (step.peak_bytes or float("inf")), MATERIAL_BYTES):
             return True
         lost = sum((each.time_us or 0) * step.calls(at) for at, each in costs.items())
-        is_sure = (
-            program[graph].rates.known if graph else step.has_known_card
-        ) or cost.evidence == "measured"
-        if lost >= max(
-            share * step.gpu_us, MATERIAL_TIME_US * (1 if is_sure else _MARGIN_FOR_AN_UNKNOWN_CARD)
-        ):
+        is_known = program[graph].rates.known if graph else step.has_known_card
+        margin = 1 if is_known or cost.evidence == "measured" else _MARGIN_FOR_AN_UNKNOWN_CARD
+        if lost >= max(share * step.gpu_us, MATERIAL_TIME_US * margin):
             return True
     return False

@@ -39,9 +39,8 @@ def load_graphs(modules: Sequence[SourceModule], use_cache: bool, workers: int) 
     if missing:
         from kernlint.parse.batch import parse_modules
 
-        for position, graph in zip(
-            missing, parse_modules([modules[p] for p in missing], workers), strict=True
-        ):
+        parsed = parse_modules([modules[position] for position in missing], workers)
+        for position, graph in zip(missing, parsed, strict=True):
             graphs[position] = graph
             if use_cache:
                 cache.put(keys[position], pickle.dumps(replace(graph, run=None), pickle.HIGHEST_PROTOCOL))
@@ -54,13 +53,8 @@ def load_graphs(modules: Sequence[SourceModule], use_cache: bool, workers: int) 
 
 def _key(module: SourceModule, stamp: str) -> str:
     lines = module.lines if isinstance(module.lines, range) else list(module.lines)
-    return digest(
-        stamp,
-        module.text,
-        module.path,
-        repr(lines),
-        repr(module.run and (module.run.torch_version, module.run.inputs)),
-    )
+    run = module.run and (module.run.torch_version, module.run.inputs)
+    return digest(stamp, module.text, module.path, repr(lines), repr(run))
 
 
 def _restore(entry: bytes | None) -> Graph | None:

@@ -34,6 +34,11 @@ class Buffer:
     location: Location
     symbolic_shape: tuple[Expr, ...] | None = None  # set where a size or stride is symbolic
 
+    @property
+    def is_given(self) -> bool:
+        """Whether it was there before the graph ran."""
+        return self.origin in ("input", "constant")
+
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
@@ -177,6 +182,11 @@ class Graph:
     @property
     def calls(self) -> tuple[Call, ...]:
         return tuple(action for action in self.actions if isinstance(action, Call))
+
+    @property
+    def tangents(self) -> list[Tensor]:
+        """The gradients that a backward graph is given, in the order of its forward graph's results."""
+        return [tensor for name, tensor in self.inputs.items() if tensor and name.startswith("tangents_")]
 
     def kernel(self, name: str) -> Kernel | None:
         """None where a launched kernel's definition was skipped."""

@@ -53,7 +53,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         return
     candidates = [value for value in idle_values(analysis.flow, memory) if not is_ignored(value.at())]
     values, own_drop = deferred(candidates, memory)
-    if values and (drop := analysis.step_drop(own_drop)) >= options["min-share"] * peak / 2:
+    drop = analysis.step_drops({analysis.graph.id: own_drop})
+    if values and drop >= options["min-share"] * peak / 2:
         first, total = values[0], sum(value.size for value in values)
         yield finding(
             "warning" if drop >= options["min-share"] * peak else "note",

@@ -40,7 +40,8 @@ spill a little and still be the fastest, so a spill whose cost is unknown or sma
 from collections.abc import Iterator
 
 from kernlint.analysis.fitting_configs import fits
-from kernlint.analysis.spills import find_spills, running_as
+from kernlint.analysis.resources import spilling
+from kernlint.analysis.spills import Spill, running_as
 from kernlint.inductor.launch_configs import describe
 from kernlint.inductor.metadata import with_max_autotune
 from kernlint.model.finding import Offer, Refusal
@@ -57,8 +58,9 @@ _BY_HAND = {
 
 @rule("register-spill")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
-    for spill in find_spills(analysis):
-        if (kernel := spill.kernel).kind != "mix_order":
+    for kernel in analysis.graph.kernels:
+        if kernel.kind != "mix_order" and (figures := spilling(analysis.configs(kernel))):
+            spill = Spill(analysis, kernel, figures)
             body = f"{kernel.kind.replace('_', ' ')} kernel: {plural(kernel.load_count or 0, 'load')}"
             yield _spills.explain(spill, body, _other_remedies(analysis, kernel), {})
 

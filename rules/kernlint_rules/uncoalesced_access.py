@@ -38,7 +38,8 @@ sector, and accesses that fetch under 16 MiB, or under a tenth of what the kerne
 from collections.abc import Iterator
 
 from kernlint.analysis.cost.access import SECTOR_BYTES
-from kernlint.analysis.cost.faults import sector_waste, skips_memory, stream_bytes
+from kernlint.analysis.cost.faults import sector_waste, stream_bytes
+from kernlint.analysis.cost.tiling import Tiling
 from kernlint.analysis.launches import kernel_cause, launch_groups
 from kernlint.inductor.metadata import metadata
 from kernlint.remedy import knobs
@@ -64,21 +65,19 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         kernel, work, prediction = group.kernel, group.work, group.prediction
         if not (work and prediction and prediction.parts["access"] > prediction.parts["bandwidth"]):
             continue
-        every = [figures for figures, _ in analysis.cost.demands(kernel, group.launch) if figures]
+        every = (figures for figures, _ in analysis.cost.demands(kernel, group.launch) if figures)
+        blocks = [Tiling(work, figures, analysis.cost.machine).span for figures in every]
         regular = (stream for stream in work.streams if not stream.pattern.picks)
-        wastes = {
-            s: min((sector_waste(s, work, f, analysis.cost.machine) for f in every), default=1)
-            for s in regular
-        }
+        wastes = {s: min((sector_waste(s, block) for block in blocks), default=1) for s in regular}
         fetched = {s: waste * stream_bytes(s, work) for s, waste in wastes.items() if waste >= _LEAST_WASTE}
         if sum(fetched.values()) < _SMALLEST_BYTES or not group.is_slowed_by(cost := group.saving("access")):
             continue
         # The saving is the whole kernel's. These accesses must be able to account for a real part of it.
-        moved = group.times[0].bytes_moved or 0
-        if sum(fetched.values()) < _LEAST_SHARE * moved:
+        if sum(fetched.values()) < _LEAST_SHARE * (group.times[0].bytes_moved or 0):
             continue
         worst = max(fetched, key=fetched.__getitem__)
-        access, size, is_column = worst.access, stream_bytes(worst, work), skips_memory(worst, work)
+        access, size = worst.access, stream_bytes(worst, work)
+        is_column = sector_waste(worst, work.lengths) >= 2  # even the whole launch skips half of each sector
         offer = knobs.offer({_TILING: True}, f"{_TILING}=True, if it is off", analysis.release)
         if metadata(kernel).tiling_analysed:
             offer = Refusal(f"{_TILING}: it is on, and chose this tiling")

@@ -57,7 +57,7 @@ def drawn_again(backward: GraphAnalysis) -> Iterator[Call]:
 def _apart_from_gradients(backward: GraphAnalysis) -> Iterator[Call]:
     """The calls that can be recomputation. One that takes a gradient is the backward pass's own."""
     graph, flow = backward.graph, backward.dataflow
-    gradients = {t.buffer for name, t in graph.inputs.items() if t and name.startswith("tangents")}
+    gradients = {tensor.buffer for tensor in graph.tangents}
     for index, action in enumerate(graph.actions):
         if any({t.buffer, flow.updated_from(t.buffer)} & gradients for t in flow.reads(index)):
             gradients.update(tensor.buffer for tensor in flow.writes(index))

@@ -10,27 +10,16 @@ from kernlint.model.graph import Launch
 from kernlint.model.kernel import Access, Kernel
 
 
-def unproven_sizes(kernel: Kernel, launch: Launch | None) -> set[str]:
-    """The symbolic arguments that Triton is not told are multiples of 16."""
-    if launch is None or not launch.symbolic:
-        return set()
-    return {p.name for p in kernel.parameters if p.name in launch.symbolic and not p.divisible_by_16}
-
-
-def proven_vector(kernel: Kernel, launch: Launch | None, access: Access) -> int:
-    """The most elements that symbolic sizes let one instruction move."""
-    return min(blocking_sizes(kernel, launch, access).values(), default=VECTOR_BYTES)
-
-
 def blocking_sizes(kernel: Kernel, launch: Launch | None, access: Access) -> dict[str, int]:
     """The unproven sizes in an access's row length and strides, each with the alignment that it leaves."""
-    if not (unproven := unproven_sizes(kernel, launch)):
+    if launch is None or not launch.symbolic:
         return {}
     parts = _summands(access.index)
     steps = [
         variable.extent for variable in access.variables if variable.name in parts and variable.divisor == 1
     ]
     aligned = {p.name for p in kernel.parameters if p.divisible_by_16}
+    unproven = launch.symbolic.keys() - aligned  # Triton is not told that these are multiples of 16
     found: dict[str, int] = {}
     for step in (*steps, *parts):
         multiple = math.gcd(_known_multiple(step, aligned), VECTOR_BYTES)

@@ -8,11 +8,8 @@ from dataclasses import replace
 
 from kernlint.analysis.cost.access import SECTOR_BYTES, VECTOR_BYTES, points, touched
 from kernlint.analysis.cost.instructions import COSTLY, mix_of
-from kernlint.analysis.cost.machine import Machine
-from kernlint.analysis.cost.tiling import Tiling
 from kernlint.analysis.cost.work import KernelWork, Stream, work_of
 from kernlint.analysis.traffic import distinct_points
-from kernlint.model.config import ConfigResources
 from kernlint.model.dtypes import is_float
 from kernlint.model.kernel import Kernel, Op
 
@@ -23,17 +20,8 @@ def stream_bytes(stream: Stream, work: KernelWork) -> int:
     return round(min(points(pattern.all_components, work.lengths), pattern.elements) * pattern.width)
 
 
-def sector_waste(stream: Stream, work: KernelWork, figures: ConfigResources, machine: Machine) -> float:
-    """The bytes that one block fetches for each that it uses."""
-    return _waste(stream, Tiling(work, figures, machine).span)
-
-
-def skips_memory(stream: Stream, work: KernelWork) -> bool:
-    """Whether even the whole launch uses half of each sector or less, as one column of a wide tensor does."""
-    return _waste(stream, work.lengths) >= 2
-
-
-def _waste(stream: Stream, box: Mapping[str, int]) -> float:
+def sector_waste(stream: Stream, box: Mapping[str, int]) -> float:
+    """The bytes that a box of the grid fetches for each that it uses."""
     pattern = stream.pattern
     fetched = SECTOR_BYTES * touched(pattern, tuple(box.items()), SECTOR_BYTES)
     neighbours = {
@@ -84,11 +72,8 @@ def repeats_of(op: Op, work: KernelWork) -> int:
     """How often each value of `op` is computed: once for each index of the axes that it varies along."""
     variables = [work.kernel.variables[name] for name in op.variables]
     needed = distinct_points(variables, work.values)
-    return (
-        math.prod(work.lengths.get(axis, 1) for axis in {v.axis for v in variables}) // needed
-        if needed
-        else 1
-    )
+    computed = math.prod(work.lengths.get(axis, 1) for axis in {v.axis for v in variables})
+    return computed // needed if needed else 1
 
 
 def repeated_functions(work: KernelWork, least: int) -> dict[Op, int]:

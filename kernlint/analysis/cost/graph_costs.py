@@ -9,6 +9,7 @@ from kernlint.analysis.arithmetic import kernel_kind, template_shape
 from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.demand import Demand, demands_of
 from kernlint.analysis.cost.index_tables import slopes_read
+from kernlint.analysis.cost.library_time import transfer_us
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.work import KernelWork, work_of
@@ -20,6 +21,7 @@ from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.graph import Call, Graph, Launch
 from kernlint.model.kernel import Kernel
+from kernlint.text import format_bytes
 
 Edit = Callable[[KernelWork], KernelWork]
 
@@ -62,25 +64,25 @@ class GraphCosts(CostModel):
 
     def launch_time(self, kernel: Kernel, launch: Launch | None) -> ActionTime:
         if (key := launch_key(kernel, launch)) not in self._times:
-            time = ActionTime(None, None, kind=kernel_kind(kernel))
-            if traffic := self.traffic(kernel, launch):
-                shape = template_shape(kernel, launch)
-                roofline = self.roofline_us(
-                    traffic.total, shape if time.kind == "matmul" else None, tf32=True
-                )
-                flops = shape.operations if shape else None
-                time = ActionTime(
-                    traffic.total, roofline, None, self.kernel(kernel, launch), time.kind, flops
-                )
-            self._times[key] = time
+            self._times[key] = self._launch_time(kernel, launch)
         return self._times[key]
+
+    def _launch_time(self, kernel: Kernel, launch: Launch | None) -> ActionTime:
+        kind, shape = kernel_kind(kernel), template_shape(kernel, launch)
+        if (traffic := self.traffic(kernel, launch)) is None:
+            return ActionTime(None, None, kind=kind)
+        roofline = self.roofline_us(traffic.total, shape if kind == "matmul" else None, tf32=True)
+        flops = shape.operations if shape else None
+        return ActionTime(traffic.total, roofline, None, self.kernel(kernel, launch), kind, flops)
 
     def call_time(self, call: Call) -> ActionTime:
         """As `call`, but the graph tells which tensors are on the host."""
         time = self.call(call)
         devices = {self._graph.buffers[tensor.buffer].device for tensor in (*call.reads, *call.writes)}
         if "cpu" in devices and call.target in ("copy_", "to") and len(devices) > 1 and time.bytes_moved:
-            return replace(time, prediction=self.transfer(time.bytes_moved // 2))
+            size = time.bytes_moved // 2
+            reason = f"it copies {format_bytes(size)} between the host and the card"
+            return replace(time, prediction=Prediction(transfer_us(size), "bandwidth", reason))
         return replace(time, prediction=None) if devices == {"cpu"} else time
 
     def kernel(

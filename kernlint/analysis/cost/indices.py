@@ -147,15 +147,9 @@ def _computed(kernel: Kernel, op: Op, inputs: list[Index]) -> Index:
         one, other = inputs[-2:]
         if one.varies != other.varies:  # a clamp or a default, which most points escape
             return one if one.varies else other
-        return (
-            one
-            if (first.value if code == "where" else (one.value < other.value) == ("min" in code))
-            else other
-        )
+        takes_one = first.value if code == "where" else (one.value < other.value) == ("min" in code)
+        return one if takes_one else other
     # A load, or arithmetic that hides its slope, can be anything.
-    behind = {part for index in inputs for components in _all_components(index) for part in components}
+    behind = {part for index in inputs for part in index.components}
+    behind |= {part for index in inputs for pick in index.picks for part in pick.components}
     return Index(0, (), (Pick(tuple(sorted(behind)), 1),) if behind else ())
-
-
-def _all_components(index: Index) -> list[tuple[Component, ...]]:
-    return [index.components, *(pick.components for pick in index.picks)]

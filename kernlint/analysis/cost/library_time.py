@@ -134,9 +134,7 @@ def other_us(call: Call, size: float, machine: Machine, c: LibraryConstants) -> 
     name = call.target.rpartition(".")[2]
     sizes = call.args[3:7:3]  # of a group norm: its batch and its groups
     if name == "native_group_norm" and all(isinstance(size, int) for size in sizes):
-        blocks = min(
-            max(math.prod(sizes), 1), 4 * machine.sms
-        )  # one block takes the moments of a whole group
+        blocks = min(max(math.prod(sizes), 1), 4 * machine.sms)  # each takes the moments of a whole group
         return _REDUCING_US + one_pass + size / 2 / (blocks * c.block_bytes * machine.cycles)
     if _SORTS.search(name):
         return _SORTING_US + _SORTING_PASSES * one_pass
@@ -150,7 +148,7 @@ def other_us(call: Call, size: float, machine: Machine, c: LibraryConstants) -> 
 
 def transfer_us(size: float) -> float:
     """A copy between the host and the card."""
-    return size / _PCIE
+    return SMALLEST_OPERATOR_US + size / _PCIE
 
 
 def collective_us(name: str, size: float, machine: Machine) -> float:

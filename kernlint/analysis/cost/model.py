@@ -17,13 +17,7 @@ from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.demand import demands_of
 from kernlint.analysis.cost.fitted import FITTED
 from kernlint.analysis.cost.launch_time import combined, limits
-from kernlint.analysis.cost.library_time import (
-    SMALLEST_OPERATOR_US,
-    collective_us,
-    other_us,
-    shaped_us,
-    transfer_us,
-)
+from kernlint.analysis.cost.library_time import SMALLEST_OPERATOR_US, collective_us, other_us, shaped_us
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.reasons import explain, limiting
@@ -94,10 +88,6 @@ class CostModel:
         """At the card's peak rates."""
         arithmetic = shape.operations / self.machine.matmul_peak(shape.dtype, tf32) if shape else 0
         return max(self.rates.roofline_for_bytes(size), arithmetic)
-
-    def transfer(self, size: int) -> Prediction:
-        us = SMALLEST_OPERATOR_US + transfer_us(size)
-        return Prediction(us, "bandwidth", f"it copies {format_bytes(size)} between the host and the card")
 
     def shaped(self, shape: Shape, size: float, tf32: bool | None = None) -> Prediction:
         tf32 = self._tf32 if tf32 is None else tf32

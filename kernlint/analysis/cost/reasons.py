@@ -62,7 +62,8 @@ def explain(
     if work is None or figures is None:
         return "its arithmetic takes longer than its bytes" if limit == "arithmetic" else "it is short", ()
     if limit == "spills":
-        return f"each thread spills {plural(demand.spill_words, 'word')} to local memory", _loops(work)
+        loops = tuple(loop.line for loop in work.kernel.loops)[:_LINES_SHOWN]
+        return f"each thread spills {plural(demand.spill_words, 'word')} to local memory", loops
     tiling = Tiling(work, figures, machine)
     if limit == "arithmetic":
         return _arithmetic(work, demand, tiling)
@@ -106,10 +107,6 @@ def _access(stream: Stream, moves: Moves, work: KernelWork, demand: Demand) -> s
     if times < _EXCESS:
         return f"its {what} moves memory in short pieces"
     return f"its {what} touches {times:,.0f} times the cache lines that it needs"
-
-
-def _loops(work: KernelWork) -> tuple[int, ...]:
-    return tuple(loop.line for loop in work.kernel.loops)[:_LINES_SHOWN]
 
 
 def _arithmetic(work: KernelWork, demand: Demand, tiling: Tiling) -> tuple[str, tuple[int, ...]]:

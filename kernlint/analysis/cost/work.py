@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from kernlint.analysis.cost.access import VECTOR_BYTES, AccessPattern
-from kernlint.analysis.cost.alignment import proven_vector
+from kernlint.analysis.cost.alignment import blocking_sizes
 from kernlint.analysis.cost.indices import Component, Index, Slopes, follow
 from kernlint.analysis.cost.instructions import Mix, mix_of
 from kernlint.analysis.traffic import Values, launch_values
@@ -83,7 +83,7 @@ def work_of(kernel: Kernel, launch: Launch | None, slopes: Slopes | None = None)
         tensor = launch.tensor(access) if launch else None
         elements = (tensor and tensor.elements) or math.inf
         pattern = AccessPattern.of(index, item_bytes(access.dtype) or 4, elements)
-        vector = min(pattern.vector(index.value), proven_vector(kernel, launch, access))
+        vector = min([pattern.vector(index.value), *blocking_sizes(kernel, launch, access).values()])
         vectors[access.op] = {inner.axis: vector} if (inner := pattern.inner) else {}
         key = access.kind, access.pointer, access.loop, pattern, vector
         stream = streams.get(key) or Stream(access, pattern, (), axes, vector, depths[access.op])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -62,7 +62,7 @@ class Timeline:
         return max(live_bytes(changed, len(self.live)))
 
 
-def live_bytes(lifetimes: list[Lifetime], length: int) -> tuple[int, ...]:
+def live_bytes(lifetimes: Iterable[Lifetime], length: int) -> tuple[int, ...]:
     changes = [0] * (length + 1)
     for life in lifetimes:
         changes[life.start] += life.bytes
@@ -75,10 +75,10 @@ def on_device(graph: Graph, buffer: Buffer) -> bool:
     return buffer.device != "cpu" or graph.device is None or graph.device.type == "cpu"
 
 
-def timeline(graph: Graph, saved: Mapping[int, Saved] | None = None) -> Timeline:
+def timeline(graph: Graph, saved: Mapping[int, Saved]) -> Timeline:
     """`saved` maps a backward graph's inputs, by buffer, to what its forward graph made."""
     end = len(graph.actions) + 1
-    starts = {buffer.id: 0 for buffer in graph.buffers if buffer.origin in ("input", "constant")}
+    starts = {buffer.id: 0 for buffer in graph.buffers if buffer.is_given}
     holder = {buffer: buffer for buffer in starts}
     stops: dict[int, int] = {}
     for index, action in enumerate(graph.actions):
@@ -88,14 +88,12 @@ def timeline(graph: Graph, saved: Mapping[int, Saved] | None = None) -> Timeline
                 stops[holder[storage]] = index
             holder[storage], starts[action.buffer] = action.buffer, index
         elif (
-            isinstance(action, Free)
-            and action.storage in holder
-            and not _caller_keeps(graph, action.storage, saved)
+            isinstance(action, Free) and action.storage in holder and _is_freed(graph, action.storage, saved)
         ):
             stops[holder[action.storage]] = index
 
     sizes = {buffer.id: buffer.bytes for buffer in graph.buffers}
-    sizes.update(_shared_sizes(saved or {}, holder, stops, end))
+    sizes.update(_shared_sizes(saved, holder, stops, end))
     lifetimes, unsized = [], []
     for buffer in graph.buffers:
         if buffer.id in starts and on_device(graph, buffer):
@@ -109,14 +107,15 @@ def timeline(graph: Graph, saved: Mapping[int, Saved] | None = None) -> Timeline
     return Timeline(tuple(lifetimes), live, material, graph.complete)
 
 
-def _caller_keeps(graph: Graph, storage: int, saved: Mapping[int, Saved] | None) -> bool:
+def _is_freed(graph: Graph, storage: int, saved: Mapping[int, Saved]) -> bool:
+    """Once the wrapper drops it. The caller may still hold an input."""
     buffer = graph.buffers[storage]
     if buffer.origin != "input":
-        return False
-    if saved and storage in saved:
-        return saved[storage].kept
+        return True
+    if storage in saved:
+        return not saved[storage].kept
     # Autograd hands a backward graph its saved activations for good, and nothing else.
-    return graph.phase != "backward" or buffer.name.startswith(("primals_", "tangents_"))
+    return graph.phase == "backward" and not buffer.name.startswith(("primals_", "tangents_"))
 
 
 def _shared_sizes(

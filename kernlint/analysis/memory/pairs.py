@@ -49,18 +49,13 @@ def _pair(forward: Graph, backward: Graph) -> Pair | None:
             return None
         storage = forward.storage_of(given)
         size = backward.buffers[received.buffer].bytes if storage.bytes is None else storage.bytes
-        saved[received.buffer] = Saved(
-            given.buffer, storage.id, size, storage.origin in ("input", "constant")
-        )
+        saved[received.buffer] = Saved(given.buffer, storage.id, size, kept=storage.is_given)
     return Pair(forward, backward, saved, tuple(returned[:split]))
 
 
 def missing_backward(pairs: Sequence[Pair]) -> list[Graph]:
     """Forward graphs that save tensors for a backward graph which is not in the input."""
     alone = [pair.forward for pair in pairs if pair.lacks_backward]
+    saving = [graph for graph in alone if len({tensor.buffer for tensor in graph.outputs if tensor}) > 1]
     # Inductor generates nothing for a backward graph that only passes gradients through.
-    return alone if len(alone) == len(pairs) else [graph for graph in alone if _saves_something(graph)]
-
-
-def _saves_something(forward: Graph) -> bool:
-    return len({tensor.buffer for tensor in forward.outputs if tensor}) > 1
+    return alone if len(alone) == len(pairs) else saving

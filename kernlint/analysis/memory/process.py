@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from kernlint.analysis.memory.holdings import CATEGORIES, Allocation, Category
-from kernlint.analysis.memory.replay import MemoryReplay
+from kernlint.analysis.grouping import grouped
+from kernlint.analysis.memory.replay import CATEGORIES, Allocation, Category, MemoryReplay
 from kernlint.analysis.memory.workspaces import cublas_bytes
 from kernlint.analysis.step.work import OPTIMIZER, StepWork
 from kernlint.model.config import Evidence
@@ -65,7 +65,7 @@ def process_memory(
 ) -> tuple[ProcessMemory, list[Holder]]:
     """With every single tensor that is alive at the peak."""
     lasting = list(_unseen(step, work, card))
-    extra: Counter[Category] = Counter({holder.category: 0 for holder in lasting})
+    extra: Counter[Category] = Counter()
     for holder in lasting:
         extra[holder.category] += holder.bytes
     replay = MemoryReplay(step, work)
@@ -78,10 +78,7 @@ def process_memory(
     again = MemoryReplay(step, work)
     next(islice(again.moments(), highest, None))
     blocks = {block.id: block for block in step.blocks}
-    tensors = [
-        *lasting,
-        *(_holder(step, blocks.get(key), held) for key, held in again.holdings.live.items()),
-    ]
+    tensors = lasting + [_holder(step, blocks.get(key), held) for key, held in again.holdings.live.items()]
     peak = _moment(*moments[highest])
     memory = ProcessMemory(
         peak_bytes=totals[highest],
@@ -113,9 +110,8 @@ def _unseen(step: ObservedStep, work: Mapping[int, StepWork], card: Card | None)
         for calls in threads.values():
             if size := cublas_bytes(calls, card):
                 yield Holder("cuBLAS's workspace", "workspaces", size)
-        for graph in {
-            one.analysis.graph.id: one.analysis.graph for one in work.values() if one.analysis
-        }.values():
+        for analysis in dict.fromkeys(one.analysis for one in work.values() if one.analysis):
+            graph = analysis.graph
             constants = (b.bytes or 0 for b in graph.buffers if b.origin == "constant" and b.device != "cpu")
             if size := sum(constants):
                 yield Holder(f"constants of graph {graph.id}", "weights", size)
@@ -161,15 +157,12 @@ def _folded(tensors: Iterable[Holder]) -> tuple[Holder, ...]:
     def any_layer(name: str) -> str:
         return re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", name)
 
-    alike: dict[object, list[Holder]] = defaultdict(list)
-    for one in tensors:
-        alike[any_layer(one.name), one.category, any_layer(one.module or ""), one.line].append(one)
+    alike = grouped(tensors, lambda h: (any_layer(h.name), h.category, any_layer(h.module or ""), h.line))
     folded = []
     for first, *others in alike.values():
         if any((other.name, other.module) != (first.name, first.module) for other in others):
-            first = replace(
-                first, name=any_layer(first.name), module=first.module and any_layer(first.module)
-            )
+            module = first.module and any_layer(first.module)
+            first = replace(first, name=any_layer(first.name), module=module)
         more = sum(other.bytes for other in others)
         folded.append(replace(first, bytes=first.bytes + more, count=first.count + len(others)))
     return tuple(sorted(folded, key=lambda holder: -holder.bytes))

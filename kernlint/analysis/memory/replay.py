@@ -6,19 +6,62 @@ reverse. So the wrapper also gives the size of what a graph returns.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Literal, NamedTuple, get_args
 
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.memory.holdings import Allocation, Holdings, categories
 from kernlint.analysis.memory.lifetimes import on_device
 from kernlint.analysis.memory.workspaces import scratch_bytes
 from kernlint.analysis.step.work import StepWork
-from kernlint.model.graph import Allocate, Call, Free, Graph, Launch, Reuse
-from kernlint.model.observed import Called, ObservedStep, Ran, Resized
+from kernlint.model.graph import Allocate, Buffer, Call, Free, Graph, Launch, Reuse
+from kernlint.model.observed import Called, Entered, ObservedStep, Ran, Resized
 
 Moments = Iterator[tuple[StepWork, Launch | Call] | None]  # None at either end of the step
 _SAME_SIZES = 0.02
+Category = Literal[
+    "weights",
+    "gradients",
+    "optimizer state",
+    "saved activations",
+    "temporaries",
+    "other tensors",
+    "workspaces",
+]
+CATEGORIES: tuple[Category, ...] = get_args(Category)
+_GRANULE = 512  # the allocator rounds each request up to this
+
+
+class Allocation(NamedTuple):
+    bytes: int
+    category: Category
+    maker: StepWork | None = None
+    buffer: Buffer | None = None  # of the maker's graph
+
+
+class Holdings:
+    """The memory that is alive at one moment, by block. What the capture did not see has a key below 0."""
+
+    def __init__(self) -> None:
+        self.live: dict[int, Allocation] = {}
+        self.totals: Counter[Category] = Counter()
+        self._keys = count(-1, -1)
+
+    def add(self, held: Allocation) -> int:
+        self.put(key := next(self._keys), held)
+        return key
+
+    def put(self, key: int, held: Allocation) -> None:
+        self.drop(key)
+        if held.bytes:
+            self.live[key] = held = held._replace(bytes=-(-held.bytes // _GRANULE) * _GRANULE)
+            self.totals[held.category] += held.bytes
+
+    def drop(self, key: int | None) -> Allocation | None:
+        if held := None if key is None else self.live.pop(key, None):
+            self.totals[held.category] -= held.bytes
+        return held
 
 
 class MemoryReplay:
@@ -26,7 +69,7 @@ class MemoryReplay:
         self.holdings = Holdings()  # at the moment that `moments` has last given
         self.complete = True
         self._step, self._work = step, work
-        self._categories = categories(step)
+        self._categories = _categories(step)
         self._copies: dict[int, list[int]] = defaultdict(list)  # that a graph saved in place of a block
         self._sized: set[int] = set()  # results that have their size from the wrapper
         self._places = {block.id: block.place for block in step.blocks}
@@ -79,11 +122,10 @@ class MemoryReplay:
                 )
                 if isinstance(action, Allocate) and on_device(graph, buffer):
                     keys[buffer.storage] = holdings.add(held)
-                elif buffer.storage in keys and (before := holdings.drop(keys[buffer.storage])):
+                elif before := holdings.drop(keys.get(buffer.storage)):
                     keys[buffer.storage] = holdings.add(held._replace(bytes=before.bytes))
             elif isinstance(action, Free):
-                if action.storage in keys:
-                    holdings.drop(keys.pop(action.storage))
+                holdings.drop(keys.pop(action.storage, None))
             else:
                 yield from self._during(work, action)
         self._hand_over(analysis, call, keys)
@@ -108,22 +150,15 @@ class MemoryReplay:
         saved = {made.buffer for made in analysis.backward.saved.values()} if analysis.backward else ()
         given = set(call.inputs)
         for tensor, block in reversed(list(zip(graph.outputs, call.outputs, strict=False))):
-            if (
-                tensor is None
-                or block not in self._categories
-                or (storage := graph.storage_of(tensor)).bytes is None
-            ):
+            if tensor is None or block not in self._categories or graph.storage_of(tensor).bytes is None:
                 continue
+            storage = graph.storage_of(tensor).id
             if block not in given:
                 self._sized.add(block)
-                if storage.id in keys and (held := holdings.drop(keys.pop(storage.id))):
+                if held := holdings.drop(keys.pop(storage, None)):
                     size = held.bytes + (holdings.live[block].bytes if block in holdings.live else 0)
                     holdings.put(block, held._replace(bytes=size, category=self._categories[block]))
-            elif (
-                tensor.buffer in saved
-                and storage.id in keys
-                and (held := holdings.drop(keys.pop(storage.id)))
-            ):
+            elif tensor.buffer in saved and (held := holdings.drop(keys.pop(storage, None))):
                 self._copies[block].append(holdings.add(held._replace(category="saved activations")))
 
     def _scale(self, graph: Graph, call: Called) -> float:
@@ -134,10 +169,25 @@ class MemoryReplay:
         varying = {
             block: buffer.bytes
             for tensor, block in pairs
-            if tensor
-            and block in self._categories
-            and self._categories[block] not in ("weights", "gradients")
+            if tensor and block in self._categories
+            if self._categories[block] not in ("weights", "gradients")
             if (buffer := graph.storage_of(tensor)).bytes
         }
         scale = sum(self._largest[block] for block in varying) / (sum(varying.values()) or 1)
         return scale if varying and abs(scale - 1) > _SAME_SIZES else 1
+
+
+def _categories(step: ObservedStep) -> dict[int, Category]:
+    """By block. What a backward pass frees and did not make was saved for it."""
+    found: dict[int, Category] = dict.fromkeys((block.id for block in step.blocks), "other tensors")
+    made: set[int] = set()
+    waiting: set[int] = set()
+    for event in step.events:
+        if isinstance(event, Entered):
+            waiting = set(made) if event.phase == "backward" else set()
+        elif isinstance(event, Resized) and event.bytes:
+            made.add(event.block)
+        elif isinstance(event, Resized) and event.block in made:
+            made.remove(event.block)
+            found[event.block] = "saved activations" if event.block in waiting else "temporaries"
+    return found | {block.id: block.role for block in step.blocks if block.role}

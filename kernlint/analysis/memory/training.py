@@ -72,16 +72,13 @@ def _held(pair: Pair, earlier: Counter[object]) -> _Held:
         (passed if earlier[key] > 0 else own).append(forward.storage_of(tensor))
         earlier[key] -= earlier[key] > 0
     saved = [forward.buffers[made.storage] for made in pair.saved.values()]
-    made = [buffer for buffer in saved if buffer.origin not in ("input", "constant")]
+    made = [buffer for buffer in saved if not buffer.is_given]
     results = [b for b in (forward.storage_of(tensor) for tensor in pair.results) if b.origin != "input"]
     earlier.update((tensor.dtype, tensor.shape) for tensor in pair.results)
     tangents = gradients = 0
     if backward:
-        given = (
-            tensor for name, tensor in backward.inputs.items() if tensor and name.startswith("tangents_")
-        )
-        tangents = _bytes(backward, (backward.storage_of(tensor) for tensor in given))
-        gradients = _bytes(backward, (backward.storage_of(tensor) for tensor in backward.outputs if tensor))
+        tangents = _bytes(backward, map(backward.storage_of, backward.tangents))
+        gradients = _bytes(backward, map(backward.storage_of, filter(None, backward.outputs)))
     saved_ids = {buffer.id for buffer in saved}
     return _Held(
         own_inputs=_bytes(forward, own),
@@ -116,8 +113,7 @@ def _step(chain: list[Pair], timelines: Mapping[str, Timeline]) -> StepMemory:
         low = resident - one.backward_kept + waiting + gradients + timelines[pair.backward.id].at_least
         lows[pair.backward.id] = low
         highs.append(low + every_result + sum(other.saved_results for other in (one, *after)))
-    graphs = (
-        *(pair.forward.id for pair in chain),
-        *(pair.backward.id for pair in reversed(chain) if pair.backward),
+    backwards = (pair.backward.id for pair in reversed(chain) if pair.backward)
+    return StepMemory(
+        (*(pair.forward.id for pair in chain), *backwards), max(lows.values()), max(highs), lows
     )
-    return StepMemory(graphs, max(lows.values()), max(highs), lows)

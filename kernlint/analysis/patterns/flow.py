@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeVar
 
-from kernlint.analysis.arithmetic import matmul_operands
-from kernlint.analysis.cost.model import CostModel
+from kernlint.analysis.arithmetic import call_kind, matmul_operands
+from kernlint.analysis.cost.graph_costs import GraphCosts
 from kernlint.analysis.dataflow import Dataflow
 from kernlint.analysis.memory.lifetimes import Saved, Timeline
 from kernlint.analysis.patterns.ops import PASSES_THROUGH, Expression, Follow, Pattern, up_to_loads
 from kernlint.analysis.timing import ActionTime
-from kernlint.analysis.traffic import Traffic, Values, distinct_points, launch_values
+from kernlint.analysis.traffic import Values, distinct_points, launch_values
 from kernlint.model.finding import Occurrence
 from kernlint.model.graph import Buffer, Call, Graph, Launch, Tensor, total_bytes
 from kernlint.model.kernel import Access, Kernel
@@ -39,12 +39,11 @@ class AnalyzedGraph(Protocol):
     @property
     def flow(self) -> Flow: ...
     @property
-    def cost(self) -> CostModel: ...
+    def cost(self) -> GraphCosts: ...
     @property
     def backward(self) -> AnalyzedGraph | None: ...
     @property
     def peak_bytes(self) -> int | None: ...
-    def traffic(self, kernel: Kernel, launch: Launch | None) -> Traffic | None: ...
     def peak_drop(self, sizes: Mapping[int, int]) -> int | None: ...
     def step_drops(self, drops: Mapping[str, int]) -> int: ...
     def name_of(self, buffer: Buffer) -> object: ...
@@ -141,8 +140,7 @@ class Work:
 
     @property
     def is_collective(self) -> bool:
-        namespace = self.name.partition(".")[0]
-        return self.call is not None and ("c10d" in namespace or namespace == "symm_mem")
+        return self.call is not None and call_kind(self.call) == "communication"
 
     @property
     def product(self) -> str:
@@ -178,7 +176,7 @@ class Work:
 
     def bytes_read(self, value: Value) -> int:
         """How much of it this reads. A call, or a kernel that is not understood, is taken to read it all."""
-        traffic = self.flow.analysis.traffic(self.kernel, self.launch) if self.kernel else None
+        traffic = self.flow.cost.traffic(self.kernel, self.launch) if self.kernel else None
         if traffic is None or self.launch is None:
             return max((t.bytes or value.size for t in self.reads if self.flow[t] is value), default=0)
         names = (name for name, tensor in self.launch.tensors.items() if value.arrives_as(tensor))
@@ -195,7 +193,7 @@ class Value:
     def __init__(self, flow: Flow, buffer: Buffer) -> None:
         self.flow, self.buffer, self.id, self.size = flow, buffer, buffer.id, buffer.bytes or 0
         self._dataflow = flow.analysis.dataflow
-        self.is_given = buffer.origin in ("input", "constant")  # it was there before the graph ran
+        self.is_given = buffer.is_given
         self.is_allocated = buffer.origin in ("allocation", "reuse")
         self.is_output = buffer.id in self._dataflow.outputs
         self.is_temporary = not (self.is_given or self.is_output)

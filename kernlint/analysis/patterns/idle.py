@@ -50,4 +50,4 @@ def deferred(values: list[Value], memory: Timeline) -> tuple[list[Value], int]:
         lives[value.id] = lives[value.id]._replace(start=needed)
         for source in (lives[each.id] for each in value.writers[0].inputs if each.id in lives):
             lives[source.buffer] = source._replace(stop=max(source.stop, needed + 1))
-        live = live_bytes(list(lives.values()), len(memory.live))
+        live = live_bytes(lives.values(), len(memory.live))

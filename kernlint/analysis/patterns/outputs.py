@@ -49,8 +49,7 @@ class SpareOutput(NamedTuple):
 
 def spare_outputs(forward: Flow, backward: Flow) -> Iterator[SpareOutput]:
     """Autograd passes a gradient for each floating-point result, in the order of the results."""
-    inputs = backward.graph.inputs
-    gradients = [tensor for name, tensor in inputs.items() if tensor and name.startswith("tangents_")]
+    gradients = backward.graph.tangents
     losses = [forward[t] for t in forward.results if t.elements == 1 and is_float(t.dtype)]
     if not any(tensor.elements == 1 for tensor in gradients):
         return

@@ -72,7 +72,7 @@ def drop_if_read_in_place(copies: Sequence[Store]) -> int | None:
         if gone := lives.pop(copy.target.buffer, None):
             for source in (lives[tensor.buffer] for tensor in copy.sources if tensor.buffer in lives):
                 lives[source.buffer] = source._replace(stop=max(source.stop, gone.stop))
-    peak = max(live_bytes(list(lives.values()), len(memory.live)))
+    peak = max(live_bytes(lives.values(), len(memory.live)))
     return analysis.step_drops({flow.graph.id: max(memory.peak_bytes - peak, 0)})
 
 

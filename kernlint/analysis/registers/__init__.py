@@ -39,11 +39,7 @@ def estimate_fused(config: LaunchConfig, columns: int, tensors: int, sums: int) 
 
 
 def assigned_registers(
-    demand: int,
-    budget: int,
-    kernel: Kernel,
-    config: LaunchConfig,
-    calibration: Calibration = FITTED,
+    demand: int, budget: int, kernel: Kernel, config: LaunchConfig, calibration: Calibration = FITTED
 ) -> int:
     """What ptxas is likely to assign: given room, it takes more than it needs."""
     constants = calibration.of(kernel.kind)

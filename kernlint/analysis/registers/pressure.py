@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from kernlint.analysis.grouping import grouped
 from kernlint.analysis.registers.layout import AccessShape, ThreadLayout, access_shape, lay_out
 from kernlint.analysis.registers.spans import Liveness, LiveRange
 from kernlint.analysis.registers.values import Axes, RegisterValue, kernel_values
@@ -36,9 +37,7 @@ class Pressure:
         self._constants = kernel.constants
         self._columns = kernel.constants.get("r0_numel", kernel.constants.get("rnumel", 0))
         self._is_mix_order = kernel.kind == "mix_order"
-        groups: dict[int | None, list[RegisterValue]] = defaultdict(list)
-        for value in kernel_values(kernel):
-            groups[value.op.branch if kernel.kind == "foreach" else None].append(value)
+        groups = grouped(kernel_values(kernel), lambda v: v.op.branch if kernel.kind == "foreach" else None)
         self._parts = [self._part(kernel, values) for values in groups.values()]
         self.most_accesses = max((len(part.streams) for part in self._parts), default=0)
 

@@ -13,9 +13,10 @@ from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.step.step import outside_graphs
 from kernlint.analysis.step.whole import WholeStep
 from kernlint.analysis.step.work import StepWork
+from kernlint.analysis.timing import EFFICIENCY
 from kernlint.inductor.warnings import is_untraced, reads_a_value
 from kernlint.model.finding import MATERIAL_TIME_US, Cost, Occurrence
-from kernlint.model.graph import Call, Launch
+from kernlint.model.graph import Launch, total_bytes
 from kernlint.model.process import CompilerEvent, CompilerEventKind
 
 _LEFT_TO_A_LIBRARY = re.compile(r"mm$|conv|attention|linear|matmul|sort|topk|_local_scalar|c10d")
@@ -70,12 +71,7 @@ def waiting_for_launches(program: ProgramAnalysis, group: Sequence[CompilerEvent
     graphs = {analysis for event in group for analysis in program.graphs_of(event)}
     if not graphs:
         return Slowdown()
-    launching = sum(
-        program.step.calls(analysis.graph.id) * analysis.cost.host_us(action)
-        for analysis in graphs
-        for index in analysis.times
-        if isinstance(action := analysis.graph.actions[index], (Launch, Call))
-    )
+    launching = sum(program.step.calls(analysis.graph.id) * analysis.issuing_us for analysis in graphs)
     timed = all(analysis.rates.known for analysis in graphs)
     return Slowdown(min(launching, program.step.waiting_us), program.step.wall_us, is_timed=timed)
 
@@ -106,7 +102,7 @@ def lost_by(program: ProgramAnalysis, group: Sequence[CompilerEvent]) -> Slowdow
     saved_host = sum(work.host_us if work.call else call_us for work in extra)
     if functions and not any(work.analysis and not is_extra(work) for work in step.work):
         saved_host = max(saved_host - call_us, 0)  # one graph would remain
-    saved_gpu = step.rates.time_for_bytes(2 * passed) + _fusible_us(extra)
+    saved_gpu = step.rates.roofline_for_bytes(2 * passed) / EFFICIENCY + _fusible_us(extra)
     saved = step.wall_saving(saved_host, saved_gpu)
     if reads_a_value(group[0].reason) and (waits := _waits_at(step, group[0])):
         saved = max(saved, waits * call_us)  # the GPU idles until the next graph has been called
@@ -141,14 +137,9 @@ def _passed_bytes(before: StepWork, after: StepWork) -> int:
 
     returned = zip(first.graph.outputs, getattr(before.event, "outputs", ()), strict=False)
     written = {block for t, block in returned if t and are_generated(first, first.dataflow.writers(t.buffer))}
-    return sum(
-        tensor.bytes or 0
-        for tensor, block in zip(
-            second.graph.inputs.values(), getattr(after.event, "inputs", ()), strict=False
-        )
-        if tensor and block is not None and block in written
-        if are_generated(second, second.dataflow.readers(tensor.buffer))
-    )
+    given = zip(second.graph.inputs.values(), getattr(after.event, "inputs", ()), strict=False)
+    passed = (tensor for tensor, block in given if tensor and block is not None and block in written)
+    return total_bytes(t for t in passed if are_generated(second, second.dataflow.readers(t.buffer)))
 
 
 def _fusible_us(extra: Sequence[StepWork]) -> float:

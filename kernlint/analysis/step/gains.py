@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.arithmetic import kernel_kind
 from kernlint.analysis.cost.prediction import Limit
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.step.step import Step
@@ -51,10 +50,7 @@ def gains(step: Step) -> Iterator[Gain]:
         for kernel in analysis.graph.kernels if weight else ():
             times = [time for time in analysis.kernel_times(kernel) if time.roofline_us is not None]
             worst = max(times, key=lambda time: time.above_roofline_us, default=None)
-            if (
-                not (worst and worst.prediction and worst.above_roofline_us)
-                or kernel_kind(kernel) != "generated"
-            ):
+            if not (worst and worst.prediction and worst.above_roofline_us and worst.kind == "generated"):
                 continue
             waste, count = weight * sum(time.above_roofline_us for time in times), len(times)
             yield Gain(

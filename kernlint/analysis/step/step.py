@@ -40,9 +40,8 @@ class Step:
         self.evidence: Evidence = "measured" if self._profile else "estimated"
         self._calls: dict[str, float] = defaultdict(int)
         for phase in phases:
-            for graph, count in Counter(
-                work.analysis.graph.id for work in phase.work if work.analysis
-            ).items():
+            called = Counter(work.analysis.graph.id for work in phase.work if work.analysis)
+            for graph, count in called.items():
                 self._calls[graph] += phase.frequency * count
 
     def calls(self, graph: str | None) -> float:
@@ -60,7 +59,7 @@ class Step:
     def by_kind(self) -> dict[Kind, float]:
         """GPU time. With no known card it only ranks work, and rooflines stand in for unknown times."""
         if self._profile:
-            return {kind: self._profile.us_a_step(kind) for kind in KINDS}
+            return {kind: self._profile.by_kind.get(kind, 0) / (self._profile.steps or 1) for kind in KINDS}
         times = dict.fromkeys(KINDS, 0.0)
         for frequency, time in self._times():
             if time.is_known or not self.has_known_card:

@@ -22,6 +22,12 @@ class Share(NamedTuple):
     memory_bytes: int = 0
     kind: str = "no line"  # what it is listed under where it has no line
 
+    def module_path(self) -> _Path:
+        return (*(self.module or "(no module)").split("."), *filter(None, [self.line]))
+
+    def line_path(self) -> _Path:
+        return (self.line.path, self.line) if self.line else (f"({self.kind})",)
+
 
 @dataclass(frozen=True, slots=True)
 class Part:
@@ -34,20 +40,7 @@ class Part:
     children: tuple[Part, ...] = ()
 
 
-def by_module(shares: Sequence[Share], timed: bool) -> Part:
-    def path(share: Share) -> _Path:
-        return (*(share.module or "(no module)").split("."), *filter(None, [share.line]))
-
-    return _tree(shares, path, timed)
-
-
-def by_line(shares: Sequence[Share], timed: bool) -> Part:
-    return _tree(
-        shares, lambda share: (share.line.path, share.line) if share.line else (f"({share.kind})",), timed
-    )
-
-
-def _tree(shares: Sequence[Share], path: Callable[[Share], _Path], timed: bool) -> Part:
+def tree(shares: Sequence[Share], path: Callable[[Share], _Path], timed: bool) -> Part:
     whole_time = sum(share.time_us for share in shares) or 1
     whole_memory = sum(share.memory_bytes for share in shares) or 1
 

@@ -13,9 +13,9 @@ from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.process import Holder, ProcessMemory, process_memory
 from kernlint.analysis.origins import origins
-from kernlint.analysis.step import tree
 from kernlint.analysis.step.collectives import Collective, collectives, is_communication
 from kernlint.analysis.step.step import Step, phases_of
+from kernlint.analysis.step.tree import Part, Share, tree
 from kernlint.analysis.step.work import OPTIMIZER, StepWork, watched_work
 from kernlint.analysis.trace.join import Profile
 from kernlint.model.graph import Call, Launch
@@ -101,30 +101,28 @@ class WholeStep(Step):
         return collectives(self.work)
 
     @cached_property
-    def by_module(self) -> tree.Part:
-        return tree.by_module(self._shares, self._is_timed)
+    def by_module(self) -> Part:
+        return tree(self._shares, Share.module_path, self._is_timed)
 
     @cached_property
-    def by_line(self) -> tree.Part:
-        return tree.by_line(self._shares, self._is_timed)
+    def by_line(self) -> Part:
+        return tree(self._shares, Share.line_path, self._is_timed)
 
     @cached_property
-    def _shares(self) -> list[tree.Share]:
+    def _shares(self) -> list[Share]:
         memory = (
-            tree.Share(
-                OPTIMIZER if h.category == "optimizer state" else h.module, h.line, 0, h.bytes, h.category
-            )
+            Share(OPTIMIZER if h.category == "optimizer state" else h.module, h.line, 0, h.bytes, h.category)
             for h in self._memory[1]
         )
         counted = self.all_work() if self.is_one_round else ()
         return [*(share for frequency, work in counted for share in _time_shares(work, frequency)), *memory]
 
 
-def _time_shares(work: StepWork, frequency: float) -> Iterator[tree.Share]:
+def _time_shares(work: StepWork, frequency: float) -> Iterator[Share]:
     """A fused kernel is billed whole to the line that does most of its work."""
     owner = OPTIMIZER if work.phase == "optimizer" else None
     if work.analysis is None:
-        yield tree.Share(owner or work.place.module, work.place.line, frequency * work.us)
+        yield Share(owner or work.place.module, work.place.line, frequency * work.us)
         return
     graph = work.analysis.graph
     for index, time in work.analysis.times.items():
@@ -132,7 +130,7 @@ def _time_shares(work: StepWork, frequency: float) -> Iterator[tree.Share]:
         found = origins(graph, action) if isinstance(action, (Launch, Call)) else ()
         line = found[0].line if found else work.place.line
         module = next((origin.module for origin in found if origin.ops and origin.line == line), None)
-        yield tree.Share(owner or work.module(module), line, frequency * time.us if time.is_known else 0)
+        yield Share(owner or work.module(module), line, frequency * time.us if time.is_known else 0)
 
 
 def whole_step(

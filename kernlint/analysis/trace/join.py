@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernlint.analysis.arithmetic import Kind, call_kind, runs_on_device
+from kernlint.analysis.cards import card_for
 from kernlint.analysis.memory.pairs import Pair
 from kernlint.analysis.trace.calls import event_kind, share_edge, share_out
-from kernlint.analysis.trace.launches import Candidates, Expected, expected_launches
+from kernlint.analysis.trace.launches import Expected, expected_launches
 from kernlint.model.device import Card
 from kernlint.model.graph import Call, Graph
 from kernlint.model.trace import GpuEvent, Trace
@@ -69,9 +70,6 @@ class Profile:
         """Whether its totals are those of the input's program."""
         return any(graph.calls for graph in self.graphs.values())
 
-    def us_a_step(self, kind: Kind) -> float:
-        return self.by_kind.get(kind, 0) / (self.steps or 1)
-
     @property
     def idle_us(self) -> float:
         """A step, leaving out the first: in it the profiler starts, and the host is not yet ahead."""
@@ -87,12 +85,12 @@ class Profile:
 
 
 def join_trace(
-    trace: Trace, graphs: Sequence[Graph], candidates: Candidates, pairs: Sequence[Pair], card: Card | None
+    trace: Trace, graphs: Sequence[Graph], cards: Mapping[str, Card | None], pairs: Sequence[Pair]
 ) -> Profile:
-    """`card` is the one that the trace was taken on."""
+    """`cards` is by graph id."""
     refused: set[str] = set()
     while True:
-        join, at = _Join(trace, graphs, candidates, card, refused), 0
+        join, at = _Join(trace, graphs, cards, refused), 0
         while at < len(join.ours):
             at += join.whole_call(at) or join.cut_call(at) or join.single(at)
         if not (contradicted := set(join.contradicted(pairs))):
@@ -101,19 +99,17 @@ def join_trace(
 
 
 class _Join:
-    """`ours` are the positions in the trace of the events that are named as a kernel of the input is."""
+    """`card` is the one that the trace was taken on.
+
+    `ours` are the positions in the trace of the events that are named as a kernel of the input is.
+    """
 
     def __init__(
-        self,
-        trace: Trace,
-        graphs: Sequence[Graph],
-        candidates: Candidates,
-        card: Card | None,
-        refused: set[str],
+        self, trace: Trace, graphs: Sequence[Graph], cards: Mapping[str, Card | None], refused: set[str]
     ) -> None:
-        self.trace, self.events, self.graphs = trace, trace.events, graphs
-        self.card, self.refused = card, refused
-        self.expected = {graph.id: expected_launches(graph, candidates) for graph in graphs}
+        self.trace, self.events, self.graphs, self.refused = trace, trace.events, graphs, refused
+        self.card = card_for(None, trace.gpu_name) or next(filter(None, cards.values()), None)
+        self.expected = {graph.id: expected_launches(graph, cards[graph.id]) for graph in graphs}
         self.by_name: dict[str, list[tuple[Graph, Expected]]] = defaultdict(list)
         self.by_first_name: dict[str, list[Graph]] = defaultdict(list)
         for graph in graphs:
@@ -167,7 +163,7 @@ class _Join:
             if self._may_be(item, event) and graph.id not in self.refused
         ]
         if len(options) > 1:
-            options = [(graph, item) for graph, item in options if item.is_candidate(event)]
+            options = [(graph, item) for graph, item in options if item.fit(event).is_candidate]
         if len({(graph.id, item.sizes) for graph, item in options}) == 1 and not options[0][1].is_ordered:
             for graph, item in options:
                 self._take(graph, at, [item])
@@ -194,7 +190,7 @@ class _Join:
                     yield one
 
     def _may_be(self, item: Expected, event: GpuEvent) -> bool:
-        return item.allows(event) and not item.is_too_fast(event, self.card)
+        return item.fit(event).is_possible and not item.is_too_fast(event, self.card)
 
     def _agreement(self, at: int, expected: Sequence[Expected]) -> int | None:
         """How many of these launches ran under a candidate config. None if they did not come next."""
@@ -208,9 +204,9 @@ class _Join:
         if not all(self._may_be(item, event) for item, event in static):
             return None
         # A few kernels may have been pinned to another config. Where most differ, the sizes do.
-        if 2 * sum(item.has_usual_launch(event) for item, event in static) < len(static):
+        if 2 * sum(item.fit(event).is_usual for item, event in static) < len(static):
             return None
-        return sum(item.is_dynamic or item.is_candidate(event) for item, event in pairs)
+        return sum(item.is_dynamic or item.fit(event).is_candidate for item, event in pairs)
 
     def _take(self, graph: Graph, at: int, expected: Sequence[Expected]) -> bool:
         """False, and no time is taken, where a dynamic graph ran at other sizes than its dump's."""

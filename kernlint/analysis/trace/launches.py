@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from kernlint.analysis.arithmetic import kernel_kind
 from kernlint.analysis.traffic import launch_traffic, launch_values
 from kernlint.inductor.grid import launch_grid
+from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.inductor.metadata import metadata
 from kernlint.model.config import LaunchConfig
 from kernlint.model.device import WARP_SIZE, Card
@@ -16,7 +18,6 @@ from kernlint.model.graph import Graph, Launch
 from kernlint.model.kernel import PLAIN_KINDS, Kernel
 from kernlint.model.trace import GpuEvent
 
-Candidates = Callable[[Graph, Kernel], Sequence[LaunchConfig]]
 _OF_THE_ROOFLINE = 0.8  # a card may be clocked above its data sheet
 _BLOCK_SIZES = [1 << power for power in range(21)]
 
@@ -34,41 +35,33 @@ def _fits_grid(event: GpuEvent, kernel: Kernel, launch: Launch | None, config: L
     return grid is None or (grid[0], math.prod(grid)) == (event.grid[0], math.prod(event.grid))
 
 
+class LaunchFit(NamedTuple):
+    """How well an event's grid and block go with a launch."""
+
+    is_possible: bool  # some config gives its grid
+    is_usual: bool  # one of Inductor's candidates gives both, or Inductor tunes beyond them
+    is_candidate: bool  # one of Inductor's candidates gives both
+
+
 class Expected:
     """One launch. A kernel that came without its wrapper has a negative `index`."""
 
-    def __init__(
-        self, graph: Graph, index: int, kernel: Kernel, candidates: Candidates, is_ordered: bool
-    ) -> None:
+    def __init__(self, graph: Graph, index: int, kernel: Kernel, card: Card | None, is_ordered: bool) -> None:
         action = graph.actions[index] if index >= 0 else None
-        self._graph, self._kernel, self._candidates = graph, kernel, candidates
+        self._graph, self._kernel, self._card = graph, kernel, card
         self._launch = action if isinstance(action, Launch) else None
-        self._verdicts: dict[tuple[object, object], tuple[bool, bool, bool]] = {}
+        self._fits: dict[object, LaunchFit] = {}
         self.index, self.is_ordered = index, is_ordered
         self.name, self.kind = kernel.function, kernel_kind(kernel)
         self.is_dynamic = bool(self._launch and self._launch.symbolic)
         self.sizes = tuple(self._launch.scalars.values()) if self._launch else ()
 
-    def allows(self, event: GpuEvent) -> bool:
-        """Whether any config at all gives the event's grid."""
-        return self._verdict(event)[0]
-
-    def has_usual_launch(self, event: GpuEvent) -> bool:
-        """Whether one of Inductor's candidates gives the event's launch, or Inductor tunes beyond them."""
-        return self._verdict(event)[1]
-
-    def is_candidate(self, event: GpuEvent) -> bool:
-        """Whether one of Inductor's candidates gives the event's grid and block."""
-        return self._verdict(event)[2]
-
     def is_too_fast(self, event: GpuEvent, card: Card | None) -> bool:
         """Whether the card could not have moved this launch's bytes in the event's time."""
         if not (card and card.bandwidth and self._sure_bytes):
             return False
-        return (
-            event.time_us
-            < _OF_THE_ROOFLINE * (self._sure_bytes - (card.l2_bytes or 0)) * 1e6 / card.bandwidth
-        )
+        from_memory = self._sure_bytes - (card.l2_bytes or 0)
+        return event.time_us < _OF_THE_ROOFLINE * from_memory * 1e6 / card.bandwidth
 
     @cached_property
     def _sure_bytes(self) -> int:
@@ -82,26 +75,25 @@ class Expected:
     @cached_property
     def _configs(self) -> Sequence[LaunchConfig]:
         chosen = self._graph.run and self._graph.run.chosen.get(self._kernel.name)
-        return (*self._candidates(self._graph, self._kernel), *([chosen.config] if chosen else ()))
+        candidates = candidate_configs(self._kernel, self._graph.release, self._card)
+        return (*candidates, *([chosen.config] if chosen else ()))
 
-    def _verdict(self, event: GpuEvent) -> tuple[bool, bool, bool]:
-        if (key := (event.grid, event.threads)) not in self._verdicts:
+    def fit(self, event: GpuEvent) -> LaunchFit:
+        if (key := (event.grid, event.threads)) not in self._fits:
             kernel, launch = self._kernel, self._launch
             usual = any(_fits_grid(event, kernel, launch, config) for config in self._configs)
             is_candidate = any(fits_shape(event, kernel, launch, config) for config in self._configs)
-            self._verdicts[key] = (
+            self._fits[key] = LaunchFit(
                 usual or self._any_blocks_give(event),
                 is_candidate or not self._configs or metadata(kernel).coordinate_descent,
                 is_candidate,
             )
-        return self._verdicts[key]
+        return self._fits[key]
 
     def _any_blocks_give(self, event: GpuEvent) -> bool:
         """Block sizes are powers of two. A long y axis is folded into z, so it is left unchecked."""
-        if (
-            _fits_grid(event, self._kernel, self._launch, LaunchConfig({"RSPLIT_SIZE": 1}, 1))
-            or not event.grid
-        ):
+        smallest = LaunchConfig({"RSPLIT_SIZE": 1}, 1)
+        if not event.grid or _fits_grid(event, self._kernel, self._launch, smallest):
             return True
         values = launch_values(self._kernel, self._launch)
         counts = event.grid[: 2 if event.grid[2:] in ((), (1,)) else 1]
@@ -111,13 +103,13 @@ class Expected:
         )
 
 
-def expected_launches(graph: Graph, candidates: Candidates) -> list[Expected]:
+def expected_launches(graph: Graph, card: Card | None) -> list[Expected]:
     if not graph.has_wrapper:
-        return [Expected(graph, ~at, kernel, candidates, False) for at, kernel in enumerate(graph.kernels)]
+        return [Expected(graph, ~at, kernel, card, False) for at, kernel in enumerate(graph.kernels)]
     launches = {index: action for index, action in enumerate(graph.actions) if isinstance(action, Launch)}
     is_ordered = graph.complete and not any(launch.conditional for launch in launches.values())
     return [
-        Expected(graph, index, kernel, candidates, is_ordered)
+        Expected(graph, index, kernel, card, is_ordered)
         for index, launch in launches.items()
         if (kernel := graph.kernel(launch.kernel)) and kernel.function and kernel.kind != "cpp"
     ]
