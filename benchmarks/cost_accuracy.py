@@ -42,7 +42,7 @@ class Scores(NamedTuple):
     training: list[Peak]
     kernels: list[Timed]
 
-    def floor_ratios(self) -> list[float]:
+    def roofline_ratios(self) -> list[float]:
         return [k.roofline_us / k.measured_us for k in self.kernels if k.measured_us > LONG_KERNEL_US]
 
     def rank_correlations(self) -> dict[str, float]:
@@ -64,9 +64,9 @@ def _timed(name: str, report: kernlint.Report, truth: dict[str, Any]) -> Iterato
     measured = {kernel["name"]: kernel["us_per_call"] for kernel in truth["kernels"]}
     for analysis in report.analyses:
         for kernel in analysis.graph.kernels:
-            floor = reported_kernel(analysis, kernel).floor_us
-            if measured.get(kernel.name) and floor is not None:
-                yield Timed(name, kernel.name, floor, measured[kernel.name])
+            roofline = reported_kernel(analysis, kernel).floor_us
+            if measured.get(kernel.name) and roofline is not None:
+                yield Timed(name, kernel.name, roofline, measured[kernel.name])
 
 
 def score() -> Scores:
@@ -102,9 +102,9 @@ def main() -> None:
     print(
         f"  median width of the range: {statistics.median(p.high / p.low - 1 for p in scores.training):.0%}"
     )
-    ratios = scores.floor_ratios()
+    ratios = scores.roofline_ratios()
     print(
-        f"time floor, {len(ratios)} kernels over {LONG_KERNEL_US} us: not above the measured time for "
+        f"roofline time, {len(ratios)} kernels over {LONG_KERNEL_US} us: not above the measured time for "
         f"{sum(ratio <= 1 for ratio in ratios) / len(ratios):.1%}; "
         f"median {statistics.median(ratios):.0%} of it"
     )

@@ -93,8 +93,8 @@ def main() -> None:
                 times.append((seconds(race.command, cache), seconds(race.reference, f"{cache}-reference")))
             ours, theirs = (statistics.median(column) for column in zip(*times[1:], strict=True))
             verdict = "met" if ours <= race.target * theirs else "MISSED"
-            figures = f"{ours:.3f} s / {theirs:.3f} s = {ours / theirs:.2f}"
-            print(f"{race.title}: {figures}; at most {race.target}: {verdict}", flush=True)
+            ratio = f"{ours:.3f} s / {theirs:.3f} s = {ours / theirs:.2f}"
+            print(f"{race.title}: {ratio}; at most {race.target}: {verdict}", flush=True)
 
 
 if __name__ == "__main__":

@@ -52,11 +52,11 @@ def _under(timed: Timed, config: dict[str, Any]) -> Callable[[Any], float] | Non
     """The launch under a recorded config, with the registers and spills that it really had."""
     analysis, launch_config = timed.analysis, LaunchConfig(config["blocks"], config["num_warps"])
     known = {(timed.kernel.digest, launch_config): Resources(config["n_regs"], config["n_spills"])}
-    figures = resources_for(timed.kernel, launch_config, analysis.card, known)
+    resources = resources_for(timed.kernel, launch_config, analysis.card, known)
     cost, size = analysis.cost, analysis.times[timed.index].bytes_moved
     if size is None:
         return None
-    [(tiled, demand)] = demands_of(cost.work(timed.kernel, timed.launch), size, [figures], cost.machine)
+    [(tiled, demand)] = demands_of(cost.work(timed.kernel, timed.launch), size, [resources], cost.machine)
     return partial(_kernel_us, demand, cost.machine) if tiled else None
 
 

@@ -52,12 +52,12 @@ class Scored(NamedTuple):
         return [f for f in run_rules(program, choose_rules(None, (), {})).findings if f.reaches("warning")]
 
     def kernels(self) -> dict[tuple[str, str], tuple[float, float]]:
-        """The measured time and the floor of each kernel in a step, by graph and name."""
+        """The measured time and the roofline time of each kernel in a step, by graph and name."""
         totals: dict[tuple[str, str], tuple[float, float]] = defaultdict(lambda: (0, 0))
         for timed in self.recording.launches():
-            us, floor = totals[key := (timed.analysis.graph.id, timed.kernel.name)]
+            us, roofline = totals[key := (timed.analysis.graph.id, timed.kernel.name)]
             own = max(timed.analysis.times[timed.index].roofline_us or timed.us, SHORTEST_KERNEL_US)
-            totals[key] = us + timed.calls * timed.us, floor + timed.calls * own
+            totals[key] = us + timed.calls * timed.us, roofline + timed.calls * own
         return totals
 
 
@@ -77,7 +77,9 @@ def step_time(scored: Scored) -> Iterator[Check]:
 def slow_kernels(scored: Scored, with_trace: bool = False) -> Iterator[Check]:
     least = SLOW_SHARE * scored.recording.gpu_us
     slow = [
-        key for key, (us, floor) in scored.kernels().items() if us > max(SLOW_RATIO * floor, floor + least)
+        key
+        for key, (us, roofline) in scored.kernels().items()
+        if us > max(SLOW_RATIO * roofline, roofline + least)
     ]
     warned = {(p.graph, p.kernel) for f in scored.warnings(with_trace) for p in f.occurrences} if slow else ()
     return (Check(f"{scored.recording.name} {key[1][-30:]}", key in warned) for key in slow)
@@ -88,11 +90,13 @@ def true_alarms(scored: Scored) -> Iterator[Check]:
     for finding in scored.warnings():
         if finding.rule == "slow-kernel" and (key := (finding.graph, finding.kernel)) in kernels:
             ratio = kernels[key][0] / kernels[key][1]
-            yield Check(f"{scored.recording.name} {key[1][-30:]}: {ratio:.2f} floors", ratio > HEALTHY_RATIO)
+            yield Check(
+                f"{scored.recording.name} {key[1][-30:]}: {ratio:.2f} rooflines", ratio > HEALTHY_RATIO
+            )
 
 
 def directions(by_name: Mapping[str, Scored]) -> Iterator[Check]:
-    """For each setting or lever that moved time or memory by over 5%, whether the prediction does too."""
+    """For each change that moved time or memory by over 5%, whether the prediction does too."""
     with open(FIXTURES / "fleet" / "results.tsv") as file:
         rows = [
             row for row in csv.DictReader(file, delimiter="\t") if row["change"][:6] not in ("", "source")
@@ -141,8 +145,8 @@ def compiled_spill(scored: Scored, python: str) -> str:
         constants=scored.constants,
     )
     finding = run_rules(fresh, choose_rules(None, (), {})).findings[0]
-    us, floor = scored.kernels()[finding.graph, finding.kernel]
-    return f"{finding.cost.time_us / 1000:.1f} ms for {(us - floor) / 1000:.1f} ms"
+    us, roofline = scored.kernels()[finding.graph, finding.kernel]
+    return f"{finding.cost.time_us / 1000:.1f} ms for {(us - roofline) / 1000:.1f} ms"
 
 
 def show(label: str, target: str, checks: Iterable[Check], verbose: bool) -> None:
@@ -177,7 +181,7 @@ def scoreboard(every: Sequence[Scored], verbose: bool) -> None:
     show("Slow kernels that draw a warning", "80%", (c for s in models for c in slow_kernels(s)), verbose)
     show("The same, with a trace", "100%", (c for s in models for c in slow_kernels(s, True)), verbose)
     for name, members in (("models", models), ("H200 corpus", groups["H200 corpus"])):
-        label = f"`slow-kernel` warnings on a kernel over {HEALTHY_RATIO} times its floor: {name}"
+        label = f"`slow-kernel` warnings on a kernel over {HEALTHY_RATIO} times its roofline time: {name}"
         show(label, "90%", (c for scored in members for c in true_alarms(scored)), verbose)
     show("Changes over 5% whose direction is predicted", "80%", directions(by_name), verbose)
     show("Report programs that are named, and cured forms that are not", "100%", reports(), verbose)

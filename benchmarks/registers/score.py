@@ -107,7 +107,9 @@ def print_surrenders(labels):
 def print_room(labels):
     within = [(resources_for(x.kernel, x.config, CARD), x) for x in labels]
     for with_room, title in ((True, "with room"), (False, "with none")):
-        chosen = [x.spills for figures, x in within if avoids_spill(figures) and fits(figures) == with_room]
+        chosen = [
+            x.spills for resources, x in within if avoids_spill(resources) and fits(resources) == with_room
+        ]
         print(f"\nEstimated to be within the budget, {title}: {sum(chosen)} of {len(chosen)} spill")
 
 

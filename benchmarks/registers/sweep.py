@@ -131,8 +131,8 @@ def main():
                 print(kernel.name, config, compiled.failures[kernel.digest, config])
                 continue
             launch = {"blocks": config.blocks, "num_warps": config.num_warps, "num_stages": config.num_stages}
-            figures = {"registers": resources.registers, "spill_words": resources.spill_words}
-            labels_of(kernel).append({**launch, "pick": pick, "torch": torch, "cc": options.cc, **figures})
+            used = {"registers": resources.registers, "spill_words": resources.spill_words}
+            labels_of(kernel).append({**launch, "pick": pick, "torch": torch, "cc": options.cc, **used})
         write_records([record for record in records.values() if record["labels"]])
         print(f"{start + len(batch)} of {len(jobs)}", flush=True)
 

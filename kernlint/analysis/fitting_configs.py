@@ -25,8 +25,8 @@ def fitting_configs(
     """
     nearby = list(neighbours(kernel, config))
     for pool in ([near for near in nearby if (kernel.digest, near) in known], nearby):
-        figures = (resources_for(kernel, near, card, known) for near in pool)
-        if fitting := _nearest(filter(avoids_spill, figures)):
+        resources = (resources_for(kernel, near, card, known) for near in pool)
+        if fitting := _nearest(filter(avoids_spill, resources)):
             return tuple(sorted(fitting, key=budget_share)[:_MOST_OFFERED])
     return ()
 
@@ -34,46 +34,46 @@ def fitting_configs(
 def configs_to_compile(
     kernel: Kernel, every: Sequence[ConfigResources], card: Card | None, known: Known
 ) -> tuple[LaunchConfig, ...]:
-    """What to compile next in search of a cure; nothing once it is found, or if none is needed.
+    """What to compile next in search of one that fits; nothing once it is found, or if none is needed.
 
     A config that failed to compile is named again, so leave out those that were tried.
     """
-    ailing = running(every)
-    if ailing is None or card is None or (launchable(ailing) and not ailing.spills):
+    current = running(every)
+    if current is None or card is None or (launchable(current) and not current.spills):
         return ()
-    nearby = list(neighbours(kernel, ailing.config))
+    nearby = list(neighbours(kernel, current.config))
     if sum((kernel.digest, near) in known for near in nearby) >= _MOST_COMPILES:
         return ()
     hopeful = filter(_may_fit, (resources_for(kernel, near, card, known) for near in nearby))
-    return tuple(figures.config for figures in _nearest(hopeful) if figures.evidence == "estimated")
+    return tuple(resources.config for resources in _nearest(hopeful) if resources.evidence == "estimated")
 
 
-def fits(figures: ConfigResources) -> bool:
+def fits(resources: ConfigResources) -> bool:
     """With room to spare: near the budget, an estimate or another release of Triton may well spill."""
-    return avoids_spill(figures) and budget_share(figures) <= _WITH_ROOM
+    return avoids_spill(resources) and budget_share(resources) <= _WITH_ROOM
 
 
-def verdict(figures: ConfigResources) -> str:
+def verdict(resources: ConfigResources) -> str:
     """Of a config that does not spill, in the words that every report uses."""
-    if fits(figures):
+    if fits(resources):
         return "fits"
-    return "may fit" if figures.evidence == "estimated" else "just fits"
+    return "may fit" if resources.evidence == "estimated" else "just fits"
 
 
-def avoids_spill(figures: ConfigResources) -> bool:
+def avoids_spill(resources: ConfigResources) -> bool:
     """An estimate must be within the budget itself: the few words that pass as no spill are its margin."""
-    in_margin = figures.evidence == "estimated" and bool(figures.spill_words)
-    return figures.spills is False and not in_margin and launchable(figures)
+    in_margin = resources.evidence == "estimated" and bool(resources.spill_words)
+    return resources.spills is False and not in_margin and launchable(resources)
 
 
-def registers_needed(figures: ConfigResources) -> int | None:
+def registers_needed(resources: ConfigResources) -> int | None:
     """The compiler's count, or else the estimate."""
-    demand = figures.register_demand
-    return demand.value if demand and figures.evidence == "estimated" else figures.registers
+    demand = resources.register_demand
+    return demand.value if demand and resources.evidence == "estimated" else resources.registers
 
 
-def budget_share(figures: ConfigResources) -> float:
-    needed, budget = registers_needed(figures), figures.register_budget
+def budget_share(resources: ConfigResources) -> float:
+    needed, budget = registers_needed(resources), resources.register_budget
     return needed / budget if needed and budget else 1
 
 
@@ -84,8 +84,8 @@ def _nearest(hopeful: Iterable[ConfigResources]) -> list[ConfigResources]:
     return first if any(map(fits, first)) else [*first, *islice(filter(fits, rest), 1)]
 
 
-def _may_fit(figures: ConfigResources) -> bool:
-    demand, budget = figures.register_demand, figures.register_budget
-    if figures.evidence != "estimated":
-        return avoids_spill(figures)
-    return launchable(figures) and not (demand and budget and would_spill(demand.low, budget))
+def _may_fit(resources: ConfigResources) -> bool:
+    demand, budget = resources.register_demand, resources.register_budget
+    if resources.evidence != "estimated":
+        return avoids_spill(resources)
+    return launchable(resources) and not (demand and budget and would_spill(demand.low, budget))

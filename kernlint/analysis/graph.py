@@ -90,7 +90,7 @@ class GraphAnalysis:
         return self.graph.kernel(action.kernel) if isinstance(action, Launch) else None
 
     def configs(self, kernel: Kernel) -> tuple[ConfigResources, ...]:
-        """The configs that Inductor will choose among, with the best figures at hand for each."""
+        """The configs that Inductor will choose among, with the best known resources of each."""
         if kernel.name not in self._configs:
             chosen = self._chosen_in_trace(kernel)
             self._configs[kernel.name] = (

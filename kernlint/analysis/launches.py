@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kernlint.analysis.addresses import Point
 from kernlint.analysis.cost.graph_costs import Edit
@@ -41,6 +41,15 @@ class KernelRun:
     @property
     def last_point(self) -> Point:
         return {axis: max((self.length(axis) or 1) - 1, 0) for axis in self.kernel.size_hints}
+
+    @property
+    def largest_blocks(self) -> Mapping[str, int]:
+        """By axis, reductions aside. What these keep apart is in different blocks under every config."""
+        if self.kernel.kind == "foreach":
+            return {"x": self.kernel.constants.get("XBLOCK", 4096)}
+        configs = [resources.config.blocks for resources in self.analysis.configs(self.kernel)]
+        axes = (axis for axis in self.kernel.size_hints if not axis.startswith("r"))
+        return {axis: max((c.get(f"{axis.upper()}BLOCK", 1) for c in configs), default=4096) for axis in axes}
 
     def evaluations(self, op: Op) -> int | None:
         """How often it computes `op`: once for each index of every axis that it varies along."""

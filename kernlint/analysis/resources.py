@@ -48,13 +48,13 @@ def config_resources(
         return tuple(every.values())
     if chosen.config not in every:  # tuning moved it
         every[chosen.config] = resources_for(kernel, chosen.config, card, known)
-    return tuple(replace(figures, chosen=config == chosen.config) for config, figures in every.items())
+    return tuple(replace(resources, chosen=config == chosen.config) for config, resources in every.items())
 
 
 def resources_for(
     kernel: Kernel, config: LaunchConfig, card: Card | None, known: Known = NOTHING_KNOWN
 ) -> ConfigResources:
-    """The figures of any one config, candidate or not. Without an NVIDIA card nothing is estimated."""
+    """The resources of any one config, candidate or not. Without an NVIDIA card nothing is estimated."""
     found = known.get((kernel.digest, config))
     if card is None:
         lanes = (kernel.device and kernel.device.warp_size) or WARP_SIZE
@@ -84,14 +84,16 @@ def would_spill(demand: int, budget: int) -> bool:
     return spill_words(demand, budget) > SPILL_THRESHOLD_WORDS
 
 
-def launchable(figures: ConfigResources) -> bool:
+def launchable(resources: ConfigResources) -> bool:
     """False for a config that needs more than the card has."""
-    return figures.occupancy != 0
+    return resources.occupancy != 0
 
 
 def contenders(every: Sequence[ConfigResources]) -> tuple[ConfigResources, ...]:
     """The configs among which the one that really runs is. Empty if none can be launched."""
-    return tuple(figures for figures in every if figures.chosen) or survivors([*filter(launchable, every)])
+    return tuple(resources for resources in every if resources.chosen) or survivors(
+        [*filter(launchable, every)]
+    )
 
 
 def running(every: Sequence[ConfigResources]) -> ConfigResources | None:
@@ -101,7 +103,7 @@ def running(every: Sequence[ConfigResources]) -> ConfigResources | None:
 
 def spilling(every: Sequence[ConfigResources]) -> ConfigResources | None:
     """The config that runs, if it spills."""
-    return next((figures for figures in contenders(every) if figures.spills), None)
+    return next((resources for resources in contenders(every) if resources.spills), None)
 
 
 def worth_compiling(kernel: Kernel, every: Sequence[ConfigResources]) -> tuple[LaunchConfig, ...]:
@@ -110,19 +112,19 @@ def worth_compiling(kernel: Kernel, every: Sequence[ConfigResources]) -> tuple[L
     Ask again after compiling these: what they show can bring in a conditional candidate.
     """
     return tuple(
-        figures.config
-        for figures in every
-        if figures.register_budget is not None
-        and (figures.evidence == "estimated" or figures.spill_words is None)
-        and (kernel.kind == "mix_order" or _in_doubt(figures, figures.register_budget))
+        resources.config
+        for resources in every
+        if resources.register_budget is not None
+        and (resources.evidence == "estimated" or resources.spill_words is None)
+        and (kernel.kind == "mix_order" or _in_doubt(resources, resources.register_budget))
     )
 
 
-def _in_doubt(figures: ConfigResources, budget: int) -> bool:
-    if figures.register_demand is None or (figures.shared_bytes or 0) > _SHARED_ON_ANY_CARD:
+def _in_doubt(resources: ConfigResources, budget: int) -> bool:
+    if resources.register_demand is None or (resources.shared_bytes or 0) > _SHARED_ON_ANY_CARD:
         return True
-    most = figures.register_demand.high
-    near_a_cliff = most > 64 and 3 * most * figures.threads > _REGISTER_FILE
+    most = resources.register_demand.high
+    near_a_cliff = most > 64 and 3 * most * resources.threads > _REGISTER_FILE
     return most > budget or near_a_cliff
 
 
@@ -131,9 +133,9 @@ def _added_later(
 ) -> list[LaunchConfig]:
     """What Inductor adds on seeing the first candidates compiled. An estimate rules none out."""
     added = []
-    for figures in first:
-        registers = figures.register_budget if figures.evidence == "estimated" else figures.registers
-        added.append(halved_config(kernel, release, card, figures.config, registers or 0))
+    for resources in first:
+        registers = resources.register_budget if resources.evidence == "estimated" else resources.registers
+        added.append(halved_config(kernel, release, card, resources.config, registers or 0))
     if first and not any(map(launchable, first)):
         added.append(unpipelined_config(kernel, release, first[-1].config))
     return [config for config in added if config is not None]

@@ -24,26 +24,26 @@ FAR_OVER = 1.35  # times the budget. From here on, ptxas gives up on about one k
 class Spill(NamedTuple):
     analysis: GraphAnalysis
     kernel: Kernel
-    figures: ConfigResources
+    resources: ConfigResources
 
     @property
     def evidence(self) -> Evidence:
         """A trace measures registers and not spills, so the spill itself is then still an estimate."""
-        return "estimated" if self.figures.spill_words is None else self.figures.evidence
+        return "estimated" if self.resources.spill_words is None else self.resources.evidence
 
     @property
     def still_tuned(self) -> bool:
         """Whether Inductor goes on from this config to its neighbours, and may get away from the fault."""
-        return metadata(self.kernel).coordinate_descent and not self.figures.chosen
+        return metadata(self.kernel).coordinate_descent and not self.resources.chosen
 
     @property
     def is_far_over(self) -> bool:
-        demand, budget = self.figures.register_demand, self.figures.register_budget
+        demand, budget = self.resources.register_demand, self.resources.register_budget
         return bool(demand and budget and demand.value > FAR_OVER * budget)
 
     @property
     def confidence(self) -> Confidence:
-        demand, budget = self.figures.register_demand, self.figures.register_budget
+        demand, budget = self.resources.register_demand, self.resources.register_budget
         if self.still_tuned:
             return "low"
         if self.evidence != "estimated" or not demand or not budget:
@@ -55,13 +55,13 @@ class Spill(NamedTuple):
     @property
     def cost(self) -> Cost:
         """What a trace shows it to lose, or else what the cost model puts down to the spill."""
-        analysis, kernel, figures = self
+        analysis, kernel, resources = self
         if (measured := time_over_healthy(analysis, kernel)) is not None:
             return Cost(measured, evidence="measured")
-        demand, budget = figures.register_demand, figures.register_budget
-        if figures.spill_words is None and demand and budget:
-            figures = replace(figures, spill_words=spill_words(demand.value, budget))
-        gain = predicted_gain(analysis, kernel, figures, figures, without="spills")
+        demand, budget = resources.register_demand, resources.register_budget
+        if resources.spill_words is None and demand and budget:
+            resources = replace(resources, spill_words=spill_words(demand.value, budget))
+        gain = predicted_gain(analysis, kernel, resources, resources, without="spills")
         return gain if gain.time_us else Cost()  # no spill is free, though another limit may hide it
 
 

@@ -70,16 +70,17 @@ def _next_jobs(
         graph, card = analysis.graph, analysis.card
         for kernel in graph.kernels:
             chosen = graph.run.chosen.get(kernel.name) if graph.run else None
-            figures = config_resources(kernel, graph.release, card, known, chosen)
+            resources = config_resources(kernel, graph.release, card, known, chosen)
             waste = sum(time.waste_us or 0 for time in analysis.kernel_times(kernel))
             is_slow = kernel.kind in TILED_KINDS and waste >= _WORTH_COMPILING * analysis.time_us > 0
             wanted = [
-                each.config for each in (figures if everything else contenders(figures) if is_slow else ())
+                each.config
+                for each in (resources if everything else contenders(resources) if is_slow else ())
             ]
             for config in (
                 *wanted,
-                *worth_compiling(kernel, figures),
-                *configs_to_compile(kernel, figures, card, known),
+                *worth_compiling(kernel, resources),
+                *configs_to_compile(kernel, resources, card, known),
             ):
                 if (kernel.digest, config) not in tried:
                     jobs[kernel.digest, config] = kernel, config

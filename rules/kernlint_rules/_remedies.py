@@ -45,8 +45,8 @@ def unfuse(analysis: GraphAnalysis) -> Offer:
 
 
 def smaller_split(spill: Spill) -> Offer | None:
-    analysis, kernel, figures = spill
-    split, height = (figures.config.blocks.get(name) for name in ("RSPLIT_SIZE", "XBLOCK"))
+    analysis, kernel, resources = spill
+    split, height = (resources.config.blocks.get(name) for name in ("RSPLIT_SIZE", "XBLOCK"))
     if split is None or height is None or metadata(kernel).fixed_config:
         return None
     tried = {

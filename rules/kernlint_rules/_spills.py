@@ -27,55 +27,55 @@ def cause(kernel: Kernel, config: LaunchConfig) -> str:
 
 def explain(spill: Spill, body: str, offers: Iterable[Offer | None], data: Mapping[str, object]) -> Finding:
     """`body` says what the kernel holds. `offers` follow the launch configs that fit."""
-    analysis, kernel, figures = spill
-    demand, budget = figures.register_demand, figures.register_budget
-    fault = f"spills {figures.spill_words} words a thread to local memory"
+    analysis, kernel, resources = spill
+    demand, budget = resources.register_demand, resources.register_budget
+    fault = f"spills {resources.spill_words} words a thread to local memory"
     if spill.evidence == "estimated" and demand:
         fault = f"needs about {demand.value} registers a thread; {budget} fit"
-    shape = " x ".join(map(str, tile_shape(kernel, figures.config).values()))
+    shape = " x ".join(map(str, tile_shape(kernel, resources.config).values()))
     values = f"{shape} values over " if shape and kernel.kind in TILED_KINDS else ""
     return finding(
         "note" if spill.still_tuned else "warning",
         spill.confidence,
         f"{subject(analysis)} {fault}",
         evidence=spill.evidence,
-        cause=cause(kernel, figures.config),
+        cause=cause(kernel, resources.config),
         at=analysis.at(kernel),
         cost=spill.cost,
         details=(
-            f"{body}, {values}{figures.threads} threads",
+            f"{body}, {values}{resources.threads} threads",
             *_lines(spill),
             origin_line(analysis, kernel),
         ),
-        offers=(*config_remedies(analysis, kernel, figures.config), *offers),
+        offers=(*config_remedies(analysis, kernel, resources.config), *offers),
         data={
             "loads": kernel.load_count,
             "accumulators": len(kernel.accumulators),
-            "threads": figures.threads,
+            "threads": resources.threads,
             "register_budget": budget,
             "register_demand": demand and demand.value,
-            "registers": figures.registers,
-            "spill_words": figures.spill_words,
+            "registers": resources.registers,
+            "spill_words": resources.spill_words,
             **data,
         },
     )
 
 
 def _lines(spill: Spill) -> Iterator[str]:
-    analysis, kernel, figures = spill
+    analysis, kernel, resources = spill
     first, every = analysis.configs(kernel)[0], [*filter(launchable, analysis.configs(kernel))]
-    parts = [f"budget {figures.register_budget}"] if figures.register_budget else []
-    if demand := figures.register_demand:
+    parts = [f"budget {resources.register_budget}"] if resources.register_budget else []
+    if demand := resources.register_demand:
         parts.append(f"needed {demand.low} to {demand.high} (estimated)")
-    if figures.evidence != "estimated":
-        parts.append(f"assigned {figures.registers} ({figures.evidence})")
-    yield f"registers a thread with {describe(figures.config)}: {', '.join(parts)}"
-    if figures.evidence == "estimated" and spill.is_far_over:
+    if resources.evidence != "estimated":
+        parts.append(f"assigned {resources.registers} ({resources.evidence})")
+    yield f"registers a thread with {describe(resources.config)}: {', '.join(parts)}"
+    if resources.evidence == "estimated" and spill.is_far_over:
         yield "this far over, the compiler may spill nearly everything, at many times the estimated cost"
     if spill.still_tuned:
         yield "coordinate descent tuning starts from this config, and may find one that fits"
-    elif len(every) > 1 and all(other.spills for other in every) and not figures.chosen:
+    elif len(every) > 1 and all(other.spills for other in every) and not resources.chosen:
         yield f"all {len(every)} candidate configs spill"
-    if kernel.kind == "mix_order" and figures.conditional and not launchable(first):
+    if kernel.kind == "mix_order" and resources.conditional and not launchable(first):
         needed = f"{format_bytes(first.shared_bytes)} of shared memory ({first.evidence})"
         yield f"Inductor falls back to this config, since {describe(first.config)} needs {needed}"

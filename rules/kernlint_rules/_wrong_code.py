@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from kernlint.inductor import features
 from kernlint.inductor.faults import Fault
 from kernlint.model.finding import Occurrence, Offer
-from kernlint.rule import Finding, GraphAnalysis, finding
+from kernlint.rule import Finding, GraphAnalysis, Remedy, finding
 
+DISABLE = Remedy("source", "keep this line out of the graph, with torch.compiler.disable")
 _UNKNOWN = "it matches no torch issue that kernlint knows, so report it at github.com/pytorch/pytorch/issues"
 
 

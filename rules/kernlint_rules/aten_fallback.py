@@ -36,12 +36,23 @@ buffers anyway. A call with no generated kernel beside it has nothing to fuse wi
 import re
 from collections.abc import Iterator
 
-from kernlint.analysis.patterns.calls import could_fuse, is_aten, is_complex_arithmetic, is_fallback, staged
-from kernlint.analysis.patterns.flow import Work
+from kernlint.analysis.patterns.calls import is_aten, is_sized_by_data, norm_kind
+from kernlint.analysis.patterns.flow import Value, Work
+from kernlint.model.graph import Call
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape, plural
 
 _COMPLEX = "complex arithmetic"
+# Parts of the names of ops for which a library's kernel is the right one.
+_LIBRARY_WORK = (
+    r"mm(_|$)|matmul|linear$|attention|conv(olution|\d|_)|pool|sort|topk|kthvalue|median|mode$|scatter|index_|"
+    r"_embedding_bag|rnn|lstm|gru|cudnn|miopen|mkldnn|fft|linalg|cholesky|triangular|lu_|qr|dist_|ctc|hist|"
+    r"rand|normal|uniform|bernoulli|exponential|multinomial|poisson|dropout|rng|segment_reduce|grid_sampler|"
+    r"assert|resize|set_|_local_scalar|record_stream|_fused_(adam|sgd|adagrad)|_efficientzerotensor"
+)
+_ELEMENTWISE = frozenset(
+    "mul div add sub neg abs angle exp conj_physical _conj_physical reciprocal pow sqrt clone".split()
+)
 
 
 @rule(
@@ -51,20 +62,20 @@ _COMPLEX = "complex arithmetic"
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     calls = analysis.flow.calls
-    fallbacks = (work for work, call in calls if is_fallback(call))
+    fallbacks = (work for work, call in calls if _is_fallback(call))
     needs_complex = any(is_aten(call) and re.search("fft|linalg", call.target) for _, call in calls)
     for cause, group in by_cause(fallbacks, _cause).items():
         group.sort(key=lambda work: -work.size)
-        if group[0].size >= options["min-mib"] * 2**20 and group[0].reads and any(map(could_fuse, group)):
+        if group[0].size >= options["min-mib"] * 2**20 and group[0].reads and any(map(_could_fuse, group)):
             yield _finding(cause, group, cause == _COMPLEX and not needs_complex)
 
 
 def _cause(work: Work) -> str:
-    return _COMPLEX if is_complex_arithmetic(work) else work.name
+    return _COMPLEX if _is_complex_arithmetic(work) else work.name
 
 
 def _finding(cause: str, group: list[Work], has_rewrite: bool) -> Finding:
-    first, between = group[0], {work: staged(work, group) for work in group}
+    first, between = group[0], {work: _staged(work, group) for work in group}
     values = {value for each in between.values() for value in each}
     largest = max(first.reads, key=lambda tensor: tensor.bytes or 0)
     if cause == _COMPLEX:
@@ -89,3 +100,34 @@ def _finding(cause: str, group: list[Work], has_rewrite: bool) -> Finding:
         offers=[Remedy("source", remedy)],
         data={"ops": sorted({work.name for work in group}), "calls": len(group)},
     )
+
+
+def _is_fallback(call: Call) -> bool:
+    """Whether ATen does work that a generated kernel could. Norms are told apart by `norm_kind`."""
+    return is_aten(call) and not (
+        re.search(_LIBRARY_WORK, call.target) or norm_kind(call) or is_sized_by_data(call)
+    )
+
+
+def _is_complex_arithmetic(work: Work) -> bool:
+    name = work.name.partition(".")[2]
+    has_complex = any((tensor.dtype or "").startswith("complex") for tensor in (*work.reads, *work.writes))
+    return name in ("polar", "complex") or (name in _ELEMENTWISE and has_complex)
+
+
+def _could_fuse(work: Work) -> bool:
+    """Whether a generated kernel, or more complex arithmetic, makes its operands or takes its results."""
+    return any(
+        other.is_generated or (other is not work and _is_complex_arithmetic(other))
+        for other in work.neighbours
+    )
+
+
+def _staged(work: Work, group: list[Work]) -> list[Value]:
+    """Its values that exist only to go between the calls of its group and generated kernels."""
+    return [
+        value
+        for value in (*work.inputs, *work.outputs)
+        if value.is_temporary
+        and all(user in group or user.is_generated for user in (*value.writers, *value.readers))
+    ]

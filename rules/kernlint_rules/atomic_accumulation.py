@@ -37,14 +37,19 @@ gradient of a permutation, in which no two adds meet.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from kernlint.analysis.atomics import AtomicAdd, atomic_adds
-from kernlint.analysis.launches import kernel_cause
-from kernlint.model.dtypes import HALF_PRECISION
-from kernlint.model.finding import MATERIAL_SHARE, MATERIAL_TIME_US
+from kernlint.analysis.launches import LaunchGroup, kernel_cause, launch_groups
+from kernlint.model.dtypes import HALF_PRECISION, is_float
+from kernlint.model.finding import MATERIAL_SHARE, MATERIAL_TIME_US, Occurrence
+from kernlint.model.kernel import PLAIN_KINDS, Access
 from kernlint.remedy.proposals.kernel import for_kernel
 from kernlint.rule import Cost, Finding, Options, ProgramAnalysis, Remedy, by_cause, finding, rule
 
+_SCATTERS = (
+    "embedding_dense_backward embedding index_put _unsafe_index_put _unsafe_masked_index_put_accumulate "
+    "scatter_add scatter_reduce scatter index_add"
+)
 _CROWDED = 100  # updates an element
 _VARIES = "the order of the adds varies, so results can differ from run to run"
 _SUM_FIRST = Remedy("source", "sum the values that share a destination before adding them")
@@ -53,10 +58,26 @@ _REPEATABLE = Remedy("source", f"{_DETERMINISTIC}, for results that repeat", cod
 _PARTIAL_SUMS = Remedy("source", "write partial sums and add them up afterwards, for results that repeat")
 
 
+class AtomicAdd(NamedTuple):
+    group: LaunchGroup
+    access: Access
+    updates: int | None
+    elements: int | None  # of the tensor that they go into
+    cost: Cost
+
+    @property
+    def may_meet(self) -> bool:
+        """False where there are as many updates as elements: that is how a permutation is undone."""
+        return self.updates is None or self.updates != self.elements
+
+    def at(self) -> Occurrence:
+        return self.group.at(self.access.line, op=tuple(_SCATTERS.split()))
+
+
 @rule("atomic-accumulation", scope="program")
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     harmless: list[AtomicAdd] = []
-    for cause, adds in by_cause(atomic_adds(program), lambda add: kernel_cause(add.group.kernel)).items():
+    for cause, adds in by_cause(_atomic_adds(program), lambda add: kernel_cause(add.group.kernel)).items():
         lost = sum((add.cost.time_us or 0) * program.step.calls(add.group.analysis.graph.id) for add in adds)
         if lost >= max(MATERIAL_SHARE * program.step.gpu_us, MATERIAL_TIME_US) and any(
             add.group.is_slowed_by(add.cost) for add in adds
@@ -100,3 +121,22 @@ def _finding(add: AtomicAdd, cause: str, cost: Cost | None) -> Finding:
         offers=offers,
         data={"updates": add.updates, "elements": add.elements, "dtype": dtype},
     )
+
+
+def _atomic_adds(program: ProgramAnalysis) -> Iterator[AtomicAdd]:
+    """For each kernel, the add with most updates an element."""
+    for analysis in program.analyses:
+        for group in launch_groups(analysis, *PLAIN_KINDS, "user"):
+            kernel = group.kernel
+            adds = [a for a in kernel.stores if kernel.ops[a.op].opcode == "atomic_add" and is_float(a.dtype)]
+            if adds:
+                # A user's kernel does not show how many updates it makes.
+                cost = group.saving("atomics") if kernel.kind != "user" else Cost()
+                each = (_counted(group, add, cost) for add in adds)
+                yield max(each, key=lambda add: (add.may_meet, (add.updates or 0) / (add.elements or 1)))
+
+
+def _counted(group: LaunchGroup, add: Access, cost: Cost) -> AtomicAdd:
+    target = group.launch.tensor(add)
+    updates = group.evaluations(group.kernel.ops[add.op]) if group.kernel.kind != "user" else None
+    return AtomicAdd(group, add, updates, target.elements if target else None, cost)

@@ -69,8 +69,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for kernel in analysis.graph.kernels:
         if kernel.kind != "mix_order":
             continue
-        if figures := spilling(analysis.configs(kernel)):
-            yield _spill(Spill(analysis, kernel, figures))
+        if resources := spilling(analysis.configs(kernel)):
+            yield _spill(Spill(analysis, kernel, resources))
         elif cap is not None and (kernel.rsplit_loop_loads or 0) > cap:
             yield _over_the_cap(analysis, kernel, cap)
 

@@ -88,7 +88,7 @@ def _larger_split(analysis: GraphAnalysis, kernel: Kernel) -> Offer | None:
     split = metadata(kernel).split_size
     if split is None or split >= _LARGEST_SPLIT:
         return None
-    if any(figures.spills for figures in running_as(analysis, with_split_size(kernel, 2 * split))):
+    if any(resources.spills for resources in running_as(analysis, with_split_size(kernel, 2 * split))):
         return Refusal(f"a split size of {2 * split}: the kernel would spill (estimated)")
     summary = f"mix_order_reduction_split_size={2 * split} halves the workspace; time both"
     return knobs.offer({SPLIT_SIZE: 2 * split}, summary, analysis.release)

@@ -59,8 +59,8 @@ _BY_HAND = {
 @rule("register-spill")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for kernel in analysis.graph.kernels:
-        if kernel.kind != "mix_order" and (figures := spilling(analysis.configs(kernel))):
-            spill = Spill(analysis, kernel, figures)
+        if kernel.kind != "mix_order" and (resources := spilling(analysis.configs(kernel))):
+            spill = Spill(analysis, kernel, resources)
             body = f"{kernel.kind.replace('_', ' ')} kernel: {plural(kernel.load_count or 0, 'load')}"
             yield _spills.explain(spill, body, _other_remedies(analysis, kernel), {})
 

@@ -56,7 +56,7 @@ _SURELY_OVER = 1.1
 @rule("shared-memory-overflow")
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for kernel in analysis.graph.kernels:
-        first = [figures for figures in analysis.configs(kernel) if not figures.conditional]
+        first = [resources for resources in analysis.configs(kernel) if not resources.conditional]
         # If the config that Inductor falls back to spills, the finding on that spill tells of this.
         spills = any(each.spills for each in contenders(analysis.configs(kernel)))
         if analysis.card and first and not any(map(launchable, first)) and not spills:

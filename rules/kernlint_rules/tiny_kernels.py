@@ -35,12 +35,15 @@ CUDA graph that the program records itself, as inference servers do; `kernlint c
 
 from collections.abc import Iterator
 
-from kernlint.analysis.patterns.host import doubt, host_us, is_launch_bound
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.step.step import Step
+from kernlint.inductor.features import GRAPH_PARTITIONS
 from kernlint.inductor.settings import CUDA_GRAPHS, runs_in_vllm
 from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, Option, Options, ProgramAnalysis, Remedy, finding, rule
 from kernlint.text import format_time
 
+_CLEAR_MARGIN = 2  # hosts differ by about this much
 _SETTINGS = {
     CUDA_GRAPHS: 'use CUDA graphs: torch.compile(mode="reduce-overhead")',
     "combo_kernels": "combo_kernels=True merges kernels that are independent",
@@ -59,15 +62,18 @@ _WALL_TIME = "the gain shows in wall time only, and not if the program records a
     },
 )
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
+    launch_us = options["launch-us"]
     for analysis in program.analyses:
         runs = analysis.flow.has_gpu and analysis.times and program.step.calls(analysis.graph.id)
         if not runs or analysis.replayed or analysis.cuda_graphs_skipped or runs_in_vllm(analysis.graph):
             continue
-        launches, host = len(analysis.times), host_us(analysis, options["launch-us"])
+        launches = len(analysis.times)
+        host = analysis.host_us if launch_us is None else launches * launch_us
         tiny = [at for at, time in analysis.times.items() if time.is_known and time.us < host / launches]
         if len(tiny) < max(options["min-launches"], 1) or host <= analysis.time_us:
             continue
-        is_bound, unsure = is_launch_bound(program, analysis, options["launch-us"]), doubt(program, analysis)
+        is_bound = _is_launch_bound(program.step_of(analysis.graph.id), launch_us)
+        unsure = _doubt(program, analysis)
         if is_bound or 2 * len(tiny) > launches:
             gpu = f", and the GPU about {format_time(analysis.time_us)}" if analysis.rates.known else ""
             yield finding(
@@ -88,3 +94,24 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
                 ),
                 data={"launches": launches, "tiny": len(tiny)},
             )
+
+
+def _is_launch_bound(step: Step, launch_us: float | None) -> bool:
+    """The host runs ahead during long kernels, so it is the graph's whole step that counts."""
+    launches = sum(frequency * len(work.times) for frequency, work in step.all_work())
+    return (step.host_us if launch_us is None else launches * launch_us) >= _CLEAR_MARGIN * step.gpu_us
+
+
+def _doubt(program: ProgramAnalysis, analysis: GraphAnalysis) -> str | None:
+    """Why a graph that looks launch-bound may not be, or may not gain from CUDA graphs."""
+    graph = analysis.graph
+    if graph.example_sizes:
+        return "its sizes are dynamic: others may be larger, and CUDA graphs record each size anew"
+    if any(time.bytes_moved is None and time.measured_us is None for time in analysis.times.values()):
+        return "some steps are of unknown size, and may keep the GPU busy"
+    step = program.whole_step
+    if (step and step.collectives) or any(work.is_collective for work, _ in analysis.flow.calls):
+        return "the step has collectives, and CUDA graphs record again whenever gathered weights move"
+    if graph.run is None and not GRAPH_PARTITIONS.surely_in(analysis.release):
+        return f"before torch {GRAPH_PARTITIONS} a dump does not show whether CUDA graphs are on already"
+    return None

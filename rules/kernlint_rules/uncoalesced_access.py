@@ -65,8 +65,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         kernel, work, prediction = group.kernel, group.work, group.prediction
         if not (work and prediction and prediction.parts["access"] > prediction.parts["bandwidth"]):
             continue
-        every = (figures for figures, _ in analysis.cost.demands(kernel, group.launch) if figures)
-        blocks = [Tiling(work, figures, analysis.cost.machine).span for figures in every]
+        every = (resources for resources, _ in analysis.cost.demands(kernel, group.launch) if resources)
+        blocks = [Tiling(work, resources, analysis.cost.machine).span for resources in every]
         regular = (stream for stream in work.streams if not stream.pattern.picks)
         wastes = {s: min((sector_waste(s, block) for block in blocks), default=1) for s in regular}
         fetched = {s: waste * stream_bytes(s, work) for s, waste in wastes.items() if waste >= _LEAST_WASTE}

@@ -33,12 +33,14 @@ A loop whose passes each read a slice of their own, as a recurrent cell's do.
 
 from collections.abc import Iterator
 
-from kernlint.analysis.patterns.regions import cost_of, places
-from kernlint.analysis.patterns.unrolled import unrolled_loops
+from kernlint.analysis.patterns.flow import Flow, Value, Work
+from kernlint.analysis.patterns.regions import Region, cost_of, places
 from kernlint.inductor import features
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes
 
+_LEAST_PASSES = 3  # over the tensor, by all the launches together
+_LONGEST_GAP = 4  # other launches and calls between two of one loop
 _CLOSED_FORM = Remedy(
     "source",
     "give cumprod the gradient (grad * y).flip(d).cumsum(d).flip(d) / x in a torch.autograd.Function, "
@@ -56,7 +58,7 @@ _SCAN = Remedy("source", "replace the loop over slices with one scan, such as cu
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     if analysis.graph.phase != "backward":
         return
-    loops = unrolled_loops(analysis.flow, options["min-launches"])
+    loops = _unrolled_loops(analysis.flow, options["min-launches"])
     for is_cumprod, group in by_cause(loops, lambda r: any(w.comes_from("cumprod") for w in r.work)).items():
         group.sort(key=lambda region: -region.saved_us)
         launches = group[0].work
@@ -74,3 +76,30 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             offers=(_CLOSED_FORM, upgrade) if is_cumprod else [_SCAN],
             data={"launches": len(launches), "loops": len(group), "bytes_moved": moved},
         )
+
+
+def _unrolled_loops(flow: Flow, fewest: float) -> Iterator[Region]:
+    """Many launches, close together, that read overlapping slices of one tensor."""
+    order = {work: position for position, work in enumerate(flow.work.values())}
+    slicing = {work for work in order if work.is_generated and _slices(work)}
+    for value in sorted(flow.values, key=lambda value: -value.size) if len(slicing) >= fewest else ():
+        loop = [work for work in dict.fromkeys(value.readers) if work in slicing]
+        is_long = len(loop) >= max(fewest, 2) and order[loop[-1]] - order[loop[0]] <= _LONGEST_GAP * len(loop)
+        # A small table of scalars, such as one for each layer, is not what its readers loop over.
+        is_main = is_long and all(each.size <= 4 * value.size for work in loop for each in work.inputs)
+        if is_main and sum(work.bytes_read(value) for work in loop) >= _LEAST_PASSES * value.size > 0:
+            slicing.difference_update(loop)
+            yield _region(loop, value)
+
+
+def _slices(work: Work) -> bool:
+    return any(map(work.comes_from, ("slice", "select", "cumprod")))
+
+
+def _region(loop: list[Work], value: Value) -> Region:
+    written = {each for work in loop for each in work.outputs}
+    inner = [each for each in written if each.is_temporary and all(work in loop for work in each.readers)]
+    # A closed form is a scan and a pointwise kernel, which go over three such tensors each.
+    closed = 2 * value.flow.cost.pass_over(3 * value.size)
+    saved = sum(work.us for work in loop) - closed
+    return Region(loop, sorted(inner, key=lambda each: each.id), saved, ("cumprod", "slice"))

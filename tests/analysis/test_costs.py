@@ -28,7 +28,7 @@ def test_peak_memory_of_training_programs_is_within_10_percent_of_the_range(scor
 
 
 def test_the_time_floor_is_a_floor_and_is_near(scores):
-    ratios = scores.floor_ratios()
+    ratios = scores.roofline_ratios()
     assert sum(ratio <= 1 for ratio in ratios) >= 0.95 * len(ratios) > 300
     assert statistics.median(ratios) >= 0.5
     assert min(scores.rank_correlations().values()) >= 0.8

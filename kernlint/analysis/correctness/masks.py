@@ -86,8 +86,8 @@ def _atomic_adds(kernel: Kernel) -> list[Op]:
 def _ragged(run: KernelRun, axis: str) -> tuple[int, int, bool] | None:
     """The length and block of an axis that can have spare lanes, and whether it is sure to."""
     length, every = run.length(axis), run.analysis.configs(run.kernel)
-    chosen = [figures for figures in every if figures.chosen]
-    blocks = [figures.config.blocks.get(f"{axis.upper()}BLOCK", 1) for figures in chosen or every] or [1]
+    chosen = [resources for resources in every if resources.chosen]
+    blocks = [resources.config.blocks.get(f"{axis.upper()}BLOCK", 1) for resources in chosen or every] or [1]
     if not length:
         return None
     block = max(blocks)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.races import largest_blocks
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.lanes import lane
 from kernlint.analysis.launches import KernelRun, runs
@@ -72,7 +71,7 @@ def _signature(call: Call) -> object:
 def repeating(analysis: GraphAnalysis) -> Iterator[Draw]:
     """`rand4x` counts on from its block's least offset, so a block that spans more shares numbers."""
     for run in runs(analysis, lambda kernel: any(op.opcode in _FOUR_AT_ONCE for op in _draws(kernel))):
-        block = largest_blocks(analysis, run.kernel).get("x", 1)
+        block = run.largest_blocks.get("x", 1)
         if (run.length("x") or 0) <= block:
             continue
         steps = {evaluate(variable.divisor, run.values) or 0 for variable in run.kernel.variables.values()}

@@ -44,12 +44,12 @@ def demands_of(
 ) -> list[tuple[ConfigResources | None, Demand]]:
     """One for each config, or a single one where the text does not show the kernel's tiling."""
     if work and work.streams and configs:
-        return [(figures, _tiled(work, figures, machine, needed_bytes)) for figures in configs]
+        return [(resources, _tiled(work, resources, machine, needed_bytes)) for resources in configs]
     return [(None, _streaming(work, needed_bytes, machine))]
 
 
-def _tiled(work: KernelWork, figures: ConfigResources, machine: Machine, needed_bytes: float) -> Demand:
-    tiling = Tiling(work, figures, machine)
+def _tiled(work: KernelWork, resources: ConfigResources, machine: Machine, needed_bytes: float) -> Demand:
+    tiling = Tiling(work, resources, machine)
     streams = list(stream_moves(work, tiling, machine))
     moves = Moves(*map(sum, zip(*(moves for _, moves in streams), strict=True)))
     passes, most_passes = sum(tiling.passes.values()) - 1, max(tiling.passes.values())
@@ -70,10 +70,10 @@ def _tiled(work: KernelWork, figures: ConfigResources, machine: Machine, needed_
             from_memory[stream.access.loop, stream.depth] |= 4 * own.memory_bytes > SECTOR_BYTES * own.sectors
     trips = sum(tiling.passes[loop] for loop, _ in from_memory)
     round_trips = sum(tiling.passes[loop] for (loop, _), is_far in from_memory.items() if is_far)
-    instructions, words = total(mixes), figures.spill_words or 0
+    instructions, words = total(mixes), resources.spill_words or 0
     spilled: float = _USES_OF_A_SPILLED_WORD * words * most_passes
-    if figures.instructions:
-        instructions, spilled = _compiled(figures.instructions, most_passes, instructions, spilled)
+    if resources.instructions:
+        instructions, spilled = _compiled(resources.instructions, most_passes, instructions, spilled)
     return Demand(
         tiling.blocks,
         tiling.warps,

@@ -89,11 +89,11 @@ class GraphCosts(CostModel):
         self,
         kernel: Kernel,
         launch: Launch | None,
-        figures: ConfigResources | None = None,
+        resources: ConfigResources | None = None,
         without: Limit | None = None,
         edit: Edit | None = None,
     ) -> Prediction | None:
-        """One launch, under `figures` or else the fastest of the configs that Inductor times.
+        """One launch, under `resources` or else the fastest of the configs that Inductor times.
 
         `without` takes one limit away, and `edit` changes what the kernel does.
         """
@@ -103,7 +103,7 @@ class GraphCosts(CostModel):
             return self.shaped(shape, size)
         work = self.work(kernel, launch)
         work = edit(work) if work and edit else work
-        return self.launch(work, size, (figures,) if figures else self._contenders(kernel), without)
+        return self.launch(work, size, (resources,) if resources else self._contenders(kernel), without)
 
     def demands(self, kernel: Kernel, launch: Launch | None) -> list[tuple[ConfigResources | None, Demand]]:
         """What a launch asks of the GPU under each config that may run. Empty where its bytes are unknown."""
@@ -120,7 +120,10 @@ class GraphCosts(CostModel):
         """With no known card, a reference card stands in, so that launches can be ranked."""
         if self._card:
             every = contenders(self.configs(kernel))
-            return tuple(figures for figures in every if figures.chosen or not figures.conditional) or every
+            return (
+                tuple(resources for resources in every if resources.chosen or not resources.conditional)
+                or every
+            )
         card = self.machine.card
         configs = candidate_configs(kernel, self._graph.release, card)
         return contenders([resources_for(kernel, config, card) for config in configs])

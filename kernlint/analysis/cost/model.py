@@ -55,15 +55,15 @@ class CostModel:
         """A kernel that must move `size` bytes, under the fastest of `configs`."""
         c, machine = self.constants.kernels, self.machine
         options = (
-            (figures, demand, limits(demand, machine, c, without))
-            for figures, demand in demands_of(work, size, configs, machine)
+            (resources, demand, limits(demand, machine, c, without))
+            for resources, demand in demands_of(work, size, configs, machine)
         )
-        figures, demand, parts = min(options, key=lambda option: combined(option[2], c))
+        resources, demand, parts = min(options, key=lambda option: combined(option[2], c))
         us = combined(parts, c)
         is_short = us < _LAUNCHES_OF_A_SHORT_KERNEL * c.launch_us
-        limit = "launch" if is_short else limiting(parts, demand, figures, machine)
-        reason, lines = explain(limit, work, demand, figures, machine)
-        is_compiled = figures is not None and figures.evidence != "estimated"
+        limit = "launch" if is_short else limiting(parts, demand, resources, machine)
+        reason, lines = explain(limit, work, demand, resources, machine)
+        is_compiled = resources is not None and resources.evidence != "estimated"
         return Prediction(us, limit, reason, lines, parts, "compiled" if is_compiled else "estimated")
 
     def call(self, call: Call) -> ActionTime:

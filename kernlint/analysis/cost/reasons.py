@@ -35,13 +35,13 @@ _WORDS = {"rand": "random numbers", "randn": "random numbers", "div": "division"
 
 
 def limiting(
-    parts: Mapping[Limit, float], demand: Demand, figures: ConfigResources | None, machine: Machine
+    parts: Mapping[Limit, float], demand: Demand, resources: ConfigResources | None, machine: Machine
 ) -> Limit:
     """The largest part, unless one nearly as large says more."""
     ranked = sorted(parts, key=lambda limit: -parts[limit])
     near = [limit for limit in ranked if parts[limit] >= _NEARLY * parts[ranked[0]]]
     # The words that a text shows to spill are the fewest that may, and they also keep other blocks out.
-    if figures and figures.spills and parts["spills"] >= _SOME * parts[ranked[0]]:
+    if resources and resources.spills and parts["spills"] >= _SOME * parts[ranked[0]]:
         return "spills"
     if "bandwidth" in near:
         return "bandwidth"
@@ -52,19 +52,19 @@ def limiting(
 
 
 def explain(
-    limit: Limit, work: KernelWork | None, demand: Demand, figures: ConfigResources | None, machine: Machine
+    limit: Limit, work: KernelWork | None, demand: Demand, resources: ConfigResources | None, machine: Machine
 ) -> tuple[str, tuple[int, ...]]:
     if limit == "bandwidth":
         return f"it moves {format_bytes(demand.needed_bytes)}", ()
     if limit == "launch":
         small = demand.blocks > 8 * machine.sms
         return f"it starts {demand.blocks:,} short blocks" if small else "it is little more than a launch", ()
-    if work is None or figures is None:
+    if work is None or resources is None:
         return "its arithmetic takes longer than its bytes" if limit == "arithmetic" else "it is short", ()
     if limit == "spills":
         loops = tuple(loop.line for loop in work.kernel.loops)[:_LINES_SHOWN]
         return f"each thread spills {plural(demand.spill_words, 'word')} to local memory", loops
-    tiling = Tiling(work, figures, machine)
+    tiling = Tiling(work, resources, machine)
     if limit == "arithmetic":
         return _arithmetic(work, demand, tiling)
     streams = list(stream_moves(work, tiling, machine))

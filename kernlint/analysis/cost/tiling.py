@@ -18,8 +18,8 @@ _USUAL_REGISTERS = 32
 
 
 class Tiling:
-    def __init__(self, work: KernelWork, figures: ConfigResources, machine: Machine) -> None:
-        kernel, config, lengths = work.kernel, figures.config, work.lengths
+    def __init__(self, work: KernelWork, resources: ConfigResources, machine: Machine) -> None:
+        kernel, config, lengths = work.kernel, resources.config, work.lengths
         sizes = {axis_name(name): max(size, 1) for name, size in tile_shape(kernel, config).items()}
         self.lengths = lengths
         self.tile = {axis: sizes.get(axis, 1) for axis in lengths}
@@ -42,7 +42,7 @@ class Tiling:
             self.passes[loop.id] = own * self.passes[loop.parent]
         self.blocks = math.prod(-(-lengths[axis] // span) for axis, span in self.span.items())
         fitting = resident_blocks(
-            machine.card, self.threads, figures.registers or _USUAL_REGISTERS, figures.shared_bytes or 0
+            machine.card, self.threads, resources.registers or _USUAL_REGISTERS, resources.shared_bytes or 0
         )
         self.resident = max(min(fitting, -(-self.blocks // machine.sms)), 1)  # on one SM
         self.at_once = min(self.resident * machine.sms, self.blocks)

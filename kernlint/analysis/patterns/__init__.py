@@ -1,1 +1,1 @@
-"""What rules match with: `flow` follows buffers, `ops` matches operations, and the rest find one kind."""
+"""What rules match with: `flow` follows buffers, `ops` matches operations, and the rest build on them."""
