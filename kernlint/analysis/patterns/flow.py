@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeVar
 
+from kernlint.analysis.addresses import Grid, Point, grid_of
 from kernlint.analysis.arithmetic import call_kind, matmul_operands
 from kernlint.analysis.cost.graph_costs import GraphCosts
 from kernlint.analysis.dataflow import Dataflow
@@ -319,6 +320,14 @@ class Store:
     @cached_property
     def sizes(self) -> Values:
         return launch_values(self.kernel, self.launch)
+
+    @cached_property
+    def _grid(self) -> Grid | None:
+        return grid_of(self.access, self.sizes)
+
+    def point_of(self, offset: int) -> Point | None:
+        """The point at which it writes this element."""
+        return self._grid.point_of(offset) if self._grid else None
 
     def points(self, access: Access) -> int | None:
         return distinct_points(access.variables, self.sizes)

@@ -1,6 +1,6 @@
 """Works out a kernel at single points of its grid: where it reads and writes, and what it stores."""
 
-from kernlint.analysis.addresses import Point, grid_of, offset_at
+from kernlint.analysis.addresses import Point, offset_at
 from kernlint.analysis.lanes import Number, result
 from kernlint.analysis.patterns.flow import Store, Value
 from kernlint.model.kernel import Access
@@ -9,15 +9,9 @@ _MOST_BUFFERS_BEHIND = 2
 _MOST_OPS = 200
 
 
-def _point_of(store: Store, offset: int) -> Point | None:
-    """The point at which a store writes this element."""
-    grid = grid_of(store.access, store.sizes)
-    return grid.point_of(offset) if grid else None
-
-
 def read_for(store: Store, load: Access, offset: int) -> int | None:
     """The element that a load reads where the store writes this one, if every index that it loads is 0."""
-    point = _point_of(store, offset)
+    point = store.point_of(offset)
     return None if point is None else offset_at(load, point, store.sizes, loaded=0)
 
 
@@ -26,7 +20,7 @@ def value_at(value: Value, offset: int, depth: int = 0) -> float | None:
     store = value.store
     if store is None or store.kernel.kind != "pointwise" or depth > _MOST_BUFFERS_BEHIND:
         return None
-    point, ops = _point_of(store, offset - (store.target.offset or 0)), store.expression.ops
+    point, ops = store.point_of(offset - (store.target.offset or 0)), store.expression.ops
     if point is None or not ops or len(ops) > _MOST_OPS:
         return None
     values = {load.op: _loaded(store, load, point, depth) for load in store.expression.loads}
