@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from kernlint.analysis.cost.prediction import Limit
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.grouping import grouped
 from kernlint.analysis.registers import spill_words
-from kernlint.analysis.resources import config_resources, contenders, spilling, would_spill
+from kernlint.analysis.resources import config_resources, contenders, would_spill
 from kernlint.analysis.traffic import launch_key
 from kernlint.inductor.metadata import metadata
 from kernlint.model.config import ConfigResources, Evidence
@@ -25,26 +24,26 @@ FAR_OVER = 1.35  # times the budget. From here on, ptxas gives up on about one k
 class Spill(NamedTuple):
     analysis: GraphAnalysis
     kernel: Kernel
-    figures: ConfigResources
+    resources: ConfigResources
 
     @property
     def evidence(self) -> Evidence:
         """A trace measures registers and not spills, so the spill itself is then still an estimate."""
-        return "estimated" if self.figures.spill_words is None else self.figures.evidence
+        return "estimated" if self.resources.spill_words is None else self.resources.evidence
 
     @property
     def still_tuned(self) -> bool:
         """Whether Inductor goes on from this config to its neighbours, and may get away from the fault."""
-        return metadata(self.kernel).coordinate_descent and not self.figures.chosen
+        return metadata(self.kernel).coordinate_descent and not self.resources.chosen
 
     @property
     def is_far_over(self) -> bool:
-        demand, budget = self.figures.register_demand, self.figures.register_budget
+        demand, budget = self.resources.register_demand, self.resources.register_budget
         return bool(demand and budget and demand.value > FAR_OVER * budget)
 
     @property
     def confidence(self) -> Confidence:
-        demand, budget = self.figures.register_demand, self.figures.register_budget
+        demand, budget = self.resources.register_demand, self.resources.register_budget
         if self.still_tuned:
             return "low"
         if self.evidence != "estimated" or not demand or not budget:
@@ -56,20 +55,14 @@ class Spill(NamedTuple):
     @property
     def cost(self) -> Cost:
         """What a trace shows it to lose, or else what the cost model puts down to the spill."""
-        analysis, kernel, figures = self
+        analysis, kernel, resources = self
         if (measured := time_over_healthy(analysis, kernel)) is not None:
             return Cost(measured, evidence="measured")
-        demand, budget = figures.register_demand, figures.register_budget
-        if figures.spill_words is None and demand and budget:
-            figures = replace(figures, spill_words=spill_words(demand.value, budget))
-        gain = predicted_gain(analysis, kernel, figures, figures, without="spills")
+        demand, budget = resources.register_demand, resources.register_budget
+        if resources.spill_words is None and demand and budget:
+            resources = replace(resources, spill_words=spill_words(demand.value, budget))
+        gain = predicted_gain(analysis, kernel, resources, resources, without="spills")
         return gain if gain.time_us else Cost()  # no spill is free, though another limit may hide it
-
-
-def find_spills(analysis: GraphAnalysis) -> Iterator[Spill]:
-    for kernel in analysis.graph.kernels:
-        if figures := spilling(analysis.configs(kernel)):
-            yield Spill(analysis, kernel, figures)
 
 
 def running_as(analysis: GraphAnalysis, changed: Kernel) -> tuple[ConfigResources, ...]:
@@ -95,12 +88,11 @@ def predicted_gain(
     if kernel.kind not in TILED_KINDS:
         return Cost()
     launches = [*analysis.launches_of(kernel).values()] if analysis.graph.has_wrapper else [None]
-    counts = Counter(launch_key(kernel, launch) for launch in launches)
     saved = 0.0
-    for key, launch in {launch_key(kernel, launch): launch for launch in launches}.items():
+    for launch, *alike in grouped(launches, lambda each: launch_key(kernel, each)).values():
         before = analysis.cost.kernel(kernel, launch, now)
         after = analysis.cost.kernel(kernel, launch, then, without)
         if before is None or after is None:
             return Cost()
-        saved += max(before.us - after.us, 0) * counts[key]
+        saved += max(before.us - after.us, 0) * (1 + len(alike))
     return Cost(saved, evidence="estimated" if now.evidence == "estimated" else "compiled")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kernlint.analysis.correctness.lanes import KernelRun
 from kernlint.inductor import features
 from kernlint.inductor.faults import Fault
 from kernlint.model.finding import Occurrence, Offer
-from kernlint.rule import Finding, GraphAnalysis, finding
+from kernlint.rule import Finding, GraphAnalysis, Remedy, finding
 
+DISABLE = Remedy("source", "keep this line out of the graph, with torch.compiler.disable")
 _UNKNOWN = "it matches no torch issue that kernlint knows, so report it at github.com/pytorch/pytorch/issues"
 
 
@@ -41,7 +41,3 @@ def wrong_result(
             "releases": fault and fault.seen_in,
         },
     )
-
-
-def line_of(analysis: GraphAnalysis, run: KernelRun, line: int, *ops: str) -> Occurrence:
-    return analysis.at(run.kernel, location=run.kernel.location_of(line), op=ops or None)

@@ -57,8 +57,8 @@ _IN_KERNEL = (
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for group in launch_groups(analysis, "mix_order"):
-        workspace = group.launch.tensors.get(WORKSPACE) if group.launch else None
-        moved, width = group.times[0].bytes_moved, group.axis_length("r0_")
+        workspace = group.launch.tensors.get(WORKSPACE)
+        moved, width = group.times[0].bytes_moved, group.length("r0_")
         if workspace is None or not (size := workspace.bytes) or not moved:
             continue
         share = 2 * size / (moved + size)
@@ -88,7 +88,7 @@ def _larger_split(analysis: GraphAnalysis, kernel: Kernel) -> Offer | None:
     split = metadata(kernel).split_size
     if split is None or split >= _LARGEST_SPLIT:
         return None
-    if any(figures.spills for figures in running_as(analysis, with_split_size(kernel, 2 * split))):
+    if any(resources.spills for resources in running_as(analysis, with_split_size(kernel, 2 * split))):
         return Refusal(f"a split size of {2 * split}: the kernel would spill (estimated)")
     summary = f"mix_order_reduction_split_size={2 * split} halves the workspace; time both"
     return knobs.offer({SPLIT_SIZE: 2 * split}, summary, analysis.release)

@@ -38,8 +38,9 @@ sector, and accesses that fetch under 16 MiB, or under a tenth of what the kerne
 from collections.abc import Iterator
 
 from kernlint.analysis.cost.access import SECTOR_BYTES
-from kernlint.analysis.cost.faults import sector_waste, skips_memory, stream_bytes
-from kernlint.analysis.launches import kernel_cause, launch_groups, origin_line
+from kernlint.analysis.cost.faults import sector_waste, stream_bytes
+from kernlint.analysis.cost.tiling import Tiling
+from kernlint.analysis.launches import kernel_cause, launch_groups
 from kernlint.inductor.metadata import metadata
 from kernlint.remedy import knobs
 from kernlint.remedy.proposals.kernel import for_kernel
@@ -64,26 +65,24 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         kernel, work, prediction = group.kernel, group.work, group.prediction
         if not (work and prediction and prediction.parts["access"] > prediction.parts["bandwidth"]):
             continue
-        every = [figures for figures, _ in analysis.cost.demands(kernel, group.launch) if figures]
+        every = (resources for resources, _ in analysis.cost.demands(kernel, group.launch) if resources)
+        blocks = [Tiling(work, resources, analysis.cost.machine).span for resources in every]
         regular = (stream for stream in work.streams if not stream.pattern.picks)
-        wastes = {
-            s: min((sector_waste(s, work, f, analysis.cost.machine) for f in every), default=1)
-            for s in regular
-        }
+        wastes = {s: min((sector_waste(s, block) for block in blocks), default=1) for s in regular}
         fetched = {s: waste * stream_bytes(s, work) for s, waste in wastes.items() if waste >= _LEAST_WASTE}
         if sum(fetched.values()) < _SMALLEST_BYTES or not group.is_slowed_by(cost := group.saving("access")):
             continue
         # The saving is the whole kernel's. These accesses must be able to account for a real part of it.
-        moved = group.times[0].bytes_moved or 0
-        if sum(fetched.values()) < _LEAST_SHARE * moved:
+        if sum(fetched.values()) < _LEAST_SHARE * (group.times[0].bytes_moved or 0):
             continue
         worst = max(fetched, key=fetched.__getitem__)
-        access, size, is_column = worst.access, stream_bytes(worst, work), skips_memory(worst, work)
+        access, size = worst.access, stream_bytes(worst, work)
+        is_column = sector_waste(worst, work.lengths) >= 2  # even the whole launch skips half of each sector
         offer = knobs.offer({_TILING: True}, f"{_TILING}=True, if it is off", analysis.release)
         if metadata(kernel).tiling_analysed:
             offer = Refusal(f"{_TILING}: it is on, and chose this tiling")
         # With dynamic sizes the analysis gives up, and leaves no scores although it is on.
-        has_remedy = is_column or (isinstance(offer, Remedy) and not (group.launch and group.launch.symbolic))
+        has_remedy = is_column or (isinstance(offer, Remedy) and not group.launch.symbolic)
         used, why = round(SECTOR_BYTES / wastes[worst]), _COLUMN if is_column else _ACROSS
         yield finding(
             "warning" if has_remedy or cost.evidence == "measured" else "note",
@@ -92,7 +91,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cause=kernel_cause(kernel),
             at=group.at(access.line, op=("select", "slice") if is_column else ("permute", "transpose", "t")),
             cost=cost,
-            details=[f"{access.pointer} {why}", *origin_line(analysis, kernel)],
+            details=[f"{access.pointer} {why}", group.origin],
             offers=[_OWN_TENSOR]
             if is_column
             else [offer, *for_kernel(analysis, kernel, "access"), _OTHER_LAYOUT],

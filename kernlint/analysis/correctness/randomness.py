@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernlint.analysis.correctness.lanes import KernelRun, lane, runs
-from kernlint.analysis.correctness.races import largest_blocks
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.traffic import launch_values
+from kernlint.analysis.lanes import lane
+from kernlint.analysis.launches import KernelRun, runs
 from kernlint.model.expr import evaluate
 from kernlint.model.graph import Call, Graph
 from kernlint.model.kernel import Kernel, Op
@@ -57,7 +56,7 @@ def drawn_again(backward: GraphAnalysis) -> Iterator[Call]:
 def _apart_from_gradients(backward: GraphAnalysis) -> Iterator[Call]:
     """The calls that can be recomputation. One that takes a gradient is the backward pass's own."""
     graph, flow = backward.graph, backward.dataflow
-    gradients = {t.buffer for name, t in graph.inputs.items() if t and name.startswith("tangents")}
+    gradients = {tensor.buffer for tensor in graph.tangents}
     for index, action in enumerate(graph.actions):
         if any({t.buffer, flow.updated_from(t.buffer)} & gradients for t in flow.reads(index)):
             gradients.update(tensor.buffer for tensor in flow.writes(index))
@@ -72,7 +71,7 @@ def _signature(call: Call) -> object:
 def repeating(analysis: GraphAnalysis) -> Iterator[Draw]:
     """`rand4x` counts on from its block's least offset, so a block that spans more shares numbers."""
     for run in runs(analysis, lambda kernel: any(op.opcode in _FOUR_AT_ONCE for op in _draws(kernel))):
-        block = largest_blocks(analysis, run.kernel).get("x", 1)
+        block = run.largest_blocks.get("x", 1)
         if (run.length("x") or 0) <= block:
             continue
         steps = {evaluate(variable.divisor, run.values) or 0 for variable in run.kernel.variables.values()}
@@ -102,11 +101,11 @@ def _by_seed(analysis: GraphAnalysis) -> Iterator[tuple[object, Draw]]:
         for op in _draws(kernel):
             load = next((load for load in kernel.loads if load.op in op.inputs[:1]), None)
             for launch in analysis.launches_of(kernel).values() if load else ():
-                seeds = launch.tensors.get(load.pointer or "") if load else None
+                seeds = launch.tensor(load) if load else None
                 if load is None or seeds is None:
                     continue
                 saved = analysis.saved.get(seeds.buffer)
                 source = states.get(seeds.buffer) or (saved.buffer if saved else seeds.buffer)
                 if saved or seeds.buffer in states or not analysis.forward:
-                    run = KernelRun(kernel, launch, launch_values(kernel, launch))
+                    run = KernelRun(analysis, kernel, launch)
                     yield (source, evaluate(load.index, run.values)), Draw(run, op)

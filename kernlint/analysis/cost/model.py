@@ -17,13 +17,7 @@ from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.demand import demands_of
 from kernlint.analysis.cost.fitted import FITTED
 from kernlint.analysis.cost.launch_time import combined, limits
-from kernlint.analysis.cost.library_time import (
-    SMALLEST_OPERATOR_US,
-    collective_us,
-    other_us,
-    shaped_us,
-    transfer_us,
-)
+from kernlint.analysis.cost.library_time import SMALLEST_OPERATOR_US, collective_us, other_us, shaped_us
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.reasons import explain, limiting
@@ -61,15 +55,15 @@ class CostModel:
         """A kernel that must move `size` bytes, under the fastest of `configs`."""
         c, machine = self.constants.kernels, self.machine
         options = (
-            (figures, demand, limits(demand, machine, c, without))
-            for figures, demand in demands_of(work, size, configs, machine)
+            (resources, demand, limits(demand, machine, c, without))
+            for resources, demand in demands_of(work, size, configs, machine)
         )
-        figures, demand, parts = min(options, key=lambda option: combined(option[2], c))
+        resources, demand, parts = min(options, key=lambda option: combined(option[2], c))
         us = combined(parts, c)
         is_short = us < _LAUNCHES_OF_A_SHORT_KERNEL * c.launch_us
-        limit = "launch" if is_short else limiting(parts, demand, figures, machine)
-        reason, lines = explain(limit, work, demand, figures, machine)
-        is_compiled = figures is not None and figures.evidence != "estimated"
+        limit = "launch" if is_short else limiting(parts, demand, resources, machine)
+        reason, lines = explain(limit, work, demand, resources, machine)
+        is_compiled = resources is not None and resources.evidence != "estimated"
         return Prediction(us, limit, reason, lines, parts, "compiled" if is_compiled else "estimated")
 
     def call(self, call: Call) -> ActionTime:
@@ -94,10 +88,6 @@ class CostModel:
         """At the card's peak rates."""
         arithmetic = shape.operations / self.machine.matmul_peak(shape.dtype, tf32) if shape else 0
         return max(self.rates.roofline_for_bytes(size), arithmetic)
-
-    def transfer(self, size: int) -> Prediction:
-        us = SMALLEST_OPERATOR_US + transfer_us(size)
-        return Prediction(us, "bandwidth", f"it copies {format_bytes(size)} between the host and the card")
 
     def shaped(self, shape: Shape, size: float, tf32: bool | None = None) -> Prediction:
         tf32 = self._tf32 if tf32 is None else tf32

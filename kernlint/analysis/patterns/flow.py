@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeVar
 
-from kernlint.analysis.arithmetic import matmul_operands
-from kernlint.analysis.cost.model import CostModel
+from kernlint.analysis.addresses import Grid, Point, grid_of
+from kernlint.analysis.arithmetic import call_kind, matmul_operands
+from kernlint.analysis.cost.graph_costs import GraphCosts
 from kernlint.analysis.dataflow import Dataflow
 from kernlint.analysis.memory.lifetimes import Saved, Timeline
 from kernlint.analysis.patterns.ops import PASSES_THROUGH, Expression, Follow, Pattern, up_to_loads
 from kernlint.analysis.timing import ActionTime
-from kernlint.analysis.traffic import Traffic, Values, distinct_points, launch_values
+from kernlint.analysis.traffic import Values, distinct_points, launch_values
 from kernlint.model.finding import Occurrence
-from kernlint.model.graph import Buffer, Call, Graph, Launch, Tensor
+from kernlint.model.graph import Buffer, Call, Graph, Launch, Tensor, total_bytes
 from kernlint.model.kernel import Access, Kernel
 from kernlint.model.source import Location
 from kernlint.text import format_bytes, format_shape, short_name
@@ -39,23 +40,17 @@ class AnalyzedGraph(Protocol):
     @property
     def flow(self) -> Flow: ...
     @property
-    def cost(self) -> CostModel: ...
+    def cost(self) -> GraphCosts: ...
     @property
     def backward(self) -> AnalyzedGraph | None: ...
     @property
     def peak_bytes(self) -> int | None: ...
-    def traffic(self, kernel: Kernel, launch: Launch | None) -> Traffic | None: ...
     def peak_drop(self, sizes: Mapping[int, int]) -> int | None: ...
     def step_drops(self, drops: Mapping[str, int]) -> int: ...
     def name_of(self, buffer: Buffer) -> object: ...
     def at(
         self, kernel: Kernel | None, buffer: Buffer | None, location: Location | None, op: Sequence[str]
     ) -> Occurrence: ...
-
-
-def total_bytes(tensors: Iterable[Tensor]) -> int:
-    """Of those whose size is known."""
-    return sum(tensor.bytes or 0 for tensor in tensors)
 
 
 class Flow:
@@ -146,8 +141,7 @@ class Work:
 
     @property
     def is_collective(self) -> bool:
-        namespace = self.name.partition(".")[0]
-        return self.call is not None and ("c10d" in namespace or namespace == "symm_mem")
+        return self.call is not None and call_kind(self.call) == "communication"
 
     @property
     def product(self) -> str:
@@ -163,7 +157,7 @@ class Work:
         kernel, launch = self.kernel, self.launch
         if not kernel or not launch or kernel.opaque or kernel.kind in ("user", "template"):
             return []
-        targets = ((access, launch.tensors.get(access.pointer or "")) for access in kernel.stores)
+        targets = ((access, launch.tensor(access)) for access in kernel.stores)
         return [Store(self, kernel, launch, access, target) for access, target in targets if target]
 
     def stores_into(self, value: Value) -> list[Store]:
@@ -183,7 +177,7 @@ class Work:
 
     def bytes_read(self, value: Value) -> int:
         """How much of it this reads. A call, or a kernel that is not understood, is taken to read it all."""
-        traffic = self.flow.analysis.traffic(self.kernel, self.launch) if self.kernel else None
+        traffic = self.flow.cost.traffic(self.kernel, self.launch) if self.kernel else None
         if traffic is None or self.launch is None:
             return max((t.bytes or value.size for t in self.reads if self.flow[t] is value), default=0)
         names = (name for name, tensor in self.launch.tensors.items() if value.arrives_as(tensor))
@@ -200,7 +194,7 @@ class Value:
     def __init__(self, flow: Flow, buffer: Buffer) -> None:
         self.flow, self.buffer, self.id, self.size = flow, buffer, buffer.id, buffer.bytes or 0
         self._dataflow = flow.analysis.dataflow
-        self.is_given = buffer.origin in ("input", "constant")  # it was there before the graph ran
+        self.is_given = buffer.is_given
         self.is_allocated = buffer.origin in ("allocation", "reuse")
         self.is_output = buffer.id in self._dataflow.outputs
         self.is_temporary = not (self.is_given or self.is_output)
@@ -323,19 +317,24 @@ class Store:
         """With those that only say where to load."""
         return self.behind(lambda op: op.inputs).loads
 
-    @property
+    @cached_property
     def sizes(self) -> Values:
         return launch_values(self.kernel, self.launch)
 
-    def tensor(self, access: Access) -> Tensor | None:
-        return self.launch.tensors.get(access.pointer or "")
+    @cached_property
+    def _grid(self) -> Grid | None:
+        return grid_of(self.access, self.sizes)
+
+    def point_of(self, offset: int) -> Point | None:
+        """The point at which it writes this element."""
+        return self._grid.point_of(offset) if self._grid else None
 
     def points(self, access: Access) -> int | None:
         return distinct_points(access.variables, self.sizes)
 
     @property
     def sources(self) -> list[Tensor]:
-        return [tensor for tensor in map(self.tensor, self.expression.loads) if tensor]
+        return [tensor for tensor in map(self.launch.tensor, self.expression.loads) if tensor]
 
     def reads(self, value: Value) -> bool:
         return any(source.buffer == value.id for source in self.sources)
