@@ -10,7 +10,7 @@ from kernlint.errors import KernlintError
 from kernlint.experiment.runs import Run
 from kernlint.experiment.samples import Sample
 from kernlint.experiment.verify import session, variants
-from kernlint.experiment.verify.clock import Clock
+from kernlint.experiment.verify.clock import Cancelled, Clock
 from kernlint.experiment.verify.trial import Trial
 from kernlint.experiment.verify.variants import Variant
 from kernlint.probe.changes.change import Change
@@ -321,6 +321,20 @@ def test_time_is_traded_for_memory_only_on_request(tmp_path, propose, options, b
     propose(["recompute", "crawl", "quick"])
     chosen = verify(tmp_path, effects, **options)[0].best_variant
     assert (chosen and chosen.change.options) == best
+
+
+def test_a_short_program_that_fits_the_memory_limit_takes_no_slower_variant(tmp_path):
+    result, _ = verify(tmp_path, effects, SLOW, length=11, max_remedies=0, max_memory=2 * GIB)
+    assert (result.variants[1].time_verdict, result.best) == ("worse", None)
+
+
+def test_stopping_while_the_baseline_is_analysed_keeps_its_measurement(tmp_path, monkeypatch):
+    def cancel(*_):
+        raise Cancelled
+
+    monkeypatch.setattr(variants, "proposed", cancel)
+    result, _ = verify(tmp_path, effects)
+    assert result.stopped and (result.baseline.status, result.step) == ("measured", "one optimizer step")
 
 
 def test_batches_of_varying_size_neither_hide_nor_make_a_change(tmp_path):

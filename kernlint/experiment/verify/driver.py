@@ -22,14 +22,22 @@ _MOST_ROUNDS = 3  # to confirm a gain
 
 
 class Driver:
-    def __init__(self, launcher: Launcher, evaluator: Evaluator, baseline: Trial) -> None:
+    def __init__(self, launcher: Launcher) -> None:
         self._request, self._clock, self._tell = launcher.request, launcher.clock, launcher.tell
-        self._evaluator, self.baseline = evaluator, baseline
-        self.goal = Goal(self._request.goal, self._request.max_memory, baseline.peak_bytes)
+        self.baseline = Trial(variants.BASELINE)
         self.trials: dict[str, Trials] = {}  # by id
         self.previews: BackgroundPreviews | None = None
         self._proposals: dict[str, Sequence[Variant]] = {}
+
+    def begin(self, evaluator: Evaluator, baseline: Trial) -> None:
+        """Analysing the baseline takes long, and an interrupt there must not lose its measurement."""
+        self._evaluator, self.baseline = evaluator, baseline
         self._propose(baseline)
+
+    @property
+    def goal(self) -> Goal:
+        """A short program's first run has no samples, so the baseline's peak may become known late."""
+        return Goal(self._request.goal, self._request.max_memory, self.baseline.peak_bytes)
 
     def scores(self) -> list[Score]:
         return [score(trials, self.baseline) for trials in self.trials.values()]
@@ -41,14 +49,12 @@ class Driver:
 
     def search(self, budget: Budget, reserve: float = 0) -> None:
         """`budget` counts from the start of the verification. `reserve` is kept for confirming a gain."""
-        asked, workers = (
-            variants.asked_for(self._request, self.baseline.torch_version),
-            self._evaluator.workers,
-        )
-        limits = Limits(self.goal, asked, self._request.max_remedies, workers, bool(self._request.gpu))
+        asked = variants.asked_for(self._request, self.baseline.torch_version)
+        workers, is_preview = self._evaluator.workers, bool(self._request.gpu)
         running: set[futures.Future[None]] = set()
         with futures.ThreadPoolExecutor(workers) as pool:
             while True:
+                limits = Limits(self.goal, asked, self._request.max_remedies, workers, is_preview)
                 left = budget._replace(seconds=budget.seconds - reserve - self._clock.working_seconds)
                 task = next_trial(self.history(), limits, left) if len(running) < workers else None
                 if task and task.action == "try":
@@ -108,8 +114,8 @@ class Driver:
         trials.preview = self.previews.ready().get(variant.key) if self.previews else None
         trials.seconds, trials.first = self._clock.working_seconds - began, trial
         found = verdicts.compare(trial, self.baseline)
-        if found.has_a_gain:  # from now on a trial that overruns is cut off, and not the proof of this gain
-            self._clock.kept_back = reserve
+        if "better" in (found.time_verdict, verdicts.verdict_of(found.peak)):
+            self._clock.kept_back = reserve  # a trial that overruns is now cut off, and not this gain's proof
         self._tell(
             f"  {variant.id}: {trial.failure or _describe(found)}; took {format_time(trials.seconds * 1e6)}"
         )

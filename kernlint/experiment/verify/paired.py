@@ -165,8 +165,8 @@ class PairedSteps:
                 self._length = host.program.steps_taken
                 break
             run = run.with_readings(reply)
-        # Its code is analysed while the next one compiles.
-        threading.Thread(target=lambda: generated.report, daemon=True).start()
+        if not run.failure:  # its code is analysed while the next one compiles; a retry would replace it
+            threading.Thread(target=lambda: generated.report, daemon=True).start()
         return run
 
     def _is_decided(self, trial: Trial) -> bool:

@@ -28,8 +28,6 @@ from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.result import to_json
 from kernlint.experiment.verify.rows import build_rows
 from kernlint.experiment.verify.search import Budget
-from kernlint.experiment.verify.trial import Trial
-from kernlint.experiment.verify.variants import BASELINE
 from kernlint.experiment.verify.workspace import RESULT, open_workspace
 from kernlint.files import write_atomically
 from kernlint.model.verification import Verification
@@ -53,7 +51,7 @@ def verify(request: Request, tell: Callable[[str], None]) -> Verification:
 class Session:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._request = launcher, launcher.request
-        self._driver: Driver | None = None
+        self._driver = Driver(launcher)
         self._timed_steps: int | None = None
 
     def run(self) -> Verification:
@@ -74,13 +72,13 @@ class Session:
         if baseline.failure or not baseline.samples:
             problem = baseline.detail or (baseline.generated and baseline.generated.problem)
             raise KernlintError(problem or "the program compiled nothing that a step runs")
-        self._driver = Driver(self._launcher, previewer, baseline)
+        self._driver.begin(previewer, baseline)
         self._driver.search(
             Budget(request.budget or math.inf, baseline.runs[0].seconds, bool(request.budget))
         )
 
     def _measure(self) -> None:
-        request, launcher = self._request, self._launcher
+        request, launcher, driver = self._request, self._launcher, self._driver
         fate = "Whatever it writes is really written" if request.policy.no_sandbox else "It runs in a sandbox"
         launcher.tell(
             f"verify will start the program a few times, and try the variants while it runs. {fate}, "
@@ -93,7 +91,7 @@ class Session:
         )
         paired = PairedSteps(launcher, fresh)
         budget, reserve = self._budget_after(first)
-        driver = self._driver = Driver(launcher, paired, fresh.baseline)
+        driver.begin(paired, fresh.baseline)
         graphs = fresh.baseline.generated.graphs if fresh.baseline.generated else ()
         gpu_name = first.ranks[0].gpu_name
         card = next(filter(None, (card_for(g.device, gpu_name, request.cards) for g in graphs)), None)
@@ -121,20 +119,20 @@ class Session:
 
     def _result(self, stopped: Literal["budget", "interrupt"] | None) -> Verification:
         request, driver, clock = self._request, self._driver, self._launcher.clock
-        tried = driver.trials.values() if driver else ()
+        tried = driver.trials.values()
         for trials in tried:
             trials.is_analysed = True
         # Only a search that was cut short may end with an unconfirmed choice.
         chosen = (
             score.variant.id
-            for score in (choice.winners(driver.scores(), driver.goal) if driver else ())
+            for score in choice.winners(driver.scores(), driver.goal)
             if score.method != "paired"
             or score.confirmation
             or (stopped and not (choice.is_clock_in_doubt(score) and request.goal == "time"))
         )
         result = Verification(
             command=redact_command(request.command),
-            variants=tuple(build_rows(driver.baseline if driver else Trial(BASELINE), tried)),
+            variants=tuple(build_rows(driver.baseline, tried)),
             best=next(chosen, None),
             stopped=stopped,
             rounds=request.rounds or MOST_ROUNDS,
@@ -148,7 +146,7 @@ class Session:
             safety_checked=True,
             withheld=tuple(map(redact, self._launcher.withheld().sentences())),
         )
-        if driver is None:
+        if not driver.baseline.runs:
             return result
         ranks = driver.baseline.runs[0].ranks
         return replace(
