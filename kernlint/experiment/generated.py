@@ -19,7 +19,7 @@ from kernlint.model.device import Card
 from kernlint.model.finding import Finding
 from kernlint.model.graph import Graph
 from kernlint.model.source import SourceModule
-from kernlint.model.verification import FindingRow, KernelRow
+from kernlint.model.verification import FindingRow
 from kernlint.probe.changes.launch_config import kernel_key
 
 _one_analysis_at_a_time = threading.Lock()
@@ -90,22 +90,6 @@ class Generated:
         """Whether compiling would tell more than the estimates do."""
         return any(remedy.config for finding in self.findings for remedy in finding.remedies)
 
-    def kernel_rows(self) -> list[KernelRow]:
-        flagged = {(place.graph, place.kernel) for finding in self.findings for place in finding.occurrences}
-        rows = []
-        for graph in self.graphs:
-            where = " ".join(filter(None, [graph.phase, graph.compile_id])) or None
-            for kernel in graph.kernels:
-                row = KernelRow(kernel.name, where, flagged=(graph.id, kernel.name) in flagged)
-                if ran := graph.run and graph.run.chosen.get(kernel.name):
-                    row = replace(row, blocks=ran.config.blocks, num_warps=ran.config.num_warps)
-                    row = replace(
-                        row, registers=ran.resources.registers, spill_words=ran.resources.spill_words
-                    )
-                if row not in rows:  # ranks that got other batches have graphs of their own
-                    rows.append(row)
-        return rows
-
     def lacking_in(self, other: Generated, by_code: bool) -> list[Finding]:
         """The findings that `other` really lacks: not those whose grade, place or graph is all that differs.
 
@@ -144,5 +128,5 @@ def _without_idle_findings(report: Report) -> Report:
     return replace(report, findings=tuple(finding for finding in trimmed if finding.occurrences))
 
 
-def finding_rows(findings: list[Finding] | tuple[Finding, ...]) -> tuple[FindingRow, ...]:
+def finding_rows(findings: Sequence[Finding]) -> tuple[FindingRow, ...]:
     return tuple(FindingRow(f.rule, f.severity, f.message, f.fingerprint, f.kernel) for f in findings)

@@ -1,4 +1,4 @@
-"""Confidence intervals. Figures are compared as logarithms, since noise scales with them."""
+"""Confidence intervals. Values are compared as logarithms, since noise scales with them."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ class Interval:
 
 @dataclass(frozen=True, slots=True)
 class Measure:
-    """One quantity. A sample is the worst rank's figure for a paired step, or for a fresh process."""
+    """One quantity. A sample is the worst rank's value for a paired step, or for a fresh process."""
 
     samples: tuple[float, ...]
     estimate: Interval

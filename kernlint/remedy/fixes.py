@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,11 @@ def as_user_error(prefix: str = "") -> Iterator[None]:
 def for_release(change: Change, release: Release | None) -> Change:
     """`change` in the form that the release takes."""
     return change.for_torch(lambda name: settings.available(name, release)) if release else change
+
+
+def joined(changes: Iterable[Change]) -> Change:
+    """As one. Where they differ the first wins, as for copies of one kernel."""
+    return functools.reduce(lambda earlier, change: change | earlier, changes, Change())
 
 
 def read_document(path: str | Path) -> Any:

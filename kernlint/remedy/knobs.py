@@ -17,9 +17,7 @@ def why_unavailable(name: str, release: Release) -> str | None:
     if settings.available(name, release):
         return None
     since = settings.SETTINGS[name].since
-    reason = "{} needs torch {}.{}; this dump is from {}".format(
-        name.removeprefix("triton."), *since, release
-    )
+    reason = f"{name.removeprefix('triton.')} needs torch {since[0]}.{since[1]}; this dump is from {release}"
     return reason if release.newest < since else f"{reason} (name the release with --torch)"
 
 

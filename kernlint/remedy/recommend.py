@@ -45,35 +45,26 @@ def recommend(
     Findings whose remedy regenerates kernels go first, since a launch config holds for one kernel text.
     """
     graphs = [analysis.graph for analysis in program.analyses]
-    proposals = [
-        [
-            o
-            for o in for_finding(finding, graphs)
-            if usable(o.change) and not why_unsafe(o.change.options, program)
-        ]
-        for finding in findings
-    ]
-    order = sorted(
-        range(len(findings)), key=lambda at: not (proposals[at] and _reshapes(proposals[at][0].change))
-    )
+
+    def is_possible(proposal: Proposal) -> bool:
+        return usable(proposal.change) and not why_unsafe(proposal.change.options, program)
+
+    proposals = [list(filter(is_possible, for_finding(finding, graphs))) for finding in findings]
+    firsts = {at: own[0] for at, own in enumerate(proposals) if own}
+    order = sorted(range(len(findings)), key=lambda at: not (at in firsts and _reshapes(firsts[at].change)))
     change = Change()
     taken: list[Proposal] = []
-    choices: dict[int, Choice] = {}
+    choices = [Choice(finding, None, ()) for finding in findings]
     for at in order:
         chosen, reasons = None, []
         for proposal in proposals[at]:
-            alike = [
-                own[0].findings[0]
-                for own in proposals
-                if own and _same_settings(own[0].change, proposal.change)
-            ]
+            alike = (p.findings[0] for p in firsts.values() if _same_settings(p.change, proposal.change))
             cured = [findings[at], *(finding for finding in alike if finding is not findings[at])]
             if doubt := why_measure_first(proposal.change, cured, total(cured, program), program):
                 reasons.append(f"{proposal.change} {doubt}")
             elif other := next((each for each in taken if _conflict(each, proposal, graphs)), None):
-                reasons.append(
-                    f"{proposal.change} conflicts with {other.change}, chosen for {other.findings[0].rule}"
-                )
+                rule = other.findings[0].rule
+                reasons.append(f"{proposal.change} conflicts with {other.change}, chosen for {rule}")
             elif merged := change.combine(proposal.change):
                 change, chosen = merged, proposal
                 taken.append(proposal)
@@ -81,9 +72,7 @@ def recommend(
         others = tuple(proposal for proposal in proposals[at] if proposal is not chosen)
         choices[at] = Choice(findings[at], chosen, others, next(iter(reasons), None))
     saved = total([proposal.findings[0] for proposal in taken], program)
-    return Recommendation(
-        change, tuple(choices[at] for at in range(len(findings))), common_release(graphs), saved
-    )
+    return Recommendation(change, tuple(choices), common_release(graphs), saved)
 
 
 def total(findings: Sequence[Finding], program: ProgramAnalysis) -> Cost:
@@ -93,15 +82,12 @@ def total(findings: Sequence[Finding], program: ProgramAnalysis) -> Cost:
     for finding in sorted(findings, key=lambda finding: -(finding.cost.time_us or 0)):
         places = {(at.graph, at.buffer or at.kernel or at.location) for at in finding.occurrences}
         if finding.cost.time_us is not None and counted.isdisjoint(places):
-            times.append(finding.cost.time_us * (program.step.calls(finding.graph)))
+            times.append(finding.cost.time_us * program.step.calls(finding.graph))
             counted |= places
     drops = [finding.cost.memory_bytes for finding in findings if finding.cost.memory_bytes is not None]
     evidence = {finding.cost.evidence for finding in findings}
-    return Cost(
-        sum(times) if times else None,
-        max(drops, default=None),
-        evidence.pop() if len(evidence) == 1 else "estimated",
-    )
+    shared = evidence.pop() if len(evidence) == 1 else "estimated"
+    return Cost(sum(times) if times else None, max(drops, default=None), shared)
 
 
 def captured_sites(recommendation: Recommendation, graphs: Sequence[Graph]) -> dict[UserLine, dict[str, Any]]:
@@ -152,9 +138,8 @@ def _undoes(setting: Proposal, other: Proposal, graphs: Sequence[Graph]) -> bool
         return bool(split != wanted)  # one rule shrinks the split for registers, another grows it for memory
     if not other.change.kernels:
         return False
-    if setting.change.options.get(settings.MIX_ORDER) is False and any(
-        kernel.kind == "mix_order" for _, kernel in flagged_kernels(theirs, graphs)
-    ):
+    kinds = (kernel.kind for _, kernel in flagged_kernels(theirs, graphs))
+    if setting.change.options.get(settings.MIX_ORDER) is False and "mix_order" in kinds:
         return True
     regenerates = not all(edit.keeps_kernels for edit in setting.change)
     pinned = {(occurrence.graph, occurrence.kernel) for occurrence in theirs.occurrences}
@@ -169,7 +154,5 @@ def _kernels_involved(finding: Finding, graphs: Sequence[Graph]) -> Iterator[tup
             continue
         yield graph.id, occurrence.kernel
         for launch in graph.launches if occurrence.buffer else ():
-            if any(
-                graph.buffers[tensor.buffer].name == occurrence.buffer for tensor in launch.tensors.values()
-            ):
+            if occurrence.buffer in {graph.buffers[tensor.buffer].name for tensor in launch.tensors.values()}:
                 yield graph.id, launch.kernel

@@ -69,13 +69,8 @@ def _hazards(name: str, value: Any, analysis: GraphAnalysis) -> Iterator[str]:
         yield f"the next call would overwrite a result of {line} that the program keeps; .clone() it first"
     if faults.UNMASKED_ROWS.maybe_in(release):
         ragged = f"a mix-order kernel could sum rows past its end ({faults.UNMASKED_ROWS})"
-        if (
-            name == settings.SPLIT_SIZE
-            and value
-            and not mix_order.takes_split_size(analysis, value)
-            or name in _TUNES_THE_SPLIT
-            and not mix_order.takes_any_config(analysis)
-        ):
+        is_uneven = name == settings.SPLIT_SIZE and value and not mix_order.takes_split_size(analysis, value)
+        if is_uneven or (name in _TUNES_THE_SPLIT and not mix_order.takes_any_config(analysis)):
             yield ragged
         elif name in _FUSES_MORE:
             for pair in mix_order.unfused_pairs(analysis):

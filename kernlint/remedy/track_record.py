@@ -59,13 +59,12 @@ def why_measure_first(
         return "also turns each matmul with one row or column into a reduction, untimed, so measure it first"
     if not has_good_record(change):
         return "has lost on other models or has no record, so measure it first"
-    if gain.time_us is None and gain.memory_bytes is None and cured[0].reaches("warning"):
+    warns = cured[0].reaches("warning")
+    if gain.time_us is None and gain.memory_bytes is None and warns:
         return None  # with an unknown card there are no times, and the warning alone says that it matters
     time, memory = shares(gain, program)
     needed = (_GOOD_RECORD[name] for name in _departures(change))
-    if not (time or memory or cured[0].reaches("warning")) or any(
-        time < n.time and memory < n.memory for n in needed
-    ):
+    if not (time or memory or warns) or any(time < least.time and memory < least.memory for least in needed):
         return "is predicted to gain too little for what else it changes"
     return None
 
@@ -78,18 +77,15 @@ def shares(gain: Cost, program: ProgramAnalysis) -> tuple[float, float]:
 
 def _multiplies_vectors(program: ProgramAnalysis) -> bool:
     calls = (call for analysis in program.analyses for call in analysis.graph.calls)
-    products = (
-        call.writes[0].shape for call in calls if call.target in ("mm", "addmm", "bmm") and call.writes
-    )
-    return any(shape and 1 in shape[-2:] for shape in products)
+    products = (call.writes[0] for call in calls if call.target in ("mm", "addmm", "bmm") and call.writes)
+    return any(product.shape and 1 in product.shape[-2:] for product in products)
 
 
 def _departures(change: Change) -> list[str]:
     """The settings that need a record. One that kernlint does not know is left to the rule that offers it."""
-    known = change.options.keys() & settings.SETTINGS.keys()
-    restored = {
+    return [
         name
-        for name in known & _GOOD_RECORD.keys()
-        if change.options[name] == settings.SETTINGS[name].default
-    }
-    return sorted(known - restored)
+        for name, value in change.options.items()
+        if name in settings.SETTINGS
+        and not (name in _GOOD_RECORD and value == settings.SETTINGS[name].default)
+    ]

@@ -8,7 +8,7 @@ import pytest
 import kernlint
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.capturing.programs import capture_without_gpu
-from kernlint.experiment.tune.configs import configs_to_try
+from kernlint.experiment.tune.targets import Target, configs_to_try
 from kernlint.inductor import settings
 from kernlint.inductor.heuristics.looped import shares_rows
 from kernlint.inductor.launch_configs import candidate_configs
@@ -107,7 +107,7 @@ def test_a_launch_config_keeps_a_mix_order_kernel_within_its_rows(captures, name
     analyses = kernlint.analyze(captures / name).analyses
     [(analysis, kernel)] = [(a, k) for a in analyses for k in a.graph.kernels if k.kind == "mix_order"]
     defaults = candidate_configs(kernel, analysis.release, analysis.card)
-    tried = configs_to_try(kernel, defaults, [], analysis.card, 99)
+    tried = configs_to_try(Target(analysis.graph, kernel, analysis.card), defaults, 99)
     assert {config.blocks["XBLOCK"] for config in tried} == heights
     assert bool(pin(kernel, replace(defaults[0], blocks={**defaults[0].blocks, "XBLOCK": 2}))) == (
         2 in heights

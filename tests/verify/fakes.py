@@ -4,8 +4,7 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-from kernlint.experiment.runs import CompiledCall, RankRecord, Run, TensorSummary
-from kernlint.experiment.samples import Sample
+from kernlint.experiment.runs import CompiledCall, RankRecord, Run, Sample, TensorSummary
 from kernlint.experiment.verify.clock import Clock
 from kernlint.experiment.verify.launcher import Launcher
 from kernlint.experiment.verify.request import Request
@@ -65,6 +64,7 @@ class FakeProgram:
     def __init__(self, launcher, name, message):
         self.launcher, self.name, self.message = launcher, name, message
         self.behaviours, self.steps_taken, self.is_running = {}, 0, True
+        self.keys = {message["key"]}
         self.random = random.Random(name + message["key"])
 
     def close(self):

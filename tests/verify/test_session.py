@@ -7,8 +7,7 @@ import re
 import pytest
 
 from kernlint.errors import KernlintError
-from kernlint.experiment.runs import Run
-from kernlint.experiment.samples import Sample
+from kernlint.experiment.runs import Run, Sample
 from kernlint.experiment.verify import session, variants
 from kernlint.experiment.verify.clock import Cancelled, Clock
 from kernlint.experiment.verify.trial import Trial

@@ -43,33 +43,23 @@ def describe_arguments(graph: Graph, kernel: Kernel, launch: Launch) -> dict[str
     pools: dict[str, dict[str, Any]] = {}
     pointers: dict[str, dict[str, Any]] = {}
     lengths: dict[str, int] = {}
-    for name in (parameter.name for parameter in kernel.parameters if parameter.kind == "pointer"):
-        tensor, dtype = launch.tensors.get(name), _dtype(kernel, name)
-        if (
-            tensor is None
-            or tensor.offset is None
-            or (length := _span(tensor)) is None
-            or not item_bytes(dtype)
-        ):
+    for name, dtype in ((each.name, each.dtype) for each in kernel.parameters if each.kind == "pointer"):
+        tensor = launch.tensors.get(name)
+        length = _span(tensor) if tensor else None
+        if tensor is None or tensor.offset is None or length is None or not item_bytes(dtype):
             raise Untunable(f"the dump does not give the size or type of {name}")
         key = f"{graph.buffers[tensor.buffer].storage} {dtype}"
-        pool = pools.setdefault(
-            key, {"dtype": dtype, "length": 0, "written": False, "read": False, "below": None}
-        )
+        pool = pools.setdefault(key, {"dtype": dtype, "length": 0, "written": False, "read": False})
         pool["length"] = max(pool["length"], tensor.offset + length)
         pool["written"] |= name in written
         pool["read"] |= name in read
         pointers[name], lengths[name] = {"pool": key, "offset": tensor.offset}, length
     for name, limit in index_limits(kernel, lengths, values):
         pool = pools[pointers[name]["pool"]]
-        pool["below"] = min(limit, pool["below"] or limit)
+        pool["below"] = min(limit, pool.get("below", limit))
     for pool in pools.values():
-        pool["indices"], pool["below"] = pool["below"] is not None, pool["below"] or _PLAIN_INTEGERS
-    scalars = {
-        parameter.name: values[parameter.name]
-        for parameter in kernel.parameters
-        if parameter.kind == "scalar"
-    }
+        pool.update(indices="below" in pool, below=pool.get("below", _PLAIN_INTEGERS))
+    scalars = {each.name: values[each.name] for each in kernel.parameters if each.kind == "scalar"}
     return {"pools": pools, "pointers": pointers, "scalars": scalars}
 
 
@@ -97,18 +87,12 @@ def grid(kernel: Kernel, launch: Launch, config: LaunchConfig) -> tuple[int, int
 
 
 def _scalars(kernel: Kernel, launch: Launch) -> dict[str, Any]:
-    values = {
-        **{name: value for name, value in launch.scalars.items() if value is not None},
-        **kernel.constants,
-    }
+    values = {name: value for name, value in launch.scalars.items() if value is not None}
+    values.update(kernel.constants)
     for parameter in kernel.parameters:
         if parameter.kind == "scalar" and parameter.name not in values:
             raise Untunable(f"the dump gives no example value for {parameter.name}")
     return values
-
-
-def _dtype(kernel: Kernel, name: str) -> str | None:
-    return next((parameter.dtype for parameter in kernel.parameters if parameter.name == name), None)
 
 
 def _span(tensor: Tensor) -> int | None:
@@ -124,10 +108,8 @@ def _span(tensor: Tensor) -> int | None:
 
 
 def _integer_sources(kernel: Kernel, roots: tuple[int, ...]) -> set[str]:
-    loads = Expression(kernel, roots).loads
-    return {
-        load.pointer for load in loads if load.pointer and not is_float(load.dtype) and load.dtype != "bool"
-    }
+    loads = (load for load in Expression(kernel, roots).loads if not is_float(load.dtype))
+    return {load.pointer for load in loads if load.pointer and load.dtype != "bool"}
 
 
 def _number(kernel: Kernel, op_id: int, values: Mapping[str, Any]) -> int | None:

@@ -11,7 +11,7 @@ from kernlint.inductor.launch_configs import survivors
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.kernel import Kernel
 from kernlint.probe.changes.change import Change
-from kernlint.remedy.fixes import pin
+from kernlint.remedy.fixes import joined, pin
 
 LEAST_GAIN = 0.03  # of the default's time; also how much a config that does not spill may give away
 _LEAST_GAIN_US = 1.0  # about what CUDA events can resolve
@@ -54,11 +54,7 @@ class Tuning:
 
     @property
     def change(self) -> Change:
-        change = Change()
-        for tuned in self.kernels:
-            if tuned.best is not None:
-                change = pin(tuned.kernel, tuned.best.config) | change
-        return change
+        return joined(pin(tuned.kernel, tuned.best.config) for tuned in self.kernels if tuned.best)
 
 
 def read_timing(config: LaunchConfig, row: Mapping[str, Any], tolerance: float | None) -> ConfigTiming:

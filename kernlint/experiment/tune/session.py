@@ -10,10 +10,9 @@ from typing import Any
 
 from kernlint.analysis.resources import config_resources
 from kernlint.errors import KernlintError
-from kernlint.experiment.tune.configs import configs_to_try
 from kernlint.experiment.tune.inputs import Untunable, describe_arguments, grid, largest_launch
 from kernlint.experiment.tune.results import TunedKernel, Tuning, clear_winner, inductors_choice, read_timing
-from kernlint.experiment.tune.targets import Target
+from kernlint.experiment.tune.targets import Target, configs_to_try
 from kernlint.inductor.compile_job import describe_job, why_not_compilable
 from kernlint.model.config import LaunchConfig
 from kernlint.progress import progress
@@ -39,10 +38,10 @@ def tune(
 ) -> Tuning:
     """Try `configs` alternatives for each kernel, and time each `rounds` times."""
     done: dict[int, TunedKernel] = {}
-    waiting: list[tuple[int, _Work]] = []
+    waiting: dict[int, _Work] = {}
     for at, target in enumerate(targets):
         try:
-            waiting.append((at, _prepare(target, configs)))
+            waiting[at] = _prepare(target, configs)
         except Untunable as reason:
             done[at] = TunedKernel(target.graph.id, target.kernel, problem=str(reason))
     reply: Mapping[str, Any] = {}
@@ -53,12 +52,13 @@ def tune(
         marks = Path(folder, "progress")
         marks.touch()
         while waiting:
+            kernels = [work.request for work in waiting.values()]
             reply = run_probe(
                 "tune.worker",
-                {"kernels": [work.request for _, work in waiting], "rounds": rounds, "progress": str(marks)},
+                {"kernels": kernels, "rounds": rounds, "progress": str(marks)},
                 python=python,
                 env={"TRITON_CACHE_DIR": str(Path(folder, "triton"))},
-                timeout=_SECONDS_TO_START + _SECONDS_A_CONFIG * sum(len(work.configs) for _, work in waiting),
+                timeout=_SECONDS_TO_START + _SECONDS_A_CONFIG * sum(len(each["jobs"]) for each in kernels),
                 on_poll=lambda: update(marks.stat().st_size),
             )
             if reply["gpu"] is None and not reply["interpreted"]:
@@ -66,10 +66,9 @@ def tune(
                     f"tune needs an NVIDIA GPU, and torch {reply['torch']} in {find_python(python)} "
                     "sees none. Without one, `kernlint fix --compile` chooses a config by its registers"
                 )
-            for (at, work), result in zip(waiting, reply["kernels"], strict=False):
-                if "fault" not in result or not _prepare_retry(work, result):
-                    done[at] = _conclude(work, result)
-            waiting = [(at, work) for at, work in waiting if at not in done]
+            for at, result in zip(list(waiting), reply["kernels"], strict=False):
+                if "fault" not in result or not _prepare_retry(waiting[at], result):
+                    done[at] = _conclude(waiting.pop(at), result)
     return Tuning(tuple(done[at] for at in range(len(targets))), reply.get("gpu"), reply.get("torch"))
 
 
@@ -78,12 +77,12 @@ def _prepare(target: Target, count: int) -> _Work:
     if reason := why_not_compilable(kernel) or why_not_pinnable(kernel):
         raise Untunable(reason)
     chosen = graph.run.chosen.get(kernel.name) if graph.run else None
-    figures = config_resources(kernel, graph.release, target.card)
-    defaults = [chosen.config] if chosen else [candidate.config for candidate in figures]
+    candidates = config_resources(kernel, graph.release, target.card)
+    defaults = [chosen.config] if chosen else [candidate.config for candidate in candidates]
     if not defaults:
         raise Untunable("the config that Inductor gives it is not known")
     launch = largest_launch(graph, kernel)
-    configs = [*defaults, *configs_to_try(kernel, defaults, target.suggested, target.card, count)]
+    configs = [*defaults, *configs_to_try(target, defaults, count)]
     jobs = [{**describe_job(kernel, config), "grid": grid(kernel, launch, config)} for config in configs]
     request = {**describe_arguments(graph, kernel, launch), "jobs": jobs, "zero_indices": False}
     return _Work(target, configs, len(defaults), request)

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from kernlint.experiment.verify.scores import Score
-from kernlint.experiment.verify.verdicts import (
-    GPU_MEMORY,
-    GPU_TIME,
-    SLOWER_BY_THE_CLOCK,
-    ratio_of,
-    verdict_of,
-)
-from kernlint.model.verification import Aim
+from kernlint.experiment.verify.verdicts import GPU_MEMORY, GPU_TIME, ratio_of, verdict_of
+from kernlint.model.verification import Aim, Measure
 
 Scores = Sequence[Score]
-_ById = Mapping[str, Score]
 
 
 class Goal(NamedTuple):
@@ -39,24 +33,23 @@ class Goal(NamedTuple):
 def winners(scores: Scores, goal: Goal = Goal()) -> list[Score]:  # noqa: B008
     """Those that serve the goal and keep the results. The best first."""
     pool = [score for score in _sound(scores) if goal.admits(_peak(score))]
-    by_id = {score.variant.id: score for score in scores}
-    if goal.aim == "memory":
-        worth_it = [s for s in pool if _memory(s) < 1 and _memory(s) * _time(s, by_id) < 1]
-        return _ranked(pool if goal.must_shrink else worth_it, _smallest, by_id)
     if goal.must_shrink:
-        return _ranked(pool, _fastest, by_id)
+        return _ranked(pool, goal.aim, scores)
+    if goal.aim == "memory":
+        worth_it = [s for s in pool if _memory(s) < 1 and _memory(s) * _time(s, scores) < 1]
+        return _ranked(worth_it, "memory", scores)
     faster = [score for score in pool if _is_faster(score)]
     leaner = [score for score in pool if _saves_memory(score) and score not in faster]
     cures = [score for score in pool if _speeds_up_kernels(score) and score not in leaner]
     return (
-        _ranked(faster, _fastest, by_id) + _ranked(leaner, _smallest, by_id) + _ranked(cures, _fastest, by_id)
+        _ranked(faster, "time", scores) + _ranked(leaner, "memory", scores) + _ranked(cures, "time", scores)
     )
 
 
 def towards_the_limit(scores: Scores, goal: Goal) -> list[Score]:
     """While nothing fits in --max-memory: those that come nearer, at any price."""
     nearer = [score for score in _sound(scores) if goal.must_shrink and _memory(score) < 1]
-    return _ranked(nearer, _smallest, {score.variant.id: score for score in scores})
+    return _ranked(nearer, "memory", scores)
 
 
 def worth_adding(scores: Scores, goal: Goal) -> list[Score]:
@@ -70,7 +63,7 @@ def worth_adding(scores: Scores, goal: Goal) -> list[Score]:
 def is_clock_in_doubt(score: Score) -> bool:
     """Whether a rise in its wall time may be the doing of the profiler, which slows the host for good."""
     is_profiled = score.method == "paired" and not score.retimed
-    return is_profiled and _rose_by_the_clock(score) and verdict_of(score.comparison.gpu) != "worse"
+    return is_profiled and score.comparison.wall_rose and verdict_of(score.comparison.gpu) != "worse"
 
 
 def held_back_by_the_clock(scores: Scores, goal: Goal) -> Score | None:
@@ -96,16 +89,10 @@ def _sound(scores: Scores) -> list[Score]:
     ]
 
 
-def _rose_by_the_clock(score: Score) -> bool:
-    return score.comparison.gpu is not None and ratio_of(score.comparison.wall) > 1 + SLOWER_BY_THE_CLOCK
-
-
 def _is_slower_by_the_clock(score: Score) -> bool:
     """A small rise that is in doubt does not count until the variant is confirmed."""
-    is_small = verdict_of(score.comparison.wall) != "worse"
-    return _rose_by_the_clock(score) and not (
-        is_clock_in_doubt(score) and is_small and not score.confirmation
-    )
+    is_pending = is_clock_in_doubt(score) and verdict_of(score.comparison.wall) != "worse"
+    return score.comparison.wall_rose and not (is_pending and not score.confirmation)
 
 
 def _is_faster(score: Score) -> bool:
@@ -139,43 +126,31 @@ def _speeds_up_kernels(score: Score) -> bool:
     )
 
 
-def _ranked(pool: Scores, narrow: Callable[[Scores, _ById], Scores], by_id: _ById) -> list[Score]:
-    """Of those that `narrow` finds equal, the simplest and then a plain setting come first."""
-
-    def preference(score: Score) -> tuple[int, bool, float]:
-        return score.variant.depth, score.variant.change.needs_apply, _time(score, by_id)
-
+def _ranked(pool: Scores, aim: Aim, scores: Scores) -> list[Score]:
+    """By the aim, then by the other quantity. Of equals, the simplest and then a plain setting come first."""
+    time, memory = partial(_time, scores=scores), partial(_likely_memory, scores=scores)
     left, ranked = list(pool), []
     while left:
-        ranked.append(min(narrow(left, by_id), key=preference))
+        if aim == "time":
+            equals = _least(_least(left, time, GPU_TIME.effect), memory, GPU_MEMORY.effect)
+        else:
+            equals = _least(_least(left, _memory, GPU_MEMORY.effect), time, GPU_TIME.effect)
+        ranked.append(min(equals, key=lambda s: (s.variant.depth, s.variant.change.needs_apply, time(s))))
         left.remove(ranked[-1])
     return ranked
 
 
-def _fastest(pool: Scores, by_id: _ById) -> Scores:
-    fastest = _least(pool, lambda score: _time(score, by_id), GPU_TIME.effect)
-    return _least(fastest, lambda score: _likely_memory(score, by_id), GPU_MEMORY.effect)
+def _least(pool: Scores, quantity: Callable[[Score], float], margin: float) -> Scores:
+    least = min(map(quantity, pool))
+    return [score for score in pool if quantity(score) <= least * (1 + margin)]
 
 
-def _smallest(pool: Scores, by_id: _ById) -> Scores:
-    return _least(
-        _least(pool, _memory, GPU_MEMORY.effect), lambda score: _time(score, by_id), GPU_TIME.effect
-    )
-
-
-def _least(pool: Scores, figure: Callable[[Score], float], margin: float) -> Scores:
-    least = min(map(figure, pool))
-    return [score for score in pool if figure(score) <= least * (1 + margin)]
-
-
-def _time(score: Score, by_id: _ById) -> float:
+def _time(score: Score, scores: Scores) -> float:
     """One with a parent was timed beside that, which tells more than two ratios to the baseline."""
     if _speeds_up_kernels(score):
         return ratio_of(score.comparison.kernel)
-    if (added := score.added_time) and (parent := score.variant.parent):
-        return _time(by_id[parent.id], by_id) * (
-            ratio_of(added) if added.verdict in ("better", "worse") else 1
-        )
+    if score.added_time and (parent := _parent(score, scores)):
+        return _time(parent, scores) * _clear_ratio(score.added_time)
     return ratio_of(score.comparison.time)
 
 
@@ -184,11 +159,19 @@ def _peak(score: Score) -> float | None:
 
 
 def _memory(score: Score) -> float:
-    peak = score.comparison.peak
-    return ratio_of(peak) if verdict_of(peak) in ("better", "worse") else 1.0
+    return _clear_ratio(score.comparison.peak)
 
 
-def _likely_memory(score: Score, by_id: _ById) -> float:
+def _likely_memory(score: Score, scores: Scores) -> float:
     """An unknown peak must not win against the known one of its parent."""
+    parent = _parent(score, scores)
+    return _likely_memory(parent, scores) if parent and not score.comparison.peak else _memory(score)
+
+
+def _clear_ratio(quantity: Measure | None) -> float:
+    return ratio_of(quantity) if verdict_of(quantity) in ("better", "worse") else 1.0
+
+
+def _parent(score: Score, scores: Scores) -> Score | None:
     parent = score.variant.parent
-    return _likely_memory(by_id[parent.id], by_id) if parent and not score.comparison.peak else _memory(score)
+    return next((other for other in scores if parent and other.variant.id == parent.id), None)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent import futures
 
-from kernlint.experiment.samples import typical
+from kernlint.experiment.runs import typical
 from kernlint.experiment.verify import variants, verdicts
 from kernlint.experiment.verify.choice import Goal
 from kernlint.experiment.verify.fresh import FreshRuns
 from kernlint.experiment.verify.launcher import Launcher
 from kernlint.experiment.verify.paired import PairedSteps
-from kernlint.experiment.verify.preview import BackgroundPreviews
+from kernlint.experiment.verify.preview import BackgroundPreviews, Previewer
 from kernlint.experiment.verify.scores import Score, Trials, score
 from kernlint.experiment.verify.search import Budget, History, Limits, Task, next_check, next_trial
-from kernlint.experiment.verify.trial import Evaluator, Trial
+from kernlint.experiment.verify.trial import Trial
 from kernlint.experiment.verify.variants import Variant
 from kernlint.text import format_time
 
@@ -29,7 +29,7 @@ class Driver:
         self.previews: BackgroundPreviews | None = None
         self._proposals: dict[str, Sequence[Variant]] = {}
 
-    def begin(self, evaluator: Evaluator, baseline: Trial) -> None:
+    def begin(self, evaluator: PairedSteps | Previewer, baseline: Trial) -> None:
         """Analysing the baseline takes long, and an interrupt there must not lose its measurement."""
         self._evaluator, self.baseline = evaluator, baseline
         self._propose(baseline)
@@ -72,14 +72,15 @@ class Driver:
     def confirm(self, fresh: FreshRuns, paired: PairedSteps) -> None:
         self._clock.kept_back = 0
         self._clock.check()
-        waits_on_host = bool(verdicts.waits_on_host(self.baseline.samples))
+        waits_on_host = verdicts.waits_on_host(self.baseline.samples)
         while task := next_check(self.scores(), self.goal, waits_on_host):
+            trials = self.trials[task.variant.id]
             if task.action == "analyze":
                 self._do(task)
             elif task.action == "retime":
-                self._retime(self.trials[task.variant.id], fresh, paired)
+                self._retime(trials, fresh, paired)
             else:
-                self._run_alone(self.trials[task.variant.id], fresh, until_it_shows=task.action == "confirm")
+                self._run_alone(trials, fresh, until_it_shows=task.action == "confirm")
 
     def _do(self, task: Task) -> None:
         variant = task.variant
@@ -96,29 +97,25 @@ class Driver:
         report = None if self._request.max_remedies == 0 else self._evaluator.examine(trial)
         is_preview = trial.method == "estimated"
         # A profiler slows the host for good. Without one, it kept up with the baseline's own steps.
-        waits = bool(verdicts.waits_on_host(trial.samples, typical(self.baseline.samples).wall_time_us))
+        waits = verdicts.waits_on_host(trial.samples, typical(self.baseline.samples).wall_time_us)
         aim = self.goal.aim_given(trial.peak_bytes)
         proposed = variants.proposed(report, aim, None if is_preview else waits) if report else []
-        self._proposals[trial.variant.id] = [
-            each for each in proposed if each.can_be_previewed or not is_preview
-        ]
+        self._proposals[trial.variant.id] = [v for v in proposed if v.can_be_previewed or not is_preview]
 
     def _try(self, trials: Trials, reserve: float) -> None:
         variant, began = trials.variant, self._clock.working_seconds
         self._tell(f"{variant.id}: {variant.title}")
         if self.previews:
             self.previews.forget(variant)
-        trial = self._evaluator.evaluate(
-            variant, self.trials[variant.parent.id].first if variant.parent else None
-        )
+        parent = self.trials[variant.parent.id].first if variant.parent else None
+        trial = self._evaluator.evaluate(variant, parent)
         trials.preview = self.previews.ready().get(variant.key) if self.previews else None
         trials.seconds, trials.first = self._clock.working_seconds - began, trial
         found = verdicts.compare(trial, self.baseline)
         if "better" in (found.time_verdict, verdicts.verdict_of(found.peak)):
             self._clock.kept_back = reserve  # a trial that overruns is now cut off, and not this gain's proof
-        self._tell(
-            f"  {variant.id}: {trial.failure or _describe(found)}; took {format_time(trials.seconds * 1e6)}"
-        )
+        took = format_time(trials.seconds * 1e6)
+        self._tell(f"  {variant.id}: {trial.failure or _describe(found)}; took {took}")
 
     def _retime(self, trials: Trials, fresh: FreshRuns, paired: PairedSteps) -> None:
         """Pairs tell far more than processes, each of which finds the host in another state."""
@@ -144,10 +141,10 @@ class Driver:
 
 
 def _describe(found: verdicts.Comparison) -> str:
-    figures = {"wall time" if found.by_wall else "GPU time": found.time, "memory": found.peak}
+    quantities = {"wall time" if found.by_wall else "GPU time": found.time, "memory": found.peak}
     changes = [
         f"{name} {each.ratio.value - 1:+.1%}{' (inconclusive)' * (each.verdict == 'inconclusive')}"
-        for name, each in figures.items()
+        for name, each in quantities.items()
         if each and each.ratio
     ]
     return ", ".join(changes) or "not compared"

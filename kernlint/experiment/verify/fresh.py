@@ -25,7 +25,11 @@ _TRACED_STEPS = 5
 _MOST_DISTURBED_WINDOWS = 5
 _SHORTEST_TIMEOUT_SECONDS = 300.0
 _TIMEOUT_FACTOR = 10  # a search over configs may well compile several times as long
-_ROUNDING_AS_EAGER = Variant("setting", Change({"emulate_precision_casts": True}))
+# By the words that follow "a run": its change, and whether it is widened.
+_REFERENCES = {
+    "in higher precision": (Change(), True),
+    "that rounds as eager code does": (Change({"emulate_precision_casts": True}), False),
+}
 _BASELINE_FAILURES = {
     "hung": "hung (--timeout gives it longer)",
     "out of memory": "ran out of memory",
@@ -113,25 +117,18 @@ class FreshRuns:
     def _settled(self, ours: Run) -> Numerics | None:
         """Higher precision may not fit in memory. Other rounding then shows how much rounding matters."""
         first = self.baseline.runs[0]
-        calls: Message = {"calls": len(first.ranks[0].calls), "keys": []}
-        references = {
-            "in higher precision": (
-                replace(BASELINE, kind="setting", id="reference"),
-                {**calls, "widen": True},
-            ),
-            "that rounds as eager code does": (replace(_ROUNDING_AS_EAGER, id="reference"), calls),
-        }
-        for words, (variant, message) in references.items():
-            reference = self._run(variant, "reference", message)
+        for words, (change, widen) in _REFERENCES.items():
+            message = {"calls": len(first.ranks[0].calls), "keys": [], "widen": widen}
+            reference = self._run(Variant("setting", change, id="reference"), "reference", message)
             if not reference.failure and numerics.can_refer_to(reference, first):
                 return numerics.check(ours, self.baseline.runs, numerics.Reference(reference, words))
         return None
 
     def _first(self, variant: Variant, compared_with: Trial | None) -> Trial:
-        capture = self._launcher.home(variant) / "capture"
+        generated = self._launcher.generated(variant)
         run = self._launcher.kept(variant, _FIRST)
-        run = run or self._run(variant, _FIRST, self._launcher.to_compile(variant, capture))
-        return trial_of(variant, "fresh", run, self._launcher.generated(capture), compared_with)
+        run = run or self._run(variant, _FIRST, self._launcher.to_compile(variant, generated.folder))
+        return trial_of(variant, "fresh", run, generated, compared_with)
 
     def _side_by_side(self, variants: list[Variant], name: str) -> list[Run]:
         """On the CPU they would disturb each other, and two sets of ranks would meet at one port."""

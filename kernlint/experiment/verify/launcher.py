@@ -54,13 +54,13 @@ class Launcher:
     def home(self, variant: Variant) -> Path:
         return self.request.folder.absolute() / "variants" / variant.key
 
-    def generated(self, capture: Path, python: str | None = None, trace: Path | None = None) -> Generated:
-        return Generated(capture, python, trace, self.request.cards)
+    def generated(self, variant: Variant, name: str = "", python: str | None = None) -> Generated:
+        return Generated(self.home(variant) / name / "capture", python, cards=self.request.cards)
 
     def kept(self, variant: Variant, name: str) -> Run | None:
         try:
             return msgspec.json.decode((self.home(variant) / name / "run.json").read_bytes(), type=Run)
-        except (OSError, ValueError):
+        except (OSError, ValueError, msgspec.DecodeError):
             return None
 
     def keep(self, variant: Variant, name: str, run: Run) -> Run:
@@ -119,10 +119,8 @@ class Launcher:
         if found:  # the program changes these itself
             changing = self.request.policy.writable
             found.files = {path: was for path, was in found.files.items() if not path.startswith(changing)}
-        is_sure = found and not found.saved_since(self._began)
-        write_atomically(
-            self.home(variant) / DEPENDENCIES, json.dumps(found.stored() if found and is_sure else None)
-        )
+        stored = found.stored() if found and not found.saved_since(self._began) else None
+        write_atomically(self.home(variant) / DEPENDENCIES, json.dumps(stored))
 
     def withheld(self) -> Withheld:
         """From all the runs that have ended."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from kernlint.experiment.samples import typical
+from kernlint.experiment.runs import typical
 from kernlint.experiment.verify import verdicts
 from kernlint.experiment.verify.scores import Trials
 from kernlint.experiment.verify.trial import Trial
@@ -40,9 +40,8 @@ def _of_the_code(baseline: Trial, tried: Collection[Trials]) -> Iterator[str]:
             f"The program as it is draws {finding.rule}, a {finding.message}. Cure that first: a variant "
             f"that is right differs from it. See `kernlint explain {finding.rule}`."
         )
-    if may_gain_from_freezing(report.program) and not any(
-        FREEZING in e.variant.change.options for e in tried
-    ):
+    tried_freezing = any(FREEZING in each.variant.change.options for each in tried)
+    if may_gain_from_freezing(report.program) and not tried_freezing:
         yield "If the weights never change after the first call, --set freezing=True may gain more."
 
 

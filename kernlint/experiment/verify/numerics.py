@@ -64,19 +64,15 @@ def is_in_doubt(verdict: Numerics) -> bool:
 
 
 def can_refer_to(reference: Run, baseline: Run) -> bool:
-    layouts = (
-        [[_shapes(call) for call in rank.calls] for rank in run.ranks] for run in (reference, baseline)
-    )
-    return next(layouts) == next(layouts)
+    ours, theirs = ([list(map(_shapes, rank.calls)) for rank in run.ranks] for run in (reference, baseline))
+    return ours == theirs
 
 
 def own_noise(runs: Sequence[Run]) -> Numerics | None:
     """How far the baseline's runs are from one another."""
-    comparisons = _with_the_first(runs)
-    if not comparisons:
+    if not (comparisons := _with_the_first(runs)):
         return None
-    same = repeatable(runs)
-    if same is None:
+    if (same := repeatable(runs)) is None:
         obstacle = next((comparison.obstacle for comparison in comparisons if comparison.obstacle), None)
         return Numerics("not checked", obstacle or "no compiled function returned a tensor")
     if same:
@@ -119,43 +115,34 @@ def _check_rank(
     ]
     exact = reference.run.ranks[rank].calls if reference else baseline
     ours, theirs = _all_errors(calls, exact, baseline), _all_errors(baseline, exact, baseline)
-    at = max(
-        range(len(gaps)),
-        key=lambda at: (
-            gaps[at].error > limits[at] and not ours[at] <= _REFERENCE_FACTOR * theirs[at] < math.inf,
-            gaps[at].error / limits[at],
-        ),
-    )
+    rounded = [ours[at] <= _REFERENCE_FACTOR * theirs[at] < math.inf for at in range(len(gaps))]
+    excesses = [gap.error / limit for gap, limit in zip(gaps, limits, strict=True)]
+    at = max(range(len(gaps)), key=lambda at: (excesses[at] > 1 and not rounded[at], excesses[at]))
     worst, limit = gaps[at], limits[at]
-    is_rounding = ours[at] <= _REFERENCE_FACTOR * theirs[at] < math.inf
     tensor = (
-        f"{worst.tensor.dtype} {worst.kind} ({format_shape(worst.tensor.shape)}) of call {worst.call + 1}"
+        f"the {worst.tensor.dtype} {worst.kind} ({format_shape(worst.tensor.shape)}) of call {worst.call + 1}"
     )
     if math.isinf(worst.error):
-        return Numerics(
-            "different", f"the {tensor} has NaNs, infinities or values where the baseline has none"
-        )
-    figures = f"the {tensor} differs by {worst.error:.1e}; the limit is {limit:.1e}"
+        return Numerics("different", f"{tensor} has NaNs, infinities or values where the baseline has none")
+    said = f"{tensor} differs by {worst.error:.1e}; the limit is {limit:.1e}"
     if worst.error > limit:
         if reference:
-            figures += (
+            said += (
                 f". From a run {reference.words} it is {ours[at]:.1e} away, and the baseline {theirs[at]:.1e}"
             )
-        if is_rounding:
-            return Numerics(
-                "within tolerance", f"{figures}: rounding decides that much of it", worst.error, worst.error
-            )
+        if rounded[at]:
+            said += ": rounding decides that much of it"
+            return Numerics("within tolerance", said, worst.error, worst.error)
         if not repeats:
-            detail = f"{figures}, but one baseline run does not show its own noise"
-            return Numerics("not checked", detail, worst.error, limit)
-        return Numerics("different", figures, worst.error, limit)
+            said += ", but one baseline run does not show its own noise"
+        return Numerics("different" if repeats else "not checked", said, worst.error, limit)
     if obstacle := obstacle or _says_nothing(gaps):
         return Numerics("not checked", obstacle)
     gradients = sum(gap.kind == "gradient" for gap in gaps)
     counts = f"{plural(len(gaps) - gradients, 'output')} and {plural(gradients, 'gradient')}"
     if all(gap.same_bits for gap in gaps):
         return Numerics("identical", f"{counts} agree bit for bit", 0.0, limit)
-    return Numerics("within tolerance", f"of {counts}, at worst {figures}", worst.error, limit)
+    return Numerics("within tolerance", f"of {counts}, at worst {said}", worst.error, limit)
 
 
 def _says_nothing(gaps: list[_Gap]) -> str | None:
@@ -222,9 +209,9 @@ def _errors(ours: Tensors, theirs: Tensors, kind: str, scales: Tensors | None = 
     So a gradient's error is relative to a share of the call's median gradient where its own norm is less.
     """
     norms = [math.hypot(*tensor.sketch) for tensor in scales or theirs]
-    floor = _NEGLIGIBLE_GRADIENT * statistics.median(norms) if kind == "gradient" and norms else 0.0
+    least = _NEGLIGIBLE_GRADIENT * statistics.median(norms) if kind == "gradient" and norms else 0.0
     for new, old, norm in zip(ours, theirs, norms, strict=True):
-        distance, scale = math.dist(new.sketch, old.sketch), max(norm, floor)
+        distance, scale = math.dist(new.sketch, old.sketch), max(norm, least)
         if new.not_finite != old.not_finite or (distance and not scale):
             yield math.inf
         else:

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import threading
-from dataclasses import dataclass, field
+from pathlib import Path
 
 from kernlint.engine.result import Report
 from kernlint.experiment.generated import Generated
@@ -25,14 +25,6 @@ _STEPS_FOR_A_VARIANT = 45  # about what compiling it and the first batch take
 _TRACED_STEPS = 3
 
 
-@dataclass
-class _Host:
-    """A running program, and the variants that have been compiled into it."""
-
-    program: Program
-    keys: set[str] = field(default_factory=lambda: {BASELINE.key})
-
-
 class PairedSteps:
     """A variant that cannot be timed in this way gets processes of its own."""
 
@@ -40,7 +32,7 @@ class PairedSteps:
         self._launcher, self._fresh, self._baseline = launcher, fresh, fresh.baseline
         first = self._baseline.runs[0].ranks
         self.workers = (launcher.request.jobs or 1) if len(first) == 1 and first[0].gpu_name else 1
-        self._idle = [_Host(fresh.first_program)] if fresh.first_program else []
+        self._idle = [fresh.first_program] if fresh.first_program else []
         self._lock, self._numbers = threading.Lock(), itertools.count(1)
         self._is_possible = first[0].outcome == "done" and first[0].graphs_lowered > 0
         self._length = math.inf  # how many steps the program takes before it ends or saves
@@ -54,15 +46,15 @@ class PairedSteps:
         """Leaves the GPU's memory to the next process."""
         with self._lock:
             idle, self._idle = self._idle, []
-        for host in idle:
-            host.program.close()
+        for program in idle:
+            program.close()
 
     def evaluate(self, variant: Variant, parent: Trial | None = None) -> Trial:
         name = f"paired-{parent.variant.key}" if parent else "paired"
-        generated = self._launcher.generated(self._launcher.home(variant) / name / "capture")
+        generated = self._launcher.generated(variant, name)
         run = self._launcher.kept(variant, name)
         if run is None and not (variant.command or self._fresh.has_timed(variant)):
-            run = self._in_a_host(variant, generated, parent)
+            run = self._in_turn(variant, generated, parent)
         if run:
             trial = self._trial(variant, self._launcher.keep(variant, name, run), generated, parent)
             request = self._launcher.request
@@ -81,10 +73,10 @@ class PairedSteps:
         run = launcher.kept(variant, name)
         if run is None:
             self.close()
-            if (host := self._take_host()) is None:
+            if (program := self._take_program()) is None:
                 return None
-            with contextlib.closing(host.program) as program:
-                run = program.ask(launcher.to_compile(variant), launcher.timeout)
+            with contextlib.closing(program):
+                run = self._compile(program, variant)
                 if not run.failure:
                     message = to_time([BASELINE.key, variant.key], sum(self._rounds), 0)
                     run = run.with_readings(program.ask(message, launcher.timeout))
@@ -100,26 +92,25 @@ class PairedSteps:
         if generated is None or not rank.gpu_name:
             return trial.report
         trace = self._launcher.home(trial.variant) / self._fresh.trace.name
-        host = next((host for host in self._idle if trial.variant.key in host.keys), None)
-        if host and not trace.exists() and self._has_steps_left(host):
-            host.program.ask(to_time([trial.variant.key], 0, _TRACED_STEPS, trace), self._launcher.timeout)
+        program = next((program for program in self._idle if trial.variant.key in program.keys), None)
+        if program and not trace.exists() and self._has_steps_left(program):
+            program.ask(to_time([trial.variant.key], 0, _TRACED_STEPS, trace), self._launcher.timeout)
         python = rank.python if generated.offers_launch_configs else None
         with self._launcher.clock.raising_on_signals():
-            return self._launcher.generated(
-                generated.folder, python, trace if trace.exists() else None
-            ).report
+            exported = trace if trace.exists() else None
+            return Generated(generated.folder, python, exported, self._launcher.request.cards).report
 
-    def _in_a_host(self, variant: Variant, generated: Generated, parent: Trial | None) -> Run | None:
-        """Earlier variants may have used up a host's steps or memory, so then a new one is tried."""
-        while self._is_possible and (host := self._take_host()):
-            is_new = len(host.keys) == 1
-            run = self._screen(host, variant, generated, parent)
+    def _in_turn(self, variant: Variant, generated: Generated, parent: Trial | None) -> Run | None:
+        """Earlier variants may have used up a program's steps or memory, so then a new one is tried."""
+        while self._is_possible and (program := self._take_program()):
+            is_new = len(program.keys) == 1
+            run = self._screen(program, variant, generated, parent)
             with self._lock:
-                self._idle.append(host)
+                self._idle.append(program)
             if run.failure == "ended early":
                 self._length = min(rank.steps_taken for rank in run.ranks) if run.ranks else 0
                 self._is_possible = not is_new
-            elif not run.failure and not any(rank.graphs_lowered for rank in run.ranks):
+            elif not run.failure and not run.has_compiled:
                 self._is_possible = False  # as when it replays CUDA graphs of its own, or bypasses guards
             elif run.failure != "out of memory":
                 return run
@@ -127,42 +118,43 @@ class PairedSteps:
                 break
         return None
 
-    def _take_host(self) -> _Host | None:
+    def _take_program(self) -> Program | None:
         with self._lock:
-            host = self._idle.pop() if self._idle else None
-        if host and self._has_steps_left(host):
-            return host
-        if host:
-            host.program.close()
+            program = self._idle.pop() if self._idle else None
+        if program and self._has_steps_left(program):
+            return program
+        if program:
+            program.close()
         launcher, name = self._launcher, f"host-{next(self._numbers)}"
         program = launcher.start(BASELINE, name, launcher.to_compile(BASELINE), hosts_variants=True)
         if program.reply(launcher.timeout).failure:
             program.close()
             return None
-        return _Host(program)
+        return program
 
-    def _has_steps_left(self, host: _Host) -> bool:
-        return host.program.is_running and host.program.steps_taken + _STEPS_FOR_A_VARIANT < self._length
+    def _has_steps_left(self, program: Program) -> bool:
+        return program.is_running and program.steps_taken + _STEPS_FOR_A_VARIANT < self._length
 
-    def _screen(self, host: _Host, variant: Variant, generated: Generated, parent: Trial | None) -> Run:
-        launcher, keys = self._launcher, [BASELINE.key, variant.key]
-        if parent:
-            keys.append(parent.variant.key)
-            if parent.variant.key not in host.keys:
-                host.keys.add(parent.variant.key)
-                if (run := host.program.ask(launcher.to_compile(parent.variant), launcher.timeout)).failure:
-                    return run
-        host.keys.add(variant.key)
-        run = host.program.ask(launcher.to_compile(variant, generated.folder), launcher.timeout)
-        if run.failure or not any(rank.graphs_lowered for rank in run.ranks):
+    def _compile(self, program: Program, variant: Variant, capture: Path | None = None) -> Run:
+        program.keys.add(variant.key)
+        return program.ask(self._launcher.to_compile(variant, capture), self._launcher.timeout)
+
+    def _screen(self, program: Program, variant: Variant, generated: Generated, parent: Trial | None) -> Run:
+        keys = [BASELINE.key, variant.key, *([parent.variant.key] if parent else [])]
+        if parent and parent.variant.key not in program.keys:
+            run = self._compile(program, parent.variant)
+            if run.failure:
+                return run
+        run = self._compile(program, variant, generated.folder)
+        if run.failure or not run.has_compiled:
             return run
         for number, rounds in enumerate(self._rounds):
             trial = self._trial(variant, run, generated, parent)
             if trial.failure or self._is_decided(trial):
                 break
-            reply = host.program.ask(to_time(keys, rounds, rounds), launcher.timeout)
+            reply = program.ask(to_time(keys, rounds, rounds), self._launcher.timeout)
             if reply.failure == "ended early" and number:
-                self._length = host.program.steps_taken
+                self._length = program.steps_taken
                 break
             run = run.with_readings(reply)
         if not run.failure:  # its code is analysed while the next one compiles; a retry would replace it

@@ -9,13 +9,11 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 import psutil
 
-from kernlint.analysis.step.step import Step
 from kernlint.capturing.programs import capture_without_gpu
 from kernlint.cores import usable_cores
 from kernlint.engine.result import Report
 from kernlint.errors import KernlintError
-from kernlint.experiment.runs import RankRecord, Run
-from kernlint.experiment.samples import Sample
+from kernlint.experiment.runs import RankRecord, Run, Sample
 from kernlint.experiment.verify.clock import Cancelled
 from kernlint.experiment.verify.launcher import Launcher
 from kernlint.experiment.verify.request import names_a_function
@@ -69,10 +67,11 @@ class Previewer:
         return trial.report
 
     def _trial(self, variant: Variant, run: Run, compared_with: Trial | None) -> Trial:
-        generated = self._launcher.generated(self._launcher.home(variant) / _NAME / "capture", self._python)
+        generated = self._launcher.generated(variant, _NAME, self._python)
         trial = trial_of(variant, "estimated", run, generated, compared_with)
         if not trial.failure and generated.report:
-            trial.samples = [_predicted(generated.report.program.step)]
+            step = generated.report.program.step
+            trial.samples = [Sample(step.gpu_us, step.wall_us, step.peak_bytes)]
         return trial
 
     def _regenerate(self, variant: Variant) -> Run:
@@ -88,7 +87,7 @@ class Previewer:
             captured = capture_without_gpu(
                 words[0] if names_a_function(words) else words,
                 self._card,
-                launcher.home(variant) / _NAME / "capture",
+                launcher.generated(variant, _NAME).folder,
                 request.python,
                 step=None if names_a_function(words) else request.step,
                 plugins={"verify": settings},
@@ -128,11 +127,8 @@ class BackgroundPreviews:
         self._previewer = card and Previewer(launcher, card, workers, in_background=True)
         if (previewer := self._previewer) and workers > 1 and variants:
             self._pool.submit(self._give_up_without_a_baseline, previewer, launcher.tell)
-            self._previews = {
-                each.key: self._pool.submit(previewer.evaluate, each)
-                for each in variants
-                if each.can_be_previewed
-            }
+            possible = (variant for variant in variants if variant.can_be_previewed)
+            self._previews = {each.key: self._pool.submit(previewer.evaluate, each) for each in possible}
 
     @staticmethod
     def _give_up_without_a_baseline(previewer: Previewer, tell: Callable[[str], None]) -> None:
@@ -145,11 +141,8 @@ class BackgroundPreviews:
         ready = {}
         for key, future in self._previews.items():
             with contextlib.suppress(Cancelled, CancelledError):
-                if (
-                    future.done()
-                    and (trial := future.result()).controls
-                    and trial.failure in (None, "same code")
-                ):
+                trial = future.result() if future.done() else None
+                if trial and trial.controls and trial.failure in (None, "same code"):
                     ready[key] = trial
         return ready
 
@@ -170,10 +163,6 @@ def workers_for(cores: float) -> int:
 
 def _batches(trial: Trial) -> set[object]:
     """The sizes that it was generated for. Freezing takes inputs away, and no setting adds one."""
-    graphs = [g for g in trial.generated.graphs if g.phase != "backward"] if trial.generated else []
+    graphs = [graph for graph in trial.graphs if graph.phase != "backward"]
     shapes = {tensor.shape for graph in graphs for tensor in graph.inputs.values() if tensor}
     return {*shapes, *(size for graph in graphs for size in graph.example_sizes.items())}
-
-
-def _predicted(step: Step) -> Sample:
-    return Sample(step.gpu_us, step.wall_us, step.peak_bytes)

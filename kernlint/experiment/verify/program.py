@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ class Program:
         self._log = self.folder / "output.log"
         self._messages, self._closed = 1, False  # the first message is among the settings
         self.steps_taken = 0
+        self.keys = {settings["message"]["key"]}  # of the variants that were compiled into it
         self.withheld = Withheld()  # known once it has ended
         self._held = ExitStack()
         self.sandbox = self._held.enter_context(enclosure)
@@ -62,18 +64,10 @@ class Program:
             if self._closed:
                 raise Cancelled
 
-        plugins, sandbox = {"verify": settings}, self.sandbox
+        run, sandbox = partial(child.run_command, command, {"verify": settings}), self.sandbox
         try:
             with self._log.open("wb") as output:
-                return child.run_command(
-                    command,
-                    plugins,
-                    sandbox=sandbox,
-                    env=environment,
-                    stdout=output,
-                    stderr=output,
-                    on_poll=heed,
-                )
+                return run(sandbox=sandbox, env=environment, stdout=output, stderr=output, on_poll=heed)
         finally:
             self.withheld = sandbox.withheld()
             lines = self._log.read_text("utf-8", "replace").splitlines(keepends=True)
@@ -124,9 +118,8 @@ class Program:
                 futures.wait([self._ending])
                 if patience < timeout:
                     return replace(run, failure="ended early", detail=_after_which_step(run))
-                return self._advised(
-                    replace(run, failure="hung", detail=f"it was stopped after {timeout:.0f} s"), ""
-                )
+                hung = replace(run, failure="hung", detail=f"it was stopped after {timeout:.0f} s")
+                return self._advised(hung, "")
 
     def _take_replies(self) -> list[RankRecord]:
         replies = []

@@ -35,7 +35,7 @@ def read_result(path: str | Path) -> Verification:
         return msgspec.json.decode(content, type=Verification)
     except OSError as error:
         raise KernlintError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise KernlintError(f"{path} is not a result of `kernlint verify`: {error}") from error
 
 
@@ -47,18 +47,10 @@ def why_unchecked(result: Verification) -> str | None:
     if result.evidence == "measured" and verdict in ("not checked", "different"):
         detail = f" ({best.numerics.detail})" if best.numerics else ""
         return f"the results of {best.id} were {verdict}{detail}"
-    if not result.safety_checked:
-        asked = {
-            name
-            for variant in result.variants
-            if variant.kind == "setting"
-            for name in variant.change.options
-        }
-        risky = [name for name in best.change.options if name in _MAY_CHANGE_RESULTS and name not in asked]
-        if risky and (result.evidence == "estimated" or FREEZING in risky):
-            return (
-                f"{best.id} sets {risky[0]}, and was chosen with no check that this is safe for the program"
-            )
+    asked = {name for row in result.variants if row.kind == "setting" for name in row.change.options}
+    risky = [name for name in best.change.options if name in _MAY_CHANGE_RESULTS and name not in asked]
+    if risky and not result.safety_checked and (result.evidence == "estimated" or FREEZING in risky):
+        return f"{best.id} sets {risky[0]}, and was chosen with no check that this is safe for the program"
     return None
 
 

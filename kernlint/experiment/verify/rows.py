@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from kernlint.experiment.generated import finding_rows
+from kernlint.experiment.generated import Generated, finding_rows
 from kernlint.experiment.intervals import estimate
+from kernlint.experiment.runs import Sample
 from kernlint.experiment.verify import numerics, verdicts
 from kernlint.experiment.verify.scores import CodeChanges, Trials, score
 from kernlint.experiment.verify.trial import Trial
@@ -57,9 +58,8 @@ def _row(trials: Trials, baseline: Trial) -> VariantRow:
     row = replace(row, compile_seconds=(first.runs[0].compile_seconds or None) if first.runs else None)
     if trials.preview and not trials.preview.failure:
         expected = verdicts.compare(trials.preview, baseline)
-        ratios = (
-            q.ratio.value if q and q.ratio else None for q in (expected.gpu, expected.wall, expected.peak)
-        )
+        quantities = (expected.gpu, expected.wall, expected.peak)
+        ratios = (each.ratio.value if each and each.ratio else None for each in quantities)
         row = replace(row, predicted=PreviewRatios(*ratios))
     if failed := trials.failed:
         verdict = _VERDICTS.get(found.status, "inconclusive")
@@ -85,23 +85,33 @@ def _with_code(row: VariantRow, trial: Trial, baseline: Trial) -> VariantRow:
     ours, theirs = trial.generated, baseline.generated
     if not (ours and theirs):
         return row
-    kernels = ours.kernel_rows()
-    graphs_by_name = Counter(name for name, _ in {(kernel.name, kernel.graph) for kernel in kernels})
-
-    def timed(kernel: KernelRow) -> KernelRow:
-        times = [time for sample in trial.samples if (time := sample.by_kernel_us.get(kernel.name))]
-        return (
-            replace(kernel, time_us=estimate(times)) if times and graphs_by_name[kernel.name] == 1 else kernel
-        )
-
     return replace(
         row,
         numerics=trial.numerics,
         torch_version=trial.torch_version,
-        kernels=tuple(
-            sorted(map(timed, kernels), key=lambda kernel: -kernel.time_us.value if kernel.time_us else 0)
-        ),
+        kernels=_kernel_rows(ours, trial.samples),
         findings=finding_rows(ours.findings) if ours.report else None,
         took_effect=bool(trial.variant.change) or None,
         code_changed=ours.code != theirs.code if ours.code or theirs.code else None,
     )
+
+
+def _kernel_rows(generated: Generated, samples: Sequence[Sample]) -> tuple[KernelRow, ...]:
+    """The slowest first. A trace cannot tell two graphs' kernels of one name apart."""
+    flagged = {(place.graph, place.kernel) for finding in generated.findings for place in finding.occurrences}
+    rows = []
+    for graph in generated.graphs:
+        where = " ".join(filter(None, [graph.phase, graph.compile_id])) or None
+        for kernel in graph.kernels:
+            row = KernelRow(kernel.name, where, flagged=(graph.id, kernel.name) in flagged)
+            if ran := graph.run and graph.run.chosen.get(kernel.name):
+                row = replace(row, blocks=ran.config.blocks, num_warps=ran.config.num_warps)
+                row = replace(row, registers=ran.resources.registers, spill_words=ran.resources.spill_words)
+            if row not in rows:  # ranks that got other batches have graphs of their own
+                rows.append(row)
+    graphs_by_name = Counter(name for name, _ in {(row.name, row.graph) for row in rows})
+    for at, row in enumerate(rows):
+        times = [time for sample in samples if (time := sample.by_kernel_us.get(row.name))]
+        if times and graphs_by_name[row.name] == 1:
+            rows[at] = replace(row, time_us=estimate(times))
+    return tuple(sorted(rows, key=lambda row: -row.time_us.value if row.time_us else 0))

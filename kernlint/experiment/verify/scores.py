@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -85,31 +84,30 @@ def score(trials: Trials, baseline: Trial) -> Score:
         timed = timed._replace(wall=compare(trials.unprofiled, baseline).wall)
     if alone and found.is_timed:
         again = compare(alone, baseline)
-        holds = _keeps_its_gains(timed, again) if timed.has_a_gain else None
+        holds = _keeps_its_gains(timed, again)
         found = replace(found, confirmation=Confirmation(len(alone.samples), holds, again.gpu, again.wall))
         # A process of its own gives the true peak, as nothing of other variants is in it. But a first run's
         # CUDA graphs also hold what autotuning took, so it cannot show a change by itself.
         if again.peak and again.peak.verdict and verdict_of(timed.peak) != "no change":
             timed = timed._replace(peak=again.peak)
     added = compare(first.against_parent, baseline).time if first.parent_samples else None
-    code = (
-        _code_changes([alone, first] if alone and not alone.failure else [first], baseline)
-        if trials.is_analysed
-        else None
-    )
+    code = _code_changes(first, alone, baseline) if trials.is_analysed else None
     return replace(found, comparison=timed, added_time=added, code=code)
 
 
-def _keeps_its_gains(paired: Comparison, alone: Comparison) -> bool:
-    clock = "wall" if paired.by_wall else "gpu"
-    gains = [name for name in (clock, "peak") if verdict_of(getattr(paired, name)) == "better"]
+def _keeps_its_gains(paired: Comparison, alone: Comparison) -> bool | None:
+    """None if it had none. One in the kernels counts only where there is no other."""
+    names = ("wall" if paired.by_wall else "gpu", "peak")
+    gains = [name for name in names if verdict_of(getattr(paired, name)) == "better"]
+    if not gains and verdict_of(paired.kernel) != "better":
+        return None
     ratios = ([ratio_of(getattr(each, name)) for each in (paired, alone)] for name in gains or ["kernel"])
     return all(math.log(again) <= _SHARE_TO_KEEP * math.log(first) for first, again in ratios)
 
 
-def _code_changes(trials: Sequence[Trial], baseline: Trial) -> CodeChanges:
-    """`trials` are one variant's, the most telling first."""
-    theirs, variant = baseline.generated, trials[0].variant
+def _code_changes(first: Trial, alone: Trial | None, baseline: Trial) -> CodeChanges:
+    trials = [alone, first] if alone and not alone.failure else [first]  # the most telling first
+    theirs, variant = baseline.generated, first.variant
     generated = [trial.generated for trial in trials if trial.generated]
     if not (theirs and generated):
         return CodeChanges()
@@ -128,11 +126,11 @@ def _code_changes(trials: Sequence[Trial], baseline: Trial) -> CodeChanges:
 
 def _is_comparable(trial: Trial, baseline: Trial) -> bool:
     """Code that was generated for other batches has other findings, whatever the variant does."""
-    if not (trial.generated and trial.report and baseline.generated and baseline.report):
+    if not (trial.report and baseline.report):
         return False
     if trial.method == "paired":
         return not sizes_vary(trial.samples, trial.controls, baseline.runs[0].readings)
     if trial.method == "estimated" and not trial.controls:
         return False
-    ours, theirs = ({g.compile_id for g in each.graphs} for each in (trial.generated, baseline.generated))
+    ours, theirs = ({g.compile_id for g in each.graphs} for each in (trial, baseline))
     return ours == theirs or trial.variant.command is not None

@@ -94,13 +94,11 @@ def _analyses(scores: Sequence[Score]) -> Iterator[Task]:
 class _Search:
     def __init__(self, history: History, limits: Limits, budget: Budget) -> None:
         self._history, self._limits, self._budget = history, limits, budget
-        self._scores, self._goal = history.scores, limits.goal
+        self._scores, self._goal = scores, goal = history.scores, limits.goal
         self._tried = [score.variant for score in history.scores]
         self._keys = {variant.key for variant in self._tried}
         self._proposed = sum(variant.stage not in (Stage.ASKED, Stage.COMBINED) for variant in self._tried)
-        ranked = choice.winners(self._scores, self._goal) or choice.towards_the_limit(
-            self._scores, self._goal
-        )
+        ranked = choice.winners(scores, goal) or choice.towards_the_limit(scores, goal)
         self._best = next(iter(ranked), None)
 
     def tasks(self) -> Iterator[Task]:
@@ -131,49 +129,41 @@ class _Search:
         if max(stages) <= Stage.COMBINED and (is_due or self._affords(1)):
             yield from self._on_top_of(best, self._other_winners(best), Stage.COMBINED)
         if self._may_propose(1, is_due=Stage.SECOND_LOOK not in stages):
-            yield from self._proposing(best)
-            yield from self._on_top_of(best, self._proposals_of(best), Stage.SECOND_LOOK)
+            yield from self._look_again(best, Stage.SECOND_LOOK)
 
     def _alone(self, stage: Stage, room: float) -> Iterator[Task]:
         # Once CUDA graphs lead, the rest go on top: alone, their gains would hide behind the host's wait.
         best = self._best
         frees_the_host = best and best.variant.replays_graphs and best.method == "paired"
-        if not (frees_the_host and self._limits.workers == 1) and self._may_propose(
-            room, self._proposed < _FEWEST_ALONE
-        ):
+        if frees_the_host and self._limits.workers == 1:
+            return
+        if self._may_propose(room, is_due=self._proposed < _FEWEST_ALONE):
             yield from self._trials(self._in_order(self._history.proposals.get(BASELINE.id, ())), stage)
 
     def _under_cuda_graphs(self) -> Iterator[Task]:
         """A gain in GPU time that costs the host more than it saves may pay there."""
         held_back = choice.held_back_by_the_clock(self._scores, self._goal)
         if held_back and self._may_propose(1, is_due=True):
-            yield from self._proposing(held_back)
-            replaying = (variant for variant in self._proposals_of(held_back) if variant.replays_graphs)
-            yield from self._on_top_of(held_back, replaying, Stage.UNDER_CUDA_GRAPHS)
+            yield from self._look_again(held_back, Stage.UNDER_CUDA_GRAPHS)
 
     def _other_winners(self, best: Score) -> list[Variant]:
         """Those that the best has left something to do for. Those that cure something else come first."""
         code = best.code or CodeChanges()
         gone = {finding.fingerprint for finding in code.findings_gone}
         others = (score.variant for score in choice.worth_adding(self._scores, self._goal))
-        useful = (
-            v
-            for v in others
-            if not (v.cures and v.cures <= gone) and v.change.kernels.keys() <= code.kernel_keys
-        )
+        uncured = (other for other in others if not (other.cures and other.cures <= gone))
+        useful = (other for other in uncured if other.change.kernels.keys() <= code.kernel_keys)
         return sorted(useful, key=lambda other: bool(other.cures) and other.cures <= best.variant.cures)
 
-    def _proposing(self, parent: Score) -> Iterator[Task]:
-        if parent.variant.id not in self._history.proposals:
-            yield Task("propose", parent.variant)
-
-    def _proposals_of(self, parent: Score) -> list[Variant]:
-        return self._in_order(self._history.proposals[parent.variant.id])
+    def _look_again(self, parent: Score, stage: Stage) -> Iterator[Task]:
+        """Add to `parent` what its own code proposes."""
+        if (proposals := self._history.proposals.get(parent.variant.id)) is None:
+            return iter([Task("propose", parent.variant)])
+        wanted = (v for v in self._in_order(proposals) if v.replays_graphs or stage == Stage.SECOND_LOOK)
+        return self._on_top_of(parent, wanted, stage)
 
     def _on_top_of(self, parent: Score, additions: Iterable[Variant], stage: Stage) -> Iterator[Task]:
-        added = {
-            variant.addition.key for variant in self._tried if variant.addition and variant.stage == stage
-        }
+        added = {tried.addition.key for tried in self._tried if tried.addition and tried.stage == stage}
         merged = (addition.on_top_of(parent.variant) for addition in additions if addition.key not in added)
         return self._trials(filter(None, merged), stage)
 

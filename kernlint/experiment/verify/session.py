@@ -73,9 +73,8 @@ class Session:
             problem = baseline.detail or (baseline.generated and baseline.generated.problem)
             raise KernlintError(problem or "the program compiled nothing that a step runs")
         self._driver.begin(previewer, baseline)
-        self._driver.search(
-            Budget(request.budget or math.inf, baseline.runs[0].seconds, bool(request.budget))
-        )
+        budget = Budget(request.budget or math.inf, baseline.runs[0].seconds, bool(request.budget))
+        self._driver.search(budget)
 
     def _measure(self) -> None:
         request, launcher, driver = self._request, self._launcher, self._driver
@@ -86,19 +85,16 @@ class Session:
         )
         fresh = FreshRuns(launcher)
         first, self._timed_steps = fresh.baseline.runs[0], fresh.window.steps
-        launcher.tell(
-            f"a step is {first.ranks[0].step}; timing starts after step {first.ranks[0].skipped_steps}"
-        )
+        rank = first.ranks[0]
+        launcher.tell(f"a step is {rank.step}; timing starts after step {rank.skipped_steps}")
         paired = PairedSteps(launcher, fresh)
         budget, reserve = self._budget_after(first)
         driver.begin(paired, fresh.baseline)
-        graphs = fresh.baseline.generated.graphs if fresh.baseline.generated else ()
-        gpu_name = first.ranks[0].gpu_name
+        gpu_name, graphs = rank.gpu_name, fresh.baseline.graphs
         card = next(filter(None, (card_for(g.device, gpu_name, request.cards) for g in graphs)), None)
         # The first proposals would be measured before their previews were ready.
-        driver.previews = BackgroundPreviews(
-            launcher, card if gpu_name else None, driver.history().waiting[2:]
-        )
+        later = driver.history().waiting[2:]
+        driver.previews = BackgroundPreviews(launcher, card if gpu_name else None, later)
         try:
             with contextlib.closing(driver.previews), contextlib.closing(paired):
                 driver.search(budget, reserve)
@@ -156,11 +152,11 @@ class Session:
             timed_steps=self._timed_steps,
             ranks=len(ranks),
             gpu_name=ranks[0].gpu_name,
-            notes=(*self._untried(driver), *caveats(driver.baseline, tried)),
+            notes=(*self._untried(), *caveats(driver.baseline, tried)),
         )
 
-    def _untried(self, driver: Driver) -> list[str]:
-        request = self._request
+    def _untried(self) -> list[str]:
+        request, driver = self._request, self._driver
         if waiting := driver.history().waiting:
             titles = "; ".join(variant.title for variant in waiting)
             limit = "a longer --budget" if request.max_remedies is None else "a higher --max-remedies"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Literal
 
 from kernlint.engine.result import Report
 from kernlint.experiment.generated import Generated
-from kernlint.experiment.runs import Run
-from kernlint.experiment.samples import Sample
+from kernlint.experiment.runs import Run, Sample
 from kernlint.experiment.verify.variants import Variant
+from kernlint.model.graph import Graph
 from kernlint.model.verification import Failure, Method, Numerics
 
 
@@ -36,6 +36,10 @@ class Trial:
         return max((sample.peak_bytes for sample in self.samples if sample.peak_bytes), default=None)
 
     @property
+    def is_on_gpu(self) -> bool:
+        return any(rank.gpu_name for run in self.runs for rank in run.ranks)
+
+    @property
     def differs(self) -> bool:
         """Whether it was seen to change the results."""
         return self.numerics is not None and self.numerics.verdict == "different"
@@ -45,22 +49,13 @@ class Trial:
         return self.generated.report if self.generated else None
 
     @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return self.generated.graphs if self.generated else ()
+
+    @property
     def torch_version(self) -> str | None:
         stated = self.runs[0].ranks[0].torch_version
-        graphs = self.generated.graphs if self.generated and not stated else ()
-        return stated or next((graph.run.torch_version for graph in graphs if graph.run), None)
-
-
-class Evaluator(Protocol):
-    @property
-    def workers(self) -> int:
-        """How many variants it can try side by side."""
-
-    def evaluate(self, variant: Variant, parent: Trial | None = None) -> Trial:
-        """Hold `variant` against the baseline, and against its parent."""
-
-    def examine(self, trial: Trial) -> Report | None:
-        """The best analysis to be had of a variant, for proposing what to try next."""
+        return stated or next((graph.run.torch_version for graph in self.graphs if graph.run), None)
 
 
 def trial_of(
@@ -84,7 +79,7 @@ def trial_of(
 
 
 def _why_not_applied(variant: Variant, run: Run, generated: Generated) -> str | None:
-    if not any(rank.graphs_lowered for rank in run.ranks) and not generated.code:
+    if not run.has_compiled and not generated.code:
         return "Inductor compiled no graph: the program may load code that was compiled earlier"
     if overridden := [note for rank in run.ranks for note in rank.overridden]:
         return f"the program or torch overrode it: {overridden[0]}"

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import NamedTuple
 
 from kernlint.experiment.intervals import estimate, paired_ratio, ratio
-from kernlint.experiment.samples import Sample, typical
+from kernlint.experiment.runs import Sample, typical
 from kernlint.experiment.verify.trial import Trial
 from kernlint.model.verification import Interval, Measure, Verdict
 
 FEWEST_RUNS = 3
-SLOWER_BY_THE_CLOCK = 0.02  # a variant whose wall time rises by more is not chosen for its speed
+_SLOWER_BY_THE_CLOCK = 0.02  # a variant whose wall time rises by more is not chosen for its speed
 _SHARE_IN_DOUBT = 0.2  # of a gain
 _WAITS_ON_HOST = 1.25  # wall time, over GPU time
 
@@ -56,11 +57,10 @@ def sizes_vary(*groups: Sequence[Sample]) -> bool:
     return any(len({sample.size for sample in group}) > 1 for group in groups)
 
 
-def waits_on_host(samples: Sequence[Sample], longest_wall_us: float | None = None) -> bool | None:
+def waits_on_host(samples: Sequence[Sample], longest_wall_us: float | None = None) -> bool:
     step = typical(samples)
-    if not (step.gpu_time_us and step.wall_time_us):
-        return None
-    return min(step.wall_time_us, longest_wall_us or math.inf) > _WAITS_ON_HOST * step.gpu_time_us
+    wall_us = min(step.wall_time_us or 0, longest_wall_us or math.inf)
+    return wall_us > _WAITS_ON_HOST * (step.gpu_time_us or math.inf)
 
 
 class Comparison(NamedTuple):
@@ -87,8 +87,8 @@ class Comparison(NamedTuple):
         return verdict_of(self.time)
 
     @property
-    def has_a_gain(self) -> bool:
-        return "better" in map(verdict_of, (self.time, self.peak, self.kernel))
+    def wall_rose(self) -> bool:
+        return self.gpu is not None and ratio_of(self.wall) > 1 + _SLOWER_BY_THE_CLOCK
 
     @property
     def is_a_vague_gain(self) -> bool:
@@ -103,39 +103,33 @@ class Comparison(NamedTuple):
         """A gain also needs a wall clock that is steady enough to show that it is no loss."""
         verdicts = (self.time_verdict, *([verdict_of(self.peak)] if self.peak else []))
         wall = self.wall and self.wall.ratio
-        may_be_slower = wall and (wall.low or 0) < 1 + SLOWER_BY_THE_CLOCK < (wall.high or math.inf)
+        may_be_slower = wall and (wall.low or 0) < 1 + _SLOWER_BY_THE_CLOCK < (wall.high or math.inf)
         is_gain = "better" in verdicts and self.time_verdict != "worse"
         return "inconclusive" not in verdicts and not (is_gain and may_be_slower)
 
 
 def compare(trial: Trial, baseline: Trial) -> Comparison:
     """The trial's samples against its controls."""
-    on_gpu, baseline_on_gpu = (
-        any(r.gpu_name for s in each.runs for r in s.ranks) for each in (trial, baseline)
-    )
-
-    usual = typical(baseline.samples)
+    usual, is_estimate = typical(baseline.samples), trial.method == "estimated"
 
     def quantity(name: str, margins: Margins) -> Measure | None:
         ours, theirs = ([s for s in group if getattr(s, name)] for group in (trial.samples, trial.controls))
         values, controls = ([getattr(sample, name) for sample in group] for group in (ours, theirs))
-        if name == "peak_bytes" and on_gpu != baseline_on_gpu:
+        if name == "peak_bytes" and trial.is_on_gpu != baseline.is_on_gpu:
             controls = []
         if trial.method == "paired" and values and len(values) == len(controls):
             return _paired_measure(values, controls, _size_gaps(ours, theirs), getattr(usual, name), margins)
-        if len(values) == len(controls) == 1 and (trial.method == "estimated" or margins is GPU_MEMORY):
-            return _exact_measure(
-                values[0], controls[0], ESTIMATE if trial.method == "estimated" else margins
-            )
+        if len(values) == len(controls) == 1 and (is_estimate or margins is GPU_MEMORY):
+            return _exact_measure(values[0], controls[0], ESTIMATE if is_estimate else margins)
         return measure(values, controls, margins)
 
     return Comparison(
         quantity("gpu_time_us", GPU_TIME),
         quantity("kernel_time_us", GPU_TIME),
         quantity("wall_time_us", WALL_TIME),
-        quantity("peak_bytes", GPU_MEMORY if on_gpu else RESIDENT_MEMORY),
+        quantity("peak_bytes", GPU_MEMORY if trial.is_on_gpu else RESIDENT_MEMORY),
         # A profiler slows the host for good, so the baseline's own process must agree.
-        bool(waits_on_host(trial.controls) and waits_on_host([usual])),
+        waits_on_host(trial.controls) and waits_on_host([usual]),
     )
 
 
@@ -154,24 +148,21 @@ def _paired_measure(
 ) -> Measure:
     change = paired_ratio(samples, controls, size_gaps)
     level = paired_ratio(samples, [1.0] * len(samples))  # trimmed, as the change is
-    if size_gaps and usual:  # its steps had other batches than those of the baseline's own figure
-        level = Interval(
-            usual * change.value, change.low and usual * change.low, change.high and usual * change.high
-        )
-    return Measure(tuple(samples), level, change, _judge(change, margins) if change.low is not None else None)
+    if size_gaps and usual:  # its steps had other batches than those of the baseline's own value
+        level = Interval(*(bound and usual * bound for bound in astuple(change)))
+    return Measure(tuple(samples), level, change, _judge(change, margins))
 
 
 def _exact_measure(value: float, control: float, margins: Margins) -> Measure:
     """For what does not vary from run to run."""
     change = value / control
-    verdict: Verdict = (
-        "no change" if abs(change - 1) <= margins.effect else "better" if change < 1 else "worse"
-    )
+    verdict = _judge(Interval(change, change, change), Margins(margins.effect, margins.effect))
     return Measure((value,), Interval(value), Interval(change), verdict)
 
 
-def _judge(change: Interval, margins: Margins) -> Verdict:
-    assert change.low is not None and change.high is not None
+def _judge(change: Interval, margins: Margins) -> Verdict | None:
+    if change.low is None or change.high is None:
+        return None
     if change.high < 1 - margins.effect:
         return "better"
     if change.low > 1 + margins.effect:

@@ -85,7 +85,7 @@ def _read_state(folder: Path) -> _FolderState | None:
         return None
     try:
         return msgspec.json.decode((folder / "state.json").read_bytes(), type=_FolderState)
-    except (FileNotFoundError, ValueError) as error:
+    except (FileNotFoundError, ValueError, msgspec.DecodeError) as error:
         raise KernlintError(
             f"{folder} holds other files than those of `kernlint verify`, or a damaged state.json: "
             "choose another --dir"

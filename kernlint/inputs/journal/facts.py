@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 
-import msgspec
+from msgspec.structs import asdict
 
 from kernlint.inductor.warnings import wording
 from kernlint.inputs.journal import records
@@ -71,24 +71,15 @@ def process_facts(journal: Journal) -> ProcessFacts:
 
 def _event(record: records.CompilerEventRecord, location: Location) -> CompilerEvent:
     said = wording(record.kind, redact_all(record.reason))
-    return CompilerEvent(
-        kind=record.kind,
-        location=location,
-        reason=said.reason,
-        line=record.line and _user_line(record.line),
-        function=record.function,
-        compile_id=record.compile_id,
-        count=record.count,
-        details=said.details,
-        resumed=record.resumed,
-        eager_function=record.eager_function,
-    )
+    fields = asdict(record)
+    fields.update(reason=said.reason, line=record.line and _user_line(record.line))
+    return CompilerEvent(location=location, details=said.details, **fields)
 
 
 def _observed(record: records.StepRecord) -> ObservedStep:
     places = tuple(CallSite(place.line and _user_line(place.line), *place[1:]) for place in record.places)
-    fields = msgspec.structs.asdict(record)
-    fields["places"] = places
+    fields = asdict(record)
+    fields.update(places=places)
     return ObservedStep(**fields)
 
 
@@ -98,10 +89,8 @@ def _input_name(name: str, module: str | None, is_weight: bool) -> BufferName:
 
 def _chosen(launcher: records.LauncherRecord) -> ChosenConfig:
     config = LaunchConfig(launcher.blocks, launcher.num_warps, launcher.num_stages or 1)
-    return ChosenConfig(
-        config,
-        Resources(launcher.registers, launcher.spill_words, launcher.shared_bytes, evidence="measured"),
-    )
+    used = Resources(launcher.registers, launcher.spill_words, launcher.shared_bytes, evidence="measured")
+    return ChosenConfig(config, used)
 
 
 def _user_line(stored: records.Line) -> UserLine:

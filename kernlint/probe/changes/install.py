@@ -116,7 +116,5 @@ def _report_unmatched() -> None:
     graphs, hits = dynamo_counts()
     for kind, edits in Change(edits=unmatched()).by_kind() if graphs and not hits else ():
         names = ", ".join(edit.name for edit in edits)
-        print(
-            f"kernlint.apply: nothing that was compiled matched {names}. {kind.unmatched_advice}",
-            file=sys.stderr,
-        )
+        message = f"kernlint.apply: nothing that was compiled matched {names}. {kind.unmatched_advice}"
+        print(message, file=sys.stderr)

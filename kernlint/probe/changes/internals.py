@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import inspect
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -23,11 +23,8 @@ class TorchMismatch(FixError):
 
 def find(path: str, *parameters: str) -> Any:
     """What `module:Class.method` names, provided that its parameters start with these."""
-    module, _, names = path.partition(":")
     try:
-        found: Any = functools.reduce(
-            getattr, filter(None, names.split(".")), importlib.import_module(module)
-        )
+        found = pkgutil.resolve_name(path)
         if not parameters or tuple(inspect.signature(found).parameters)[: len(parameters)] == parameters:
             return found
     except (ImportError, AttributeError, TypeError, ValueError):
@@ -67,9 +64,8 @@ def failsafe(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*args)
         except Exception as error:
-            warn_once(
-                f"kernlint.apply left a part of the fix out, as it failed on this torch: {error!r}", "fault"
-            )
+            message = f"kernlint.apply left a part of the fix out, as it failed on this torch: {error!r}"
+            warn_once(message, "fault")
             return None
 
     return call

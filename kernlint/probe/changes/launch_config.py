@@ -123,8 +123,8 @@ def pin_config(source: str, config: Mapping[str, int]) -> str:
         raise FixError("its decorator has a form that kernlint does not know")
     blocks = re.findall(r"(\w+) ?: tl\.constexpr", match["parameters"])
     meta = _literals(arguments["inductor_meta"])
-    floors = {"XBLOCK": meta.get("min_xblock"), "R0_BLOCK": meta.get("min_rblock")}
-    least = {name: size for name, size in floors.items() if size} | (meta.get("tma_min_block_sizes") or {})
+    stated = {"XBLOCK": meta.get("min_xblock"), "R0_BLOCK": meta.get("min_rblock")}
+    least = {name: size for name, size in stated.items() if size} | (meta.get("tma_min_block_sizes") or {})
     complete = fit_config(config, blocks, meta.get("RSPLIT_SIZE"), least)
     lines = [
         f"{_NOTE}@triton_heuristics.{heuristic}",
@@ -148,9 +148,9 @@ def fit_config(
             raise FixError(f"XBLOCK={values['XBLOCK']} does not divide its split size, {split}")
     if missing := [name for name in blocks if name not in values]:
         raise FixError(f"the config gives no {', '.join(missing)}")
-    for name, floor in least.items():
-        if name in blocks and values[name] < floor:
-            raise FixError(f"it needs {name} of at least {floor}")
+    for name, size in least.items():
+        if name in blocks and values[name] < size:
+            raise FixError(f"it needs {name} of at least {size}")
     return {name: values[name] for name in (*blocks, "num_warps", "num_stages")}
 
 

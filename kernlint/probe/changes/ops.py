@@ -23,9 +23,8 @@ class OpEdit(ScopedEdit):
         for name, _ in (split_scope(edit.target) for edit in edits):
             if not hasattr(getattr(torch.ops.aten, name, None), "overloads"):
                 raise TorchMismatch(f"torch {torch.__version__} has no ATen op {name}")
-        return wrapping(
-            "torch._inductor.graph:GraphLowering.call_function", "self target args kwargs", wrapper
-        )
+        lower = "torch._inductor.graph:GraphLowering.call_function"
+        return wrapping(lower, "self target args kwargs", wrapper)
 
     @classmethod
     def naming(cls, target: Any, meta: Mapping[str, Any] | None = None) -> list[OpEdit]:

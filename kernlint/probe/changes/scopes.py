@@ -75,10 +75,8 @@ def in_scope(scope: str, meta: Mapping[str, Any]) -> bool:
     path, _, line = scope.rpartition(":")
     if path:
         frames = _FRAME.findall(meta.get("stack_trace") or "")
-        return any(
-            int(at) == int(line) and _ends_with(PurePath(file).parts, PurePath(path).parts)
-            for file, at in frames
-        )
+        files = (PurePath(file).parts for file, at in frames if int(at) == int(line))
+        return any(_ends_with(file, PurePath(path).parts) for file in files)
     modules = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
     return any(_is_module(scope, *entry) for entry in modules.values())
 

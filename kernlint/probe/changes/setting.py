@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import re
 import sys
@@ -12,13 +13,12 @@ from typing import Any
 
 from .edit import Edit, FixError, Installer, table
 from .internals import TorchMismatch, find
-from .known_settings import CUDA_GRAPHS, MIX_ORDER, SETTINGS
+from .known_settings import CUDA_GRAPHS, FUNCTORCH, INDUCTOR, MIX_ORDER, SETTINGS
 from .safeguards import Safeguards
 
 _NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 _DEEPEST = 4  # of the tables within a setting's value
 _SAFEGUARDED = (CUDA_GRAPHS, "max_autotune", "max_autotune_gemm")
-_CONFIGS = ("torch._inductor.config", "torch._functorch.config")
 # What a config remembers of its own values, for each thread. Cache keys are made from it.
 _MEMOS = ("_get_dict_cache_var", "_hash_cache_var")
 
@@ -106,7 +106,7 @@ def _check_value(name: str, value: object) -> None:
 
 def config_with(name: str) -> Any:
     """The config module that has the setting, or None."""
-    return next((find(path) for path in _CONFIGS if name in find(f"{path}:_config")), None)
+    return next((find(path) for path in (INDUCTOR, FUNCTORCH) if name in find(f"{path}:_config")), None)
 
 
 def _installer(name: str, value: Any) -> Installer:
@@ -123,20 +123,17 @@ def _installer(name: str, value: Any) -> Installer:
 @contextlib.contextmanager
 def _holding(config: Any, name: str, value: Any) -> Iterator[None]:
     entry, before = config._config[name], getattr(config, name)
+    put = functools.partial(setattr, config, name)
     override = getattr(entry, "user_override", None)
     if isinstance(override, ContextVar) and not getattr(entry, "alias", None):
         # An assignment would hold in this thread alone. A variable's default holds in all.
-        _replace_override(config, entry, ContextVar(name, default=value))
-        try:
-            yield
-        finally:
-            _replace_override(config, entry, override)
-    else:
-        setattr(config, name, value)
-        try:
-            yield
-        finally:
-            setattr(config, name, before)
+        put = functools.partial(_replace_override, config, entry)
+        before, value = override, ContextVar(name, default=value)
+    put(value)
+    try:
+        yield
+    finally:
+        put(before)
 
 
 def _replace_override(config: Any, entry: Any, override: ContextVar[Any]) -> None:

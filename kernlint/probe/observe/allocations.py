@@ -91,11 +91,9 @@ class AllocationLog:
             return None
         address = storage._cdata
         if (block := self._live.get(address)) is None:
-            block = self._live[address] = TrackedBlock(
-                next(self._ids), 0 if made_at else size, made_at or Position()
-            )
+            block = TrackedBlock(next(self._ids), 0 if made_at else size, made_at or Position())
+            self._live[address] = self.seen[block.id] = block
             block.watch = weakref.ref(storage, lambda _: self._freed(address))
-            self.seen[block.id] = block
             if not made_at:
                 self.at_start[block] = size
         self._resize(block, size)
@@ -115,9 +113,7 @@ class AllocationLog:
     def label(self) -> None:
         """Say which blocks are weights, gradients and optimizer state just now."""
         parameter = sys.modules["torch"].nn.Parameter
-        groups = [
-            group for optimizer in tensor_scan.optimizers for group in getattr(optimizer, "param_groups", ())
-        ]
+        groups = [group for each in tensor_scan.optimizers for group in getattr(each, "param_groups", ())]
         trained = [tensor for group in groups for tensor in group["params"]]
         names: dict[int, tuple[str, str] | tuple[None, None]] = {}
         for tensor, module, name in tensor_scan.weights():

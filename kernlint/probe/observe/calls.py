@@ -66,14 +66,14 @@ class Calls:
         if (sizes := self._sizes.get(graph.cache_key)) is None:
             positions = [position for position, value in enumerate(inputs) if type(value) is int]
             sizes = self._sizes[graph.cache_key] = _Sizes(positions)
-        if events.faking() and _is_replayed(graph):
+        if events.faking() and is_replayed(graph):
             self._check_mutation(graph, inputs)
         if not sizes.positions:
             return
         now = tuple(inputs[position] for position in sizes.positions)
         if now not in sizes.inputs and len(sizes.inputs) < _MOST_SIZES:
             sizes.inputs[now] = list(map(_size_of, inputs))
-            if _is_replayed(graph):
+            if is_replayed(graph):
                 self._recorded_again(graph, len(sizes.inputs))
         if now in sizes.inputs:
             sizes.calls[now] += 1
@@ -98,7 +98,7 @@ class Calls:
             _report(graph, "cudagraph-skip", explain(graph.cudagraph_info.placeholders, moving))
 
     def _returned(self, graph: Any, outputs: Any) -> None:
-        if _is_replayed(graph):
+        if is_replayed(graph):
             self._replayed.update(out.untyped_storage() for out in outputs or () if hasattr(out, "stride"))
 
 
@@ -108,7 +108,7 @@ def _size_of(value: Any) -> Any:
     return value if type(value) is int else None
 
 
-def _is_replayed(graph: Any) -> bool:
+def is_replayed(graph: Any) -> bool:
     return bool(getattr(graph, "_kernlint_replayed", False))
 
 
@@ -118,9 +118,8 @@ def _report(graph: Any, kind: str, reason: str, **more: Any) -> None:
     line = (stacks and most_telling(stacks[0])) or compiled.site
     if graph is not None and kind == "cudagraph-skip":
         graph._kernlint_replayed = False
-    dynamo.tell(
-        "compiler_event", kind=kind, reason=reason, line=line, compile_id=origins.compile_id(graph), **more
-    )
+    compile_id = origins.compile_id(graph)
+    dynamo.tell("compiler_event", kind=kind, reason=reason, line=line, compile_id=compile_id, **more)
 
 
 @functools.cache
@@ -143,12 +142,9 @@ def _watch_cuda_graphs() -> None:
         chosen = getattr(config, "cudagraph_capture_sizes", None)
         graph._kernlint_size_limit = None if chosen else config.cudagraph_dynamic_shape_warn_limit
 
-    def watch_graphs(module: Any) -> None:
-        wrap(module.CompiledFxGraph, "post_compile", before, after)
-
-    when_imported("torch._inductor.output_code", watch_graphs)
     when_imported(
-        "torch._inductor.cudagraph_utils", lambda module: dynamo.overhear(module.cudagraphs_log, skipped)
+        "torch._inductor.output_code", lambda m: wrap(m.CompiledFxGraph, "post_compile", before, after)
     )
+    when_imported("torch._inductor.cudagraph_utils", lambda m: dynamo.overhear(m.cudagraphs_log, skipped))
     events.subscribe("graph_call", lambda graph, _: running.__setitem__(0, weakref.ref(graph)))
     events.subscribe("graph_return", lambda *_: running.__setitem__(0, None))

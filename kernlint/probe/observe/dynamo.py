@@ -136,9 +136,8 @@ def _watch_inductor(module: Any) -> None:
 
 
 def _stack(error: Any) -> Stack:
-    return tuple(
-        line_at(frame.filename, frame.lineno or 0) for frame in getattr(error, "real_stack", None) or ()
-    )
+    frames = getattr(error, "real_stack", None) or ()
+    return tuple(line_at(frame.filename, frame.lineno or 0) for frame in frames)
 
 
 def _warned(message: str, *values: Any) -> None:
@@ -179,9 +178,8 @@ def _finished(attempt: _Attempt, seconds: float) -> None:
 def _is_torchs_own(reason: str, stack: Stack) -> bool:
     """torch breaks the graph on purpose around an optimizer's step and its own hooks."""
     inside = bool(stack) and owner(stack[-1].path) == "machinery"
-    return bool(
-        _SKIPS_AN_OPTIMIZER.search(reason) or (inside and _ON_PURPOSE.search(reason.partition("\n")[0]))
-    )
+    is_on_purpose = inside and _ON_PURPOSE.search(reason.partition("\n")[0])
+    return bool(is_on_purpose or _SKIPS_AN_OPTIMIZER.search(reason))
 
 
 def _report(attempt: _Attempt, kind: str, reason: str, line: Line | None, **more: Any) -> dict[str, Any]:

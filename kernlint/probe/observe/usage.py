@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .. import events
 from .allocations import tensors_in
+from .calls import is_replayed
 from .places import here
 
 _WATCHED_CALLS = 64  # of each graph, on a real device
@@ -50,9 +51,7 @@ class Usage:
             self._note("usage", graph, **self._seen[graph])
 
     def _is_watched(self, graph: Any) -> bool:
-        return self._calls[graph.cache_key] <= _WATCHED_CALLS and not getattr(
-            graph, "_kernlint_replayed", False
-        )
+        return self._calls[graph.cache_key] <= _WATCHED_CALLS and not is_replayed(graph)
 
     def _call(self, graph: Any, inputs: Any) -> None:
         key, kind = graph.cache_key, graph.fx_kwargs
@@ -82,7 +81,7 @@ class Usage:
     def _returned(self, graph: Any, outputs: Any) -> None:
         if outputs is None or not self._is_watched(graph):
             return
-        given, line = {ref() for ref in self._given}, here().line
+        given, line = {ref() for ref in self._given}, here().line or ("the program", 1, "")
         for position, output in enumerate(outputs):
             for storage in set(_storages(output)) - given:
                 self._results[storage] = _Result(graph.cache_key, position, self._generation, line)
@@ -91,7 +90,7 @@ class Usage:
             if result.graph == graph.cache_key and result.generation < self._generation:
                 alive[result.position].add(result.generation)
         if any(len(generations) > _MOST_KEPT for generations in alive.values()):
-            self._tell(graph.cache_key, outputs_kept=line or ("the program", 1, ""))
+            self._tell(graph.cache_key, outputs_kept=line)
 
     def _op(self, op: Any, args: Any, kwargs: Any, _result: Any) -> None:
         if hasattr(op, "_schema") and op.namespace != "prim" and not op.is_view:
@@ -103,7 +102,7 @@ class Usage:
     def _read(self, value: Any) -> None:
         for storage in _storages(value):
             if (result := self._results.get(storage)) and result.generation < self._generation:
-                self._tell(result.graph, outputs_kept=result.line or ("the program", 1, ""))
+                self._tell(result.graph, outputs_kept=result.line)
 
     def _written(self, value: Any, by: str | None = None) -> None:
         """A write through `.data` changes no version."""

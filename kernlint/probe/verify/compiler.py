@@ -41,12 +41,12 @@ class Compiler:
         self.activity += 1
 
     @contextlib.contextmanager
-    def _working(self, turn: contextlib.AbstractContextManager[None]) -> Iterator[None]:
+    def _working(self, turn: Callable[[], contextlib.AbstractContextManager[None]]) -> Iterator[None]:
         began = time.monotonic() - self._turns.seconds_waited
         self.activity += 1
         self._depth += 1
         try:
-            with turn:
+            with turn():
                 yield
         finally:
             self._depth -= 1
@@ -64,7 +64,7 @@ class Compiler:
             self.graphs += 1
             self._in_compile_fx = True
             try:
-                with self._working(self._turns.away()):
+                with self._working(self._turns.away):
                     return self._around(as_usual, model_, example_inputs_)
             finally:
                 self._in_compile_fx = False
@@ -82,7 +82,7 @@ class Compiler:
             if args and args[0].callback_trigger.name == "CUDAGRAPH_RECORDING":
                 self.activity += 1
             else:
-                span.enter_context(self._working(self._turns.away()))
+                span.enter_context(self._working(self._turns.away))
             start(this, *args)
 
         def run_end_callbacks(this: Any, *args: Any) -> None:
@@ -104,18 +104,11 @@ class Compiler:
         @functools.wraps(original)
         def precompile(*args: Any, **kwargs: Any) -> Any:
             """A search over configs compiles each between two timings, when others can use the GPU."""
-            with self._working(self._turns.away()) if not self.at_work else contextlib.nullcontext():
+            with self._working(self._turns.away) if not self.at_work else contextlib.nullcontext():
                 return original(*args, **kwargs)
 
         module.CachingAutotuner._precompile_config = precompile
 
     def _run_alone(self, owner: type, method: str) -> None:
         """Inductor's choices by timing are kept in the cache, so a disturbed one would last."""
-        original = getattr(owner, method)
-
-        @functools.wraps(original)
-        def alone(*args: Any, **kwargs: Any) -> Any:
-            with self._working(self._turns.alone()):
-                return original(*args, **kwargs)
-
-        setattr(owner, method, alone)
+        setattr(owner, method, self._working(self._turns.alone)(getattr(owner, method)))

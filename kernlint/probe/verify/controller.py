@@ -23,7 +23,7 @@ from .. import bootstrap, hooks
 from ..capture.recorder import Recorder
 from ..redaction import redact_all
 from ..steps import watcher as steps
-from . import environment, meters, precision
+from . import meters, precision
 from .compiler import Compiler
 from .ranks import Ballot
 from .results import Results
@@ -32,8 +32,8 @@ from .turns import Turns
 from .variants import Variants
 
 _QUIET_STEPS = 2  # with no compilation, before timing starts
-_MOST_RESTLESS_STEPS = 100
-_MOST_RESTLESS_STEPS_OF_A_GUEST = 12  # of a variant that was compiled into a running program
+_MOST_UNSETTLED_STEPS = 100
+_MOST_UNSETTLED_STEPS_LATER = 12  # of a variant that was compiled into a running program
 _POLL_SECONDS = 0.01
 
 
@@ -53,8 +53,9 @@ class Controller:
         self._steps_taken = self._replies = 0
 
     def install(self) -> None:
-        environment.use_caches(self._settings["caches"])
-        environment.seed(self._settings["seed"])
+        # Scripts choose cache folders in the shell, or in Python on either side of `import torch`.
+        os.environ.update(self._settings["caches"])
+        hooks.when_imported("torch._dynamo", lambda _: os.environ.update(self._settings["caches"]))
         self._variants.install()
         if self._settings["hosts_variants"]:
             self._variants.allow_others()
@@ -81,9 +82,8 @@ class Controller:
 
     def _after_a_call(self) -> None:
         """A run that is only a reference for the results needs no more than so many calls."""
-        if "calls" in self._message and (
-            self._results.is_closed or len(self._results.calls) >= self._message["calls"]
-        ):
+        wanted = self._message.get("calls")
+        if wanted is not None and (self._results.is_closed or len(self._results.calls) >= wanted):
             self._finish("done")
 
     def _on_step(self, step: steps.Step) -> None:
@@ -104,7 +104,7 @@ class Controller:
             self._finish("fault", f"{type(error).__name__}: {error}")
 
     def _obey(self, ballot: Ballot) -> Steps[None]:
-        yield from self._settle(ballot, _MOST_RESTLESS_STEPS, self._settings["skip"])
+        yield from self._settle(ballot, _MOST_UNSETTLED_STEPS, self._settings["skip"])
         self._results.close()
         self._reply["skipped_steps"] = self._steps_taken
         self._tidy_up()
@@ -132,7 +132,7 @@ class Controller:
         watcher = steps.Watcher("manual")
         if self._message["capture"]:
             self._recorder = Recorder(self._message["capture"], watcher, observe=False)
-        for _ in self._settle(ballot, _MOST_RESTLESS_STEPS_OF_A_GUEST):
+        for _ in self._settle(ballot, _MOST_UNSETTLED_STEPS_LATER):
             yield
             watcher.end_step()
         self._tidy_up()
@@ -148,9 +148,8 @@ class Controller:
                 continue
             quiet = quiet + 1 if ballot.unanimous(self._compiler.activity == activity) else 0
             if not quiet and not ballot.missed and self._steps_taken - first > patience:
-                self._reply.update(
-                    outcome="never settled", detail=f"it still compiled after {patience} steps"
-                )
+                detail = f"it still compiled after {patience} steps"
+                self._reply.update(outcome="never settled", detail=detail)
                 break
         self._reply |= self._variants.matches()
 

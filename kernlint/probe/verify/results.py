@@ -55,7 +55,7 @@ class Results:
         def call(*args: Any) -> Any:
             before = self._room > 0 and self._before_call(args)
             outputs = compiled(*args)
-            self.elements += sum(args[at].numel() for at in batches if _is_plain(args[at]))
+            self.elements += sum(args[at].numel() for at in batches if type(args[at]) is torch.Tensor)
             if before:
                 self._after_call(*before, outputs)
             return outputs
@@ -110,10 +110,6 @@ def _is_batch(value: Any) -> bool:
     """Dynamo marks a module's parameters and buffers as static."""
     is_state = isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
     return isinstance(value, torch.Tensor) and not is_state
-
-
-def _is_plain(value: Any) -> bool:
-    return type(value) is torch.Tensor
 
 
 def summarize(tensor: Any) -> dict[str, Any]:

@@ -39,9 +39,8 @@ class Timer:
         """`ends_late`: a step's end shows only inside the next one, whose variant is chosen by then."""
         device = meters.gpu_in_use()
         with self._turns.alone():
-            readings = yield from self._by_the_clock(
-                self._sequence(message["keys"], message["steps"]), device
-            )
+            keys = self._sequence(message["keys"], message["steps"])
+            readings = yield from self._by_the_clock(keys, device)
         if device is not None and message["traced_steps"]:
             if not self._has_traced:  # the profiler's first start takes seconds
                 self._turns.leave()
@@ -73,10 +72,9 @@ class Timer:
                 readings.append((yield from self._step()))
                 marks.append((start, meters.mark(device)))
             readings[-1]["peak_bytes"] = peak.bytes or None
-        return [
-            {**reading, "wall_time_us": meters.microseconds_between(*pair)}
-            for reading, pair in zip(readings, marks, strict=True)
-        ]
+        for reading, (start, end) in zip(readings, marks, strict=True):
+            reading["wall_time_us"] = meters.microseconds_between(start, end)
+        return readings
 
     def _traced(
         self, keys: list[str], device: int, trace: Any, ends_late: bool, export: str | None

@@ -1,7 +1,7 @@
 """Sharing one GPU between runs that start side by side.
 
 A run holds the GPU's lock shared while it runs its own code, alone while it times anything, and not at
-all while it compiles or waits for an order. So start-up and compilation overlap, and measurements do not.
+all while it compiles or waits for a message. So start-up and compilation overlap, and measurements do not.
 """
 
 from __future__ import annotations
@@ -9,14 +9,13 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
-from ..hooks import when_imported
+from ..hooks import before_import, when_imported
 
 
 class Turns:
@@ -35,7 +34,13 @@ class Turns:
         """The process is about to use the GPU."""
         gate, lock = (os.open(self._lock + suffix, os.O_CREAT | os.O_RDWR, 0o600) for suffix in (".gate", ""))
         self._files = gate, lock
-        self._step_away_for_import("torch._dynamo")
+        # Most programs import the compiler after they have put tensors on the GPU. It takes seconds.
+        before_import("torch._dynamo", lambda: self._set_importing(True))
+        when_imported("torch._dynamo", lambda _: self._set_importing(False))
+        self.update()
+
+    def _set_importing(self, importing: bool) -> None:
+        self._importing = importing
         self.update()
 
     @contextlib.contextmanager
@@ -86,19 +91,3 @@ class Turns:
             fcntl.flock(gate, fcntl.LOCK_UN)
             self._waiting_mark.unlink(missing_ok=True)
             self.seconds_waited += time.monotonic() - began
-
-    def _step_away_for_import(self, module: str) -> None:
-        """Most programs import the compiler after they have put tensors on the GPU. It takes seconds."""
-
-        def set_importing(importing: bool) -> None:
-            self._importing = importing
-            self.update()
-
-        class Notice:
-            def find_spec(self, name: str, *_: object) -> None:
-                if name == module and module not in sys.modules:
-                    set_importing(True)
-
-        if module not in sys.modules:
-            when_imported(module, lambda _: set_importing(False))
-            sys.meta_path.insert(0, Notice())

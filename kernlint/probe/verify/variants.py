@@ -79,10 +79,8 @@ class Variants:
         if self._matches is None:
             return {}
         is_known = dynamo_counts()[1] == self._cache_hits
-        return {
-            "refused": self._matches.refused,
-            "unmatched": [edit.name for edit in unmatched() if is_known],
-        }
+        names = [edit.name for edit in unmatched() if is_known]
+        return {"refused": self._matches.refused, "unmatched": names}
 
     def _begin_with_the_first_compile(self, module: Any) -> None:
         """By then the program has set its environment and its own config, which the variant must beat."""

@@ -82,15 +82,13 @@ def _cut(
     analysis: GraphAnalysis, kernel: Kernel, remedy: Remedy, probability: float, tensors: int
 ) -> Iterator[tuple[Remedy, float]]:
     """A remedy that cuts the kernel apart, unless the `tensors` between its parts cost half its waste."""
-    index, launch = max(
-        analysis.launches_of(kernel).items(), key=lambda item: analysis.times[item[0]].us, default=(0, None)
-    )
+    launches = analysis.launches_of(kernel).items()
+    index, launch = max(launches, key=lambda item: analysis.times[item[0]].us, default=(0, None))
     if launch is None or (work := analysis.cost.work(kernel, launch)) is None:
         yield remedy, probability
         return
-    is_half = "aten._to_copy" not in kernel.source_ops and any(
-        load.dtype in HALF_PRECISION for load in kernel.loads
-    )
+    loads_half = any(load.dtype in HALF_PRECISION for load in kernel.loads)
+    is_half = loads_half and "aten._to_copy" not in kernel.source_ops
     size = tensors * math.prod(work.lengths.values()) * (2 if is_half else 4)
     if analysis.cost.pass_over(2 * size) < analysis.times[index].above_roofline_us / 2:
         caveat = f"It stores up to {format_bytes(size)} more here, and applies to every use of the op."

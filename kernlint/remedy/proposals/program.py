@@ -41,7 +41,6 @@ def for_program(program: ProgramAnalysis, goal: Aim, waits_on_host: bool | None)
     share = {kind: us / (step.wall_us or 1) for kind, us in step.by_kind.items()}
     generated, library = share["generated"], share["matmul"] + share["convolution"]
     trains = any(analysis.graph.phase in ("forward", "backward") for analysis in live)
-
     setting = partial(_setting, [analysis.graph for analysis in live])
 
     if goal == "memory" and trains:
@@ -117,10 +116,10 @@ def _best_config(analysis: GraphAnalysis, kernel: Kernel) -> tuple[Change, float
     if not (now and launch and before):
         return best
     for config in nsmallest(_NEAREST_CONFIGS, scaled(kernel, now.config), partial(distance, now.config)):
-        figures = resources_for(kernel, config, analysis.card)
-        share = math.prod(tile_shape(kernel, config).values()) / figures.threads
-        sensible = not figures.spills and _FEWEST_ELEMENTS <= share <= _MOST_ELEMENTS
-        after = analysis.cost.kernel(kernel, launch, figures) if sensible else None
+        resources = resources_for(kernel, config, analysis.card)
+        share = math.prod(tile_shape(kernel, config).values()) / resources.threads
+        sensible = not resources.spills and _FEWEST_ELEMENTS <= share <= _MOST_ELEMENTS
+        after = analysis.cost.kernel(kernel, launch, resources) if sensible else None
         if after and before.us > best[1] * after.us and (change := pin(kernel, config)):
             best = change, before.us / after.us
     return best

@@ -48,10 +48,9 @@ def ranked_proposals(
     while left:
         left.remove(best := max(left, key=lambda each: each.expected_gain))
         ranked.append(best)
-        left = [
-            replace(p, probability=p.probability * _REPEAT) if _alike(p.change, best.change) else p
-            for p in left
-        ]
+        for at, other in enumerate(left):
+            if _alike(other.change, best.change):
+                left[at] = replace(other, probability=other.probability * _REPEAT)
     return ranked
 
 
@@ -70,24 +69,22 @@ def _of_findings(
         elif any(finding.reaches("warning") and finding.cost.time_us is None for finding in cured):
             share = max(share, MATERIAL_SHARE)  # the least that makes a warning
         probability = 0.8 if has_good_record(proposal.change) else 0.03
-        yield replace(
-            proposal, share=share, probability=probability / (1 + sum(f is cured[0] for f in earlier))
-        )
+        rank = 1 + sum(finding is cured[0] for finding in earlier)
+        yield replace(proposal, share=share, probability=probability / rank)
         earlier += cured
 
 
 def _of_kernels(program: ProgramAnalysis, weight: float) -> Iterator[Proposal]:
     for gain in program.gains:
-        if (waste := gain.waste_us / (program.step.wall_us or 1)) >= _LEAST_WASTE:
-            for remedy, probability in likely_remedies(gain.analysis, gain.kernel, gain.limited_by):
-                wide = replace(
-                    for_remedy(remedy, gain.analysis.graph), share=waste * weight, probability=probability
-                )
-                if wide.change:
-                    yield wide
-                if narrow := _narrowed(wide.change, program, gain.analysis.graph, gain.kernel):
-                    summary = f"{wide.summary}, on its own lines only"
-                    yield Proposal(narrow, summary, share=wide.share, probability=probability * _NARROWED)
+        if (waste := gain.waste_us / (program.step.wall_us or 1)) < _LEAST_WASTE:
+            continue
+        graph, share = gain.analysis.graph, waste * weight
+        for remedy, probability in likely_remedies(gain.analysis, gain.kernel, gain.limited_by):
+            if (wide := for_remedy(remedy, graph)).change:
+                yield replace(wide, share=share, probability=probability)
+            if narrow := _narrowed(wide.change, program, graph, gain.kernel):
+                summary = f"{wide.summary}, on its own lines only"
+                yield Proposal(narrow, summary, share=share, probability=probability * _NARROWED)
 
 
 def _narrowed(change: Change, program: ProgramAnalysis, graph: Graph, kernel: Kernel) -> Change | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from kernlint.errors import KernlintError
@@ -13,17 +13,10 @@ from kernlint.inductor.settings import is_only_global
 from kernlint.model.run import UserLine
 from kernlint.probe.changes.change import Change
 from kernlint.remedy.script import preamble
-from kernlint.remedy.script.global_config import GlobalConfig, is_governed
+from kernlint.remedy.script.global_config import GlobalConfig, config_assignments, config_patches, is_governed
 from kernlint.remedy.script.placement import find_place
 from kernlint.remedy.script.site_options import CannotTakeOptions, names_option, set_options
-from kernlint.remedy.script.sites import (
-    Site,
-    compile_sites,
-    config_assignments,
-    config_patches,
-    hidden_compile,
-    uses_inductor,
-)
+from kernlint.remedy.script.sites import Site, compile_sites, hidden_compile, uses_inductor
 from kernlint.remedy.script.source import Script, Splice
 
 Options = Mapping[str, Any]
@@ -68,15 +61,12 @@ def edit_script(
     return writer.finish(change)
 
 
-@dataclass
 class _Writer:
-    script: Script
-    notes: list[str] = field(default_factory=list)
-    by_site: dict[Site, dict[str, Any]] = field(default_factory=dict)
-    config: GlobalConfig = field(default_factory=GlobalConfig)
-
-    def __post_init__(self) -> None:
-        self.every_site = compile_sites(self.script)
+    def __init__(self, script: Script) -> None:
+        self.script, self.config = script, GlobalConfig()
+        self.notes: list[str] = []
+        self.by_site: dict[Site, dict[str, Any]] = {}
+        self.every_site = compile_sites(script)
         self.sites = [site for site in self.every_site if site.certain and uses_inductor(self.script, site)]
 
     def set_globally(self, options: Options) -> None:
@@ -85,11 +75,9 @@ class _Writer:
 
     def set_everywhere(self, options: Options) -> None:
         self.set_globally(options)
-        for site in self.sites:
-            if own := {
-                name: value for name, value in options.items() if names_option(self.script, site, name)
-            }:
-                self.by_site[site] = own
+        for site, (name, value) in itertools.product(self.sites, options.items()):
+            if names_option(self.script, site, name):
+                self.by_site.setdefault(site, {})[name] = value
 
     def set_at_only_site(self, options: Options) -> None:
         if all(map(is_only_global, options)):
@@ -111,15 +99,13 @@ class _Writer:
             )
 
     def set_at_line(self, line: int, options: Options) -> None:
-        sites = self._sites_on(line)
+        sites, where = self._sites_on(line), f"{self.script.path}:{line}"
         assignments = [a for name in options for a in config_assignments(self.script, name)]
         named = [assignment for assignment in assignments if line in self.script.lines(assignment)]
         if len(sites) > 1:
-            raise KernlintError(
-                f"{self.script.path}:{line} compiles more than once; put each on its own line"
-            )
+            raise KernlintError(f"{where} compiles more than once; put each on its own line")
         if sites and not uses_inductor(self.script, sites[0]):
-            raise KernlintError(f"{self.script.path}:{line} does not compile with Inductor")
+            raise KernlintError(f"{where} does not compile with Inductor")
         if sites:
             self.by_site.setdefault(sites[0], {}).update(options)
         elif named:
@@ -127,7 +113,7 @@ class _Writer:
             self.config.wanted.update(options)
         elif not self._somewhere_already(options):
             known = f"; there is one on {self._site_lines()}" if self.sites else ""
-            raise KernlintError(f"{self.script.path}:{line} has no torch.compile call{known}")
+            raise KernlintError(f"{where} has no torch.compile call{known}")
 
     def set_at_captured(self, place: UserLine, options: Options) -> None:
         """The file may have been moved or edited since, so the line's code outweighs its number."""
@@ -183,10 +169,9 @@ class _Writer:
         """A setting that the script already keeps in the config is changed there."""
         kept = {name: value for name, value in options.items() if is_governed(self.script, name, [site])}
         self.config.wanted.update(kept)
-        self.set_globally({name: value for name, value in options.items() if is_only_global(name)})
-        rest = {
-            name: value for name, value in options.items() if name not in kept and not is_only_global(name)
-        }
+        only_global = {name: value for name, value in options.items() if is_only_global(name)}
+        self.set_globally(only_global)
+        rest = {name: value for name, value in options.items() if name not in kept | only_global}
         try:
             return set_options(self.script, site, rest) if rest else []
         except CannotTakeOptions as reason:

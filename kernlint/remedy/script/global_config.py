@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import libcst as cst
 
 from kernlint.errors import KernlintError
+from kernlint.inductor.settings import config_module
 from kernlint.remedy.script.site_options import names_option
-from kernlint.remedy.script.sites import Site, config_assignments, config_patches, default_assignments
+from kernlint.remedy.script.sites import Site
 from kernlint.remedy.script.source import COMPUTED, Script, Splice
-from kernlint.remedy.script.tables import set_value
+from kernlint.remedy.script.tables import Display, set_value
 
 
 class ConfigEdits(NamedTuple):
@@ -34,7 +36,7 @@ class GlobalConfig:
             found = config_assignments(script, name)
             found = [statement for statement in found if statement in self.chosen] or found
             changes = [set_value(script, statement.value, name, value) for statement in found]
-            for_threads = default_assignments(script, name)
+            for_threads = _default_assignments(script, name)
             for statement in for_threads:
                 edits.changed.extend(set_value(script, statement.value, name, value))
             if not for_threads and (name in self.in_every_thread or not found):
@@ -60,7 +62,7 @@ def is_governed(script: Script, name: str, sites: Sequence[Site]) -> bool:
     line, block = list(script.ancestors(found[0]))[:2]
     return (
         isinstance(line, cst.SimpleStatementLine)
-        and not config_patches(script, name)
+        and not any(config_patches(script, name))
         and all(
             block in script.ancestors(site.node)
             and script.span(found[0]) < script.span(site.node)
@@ -68,3 +70,29 @@ def is_governed(script: Script, name: str, sites: Sequence[Site]) -> bool:
             for site in sites
         )
     )
+
+
+def config_assignments(script: Script, name: str) -> list[cst.Assign]:
+    """Statements such as `inductor_config.triton.mix_order_reduction = True`."""
+
+    def is_setting(target: cst.CSTNode) -> bool:
+        return isinstance(target, cst.Attribute) and script.meaning(target) == f"{config_module(name)}.{name}"
+
+    return [node for node in script.nodes(cst.Assign) if any(is_setting(t.target) for t in node.targets)]
+
+
+def _default_assignments(script: Script, name: str) -> list[cst.Assign]:
+    """Those that `literals.thread_defaults` writes."""
+    target = re.compile(rf"""\._config\[["']{re.escape(name)}["']\]\.default""")
+    return [node for node in script.nodes(cst.Assign) if target.search(script.code(node.targets[0].target))]
+
+
+def config_patches(script: Script, name: str) -> Iterator[cst.Call]:
+    """Calls of `config.patch` that name the setting."""
+    for call in script.nodes(cst.Call):
+        if script.meaning(call.func) == f"{config_module(name)}.patch":
+            first = call.args[0].value if call.args else None
+            tables = filter(None, (Display(script, call), Display.of(script, first)))
+            names = (entry.name for table in tables for entry in table.entries())
+            if name in names or (first and script.value(first) == name):
+                yield call

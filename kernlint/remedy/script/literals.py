@@ -68,9 +68,8 @@ def apply_call(change: Change, function: str = "kernlint.apply", quote: str = '"
     """The lines of the call that gives what torch has no setting for. Each kernel gets one of its own."""
     keywords, kernels = change.apply_keywords, change.kernels
     if not kernels or len(kernels) == len(keywords) == 1:
-        return [
-            f"{function}({', '.join(f'{name}={literal(value, quote)}' for name, value in keywords.items())})"
-        ]
+        arguments = (f"{name}={literal(value, quote)}" for name, value in keywords.items())
+        return [f"{function}({', '.join(arguments)})"]
     lines = []
     for keyword, value in keywords.items():
         if isinstance(value, Mapping):

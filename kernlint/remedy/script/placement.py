@@ -115,17 +115,14 @@ class _Placer:
 
     def _inner_block(self, statement: cst.CSTNode) -> cst.IndentedBlock | None:
         """The block that does this statement's work, if there is exactly one."""
-        holder: cst.CSTNode | None = statement
+        if isinstance(statement, cst.IndentedBlock):
+            return statement
+        is_main = isinstance(statement, cst.If) and "__main__" in self.script.code(statement.test)
+        holder = statement if is_main or isinstance(statement, (cst.With, cst.Try)) else None
         if isinstance(statement, cst.SimpleStatementLine):
             named = {function for node in _run_now(statement) for function in self._named(node)}
             busy = [f for f in named if self._does(f.body, self._matters)]
             holder = busy[0] if len(busy) == 1 and not any(map(self._matters, _run_now(statement))) else None
-        elif isinstance(statement, cst.If) and "__main__" not in self.script.code(statement.test):
-            holder = None
-        elif isinstance(statement, cst.IndentedBlock):
-            return statement
-        elif not isinstance(statement, (cst.If, cst.With, cst.Try)):
-            holder = None
         body = getattr(holder, "body", None)
         return body if isinstance(body, cst.IndentedBlock) else None
 
@@ -161,10 +158,8 @@ def _run_now(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
     pending = [node]
     while pending:
         yield (current := pending.pop())
-        is_function = isinstance(current, cst.FunctionDef)
-        pending += (
-            child for child in current.children if not (is_function and isinstance(child, cst.BaseSuite))
-        )
+        body = current.body if isinstance(current, cst.FunctionDef) else None
+        pending += (child for child in current.children if child is not body)
 
 
 def _imports_torch(node: cst.CSTNode) -> bool:

@@ -81,9 +81,8 @@ def _replace_mode(script: Script, mode: Item, given: Item | None, options: Mappi
     if given is not None and script.value(given.value) is not None:
         raise CannotTakeOptions("it passes both mode and options")
     assert mode.key is not None
-    rename = script.replace(
-        mode.key, "options" if isinstance(mode.key, cst.Name) else literal("options", script.quote)
-    )
+    key = "options" if isinstance(mode.key, cst.Name) else literal("options", script.quote)
+    rename = script.replace(mode.key, key)
     if isinstance(name, (str, type(None))) and name in MODES:
         merged = literal({**MODES[name], **options}, script.quote)
         if given is None:
@@ -114,10 +113,8 @@ def _spread(
     start, end = script.span(value)
     if not isinstance(value, (*_PRIMARIES, cst.SimpleString)):
         before, after = f"{before}(", f"){after}"
-    return [
-        Splice(start, start, f"{{**{before}"),
-        Splice(end, end, f"{after}, {literal(options, script.quote)[1:]}"),
-    ]
+    entries = literal(options, script.quote).removeprefix("{")
+    return [Splice(start, start, f"{{**{before}"), Splice(end, end, f"{after}, {entries}")]
 
 
 def _variable_table(script: Script, value: cst.BaseExpression, names: set[str]) -> Display | None:

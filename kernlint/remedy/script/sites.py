@@ -1,4 +1,4 @@
-"""The places in a script that compile something, or that set Inductor's config."""
+"""The places in a script that compile something."""
 
 from __future__ import annotations
 
@@ -8,18 +8,17 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from kernlint.inductor.settings import config_module
-from kernlint.remedy.script.receivers import is_torch_module
 from kernlint.remedy.script.source import Script
 from kernlint.remedy.script.tables import Display
 
 _COMPILE = ("torch.compile", "torch.compiler.compile")
-_COMPILE_KEYWORDS = frozenset({"fullgraph", "dynamic", "backend", "mode", "options", "disable"})
+_KEYWORDS = frozenset({"fullgraph", "dynamic", "backend", "mode", "options", "disable"})
 # Libraries' classes that call torch.compile if a flag, a file or the environment tells them to.
 _MAY_COMPILE = re.compile(r"(Trainer|TrainingArguments|Accelerator|Fabric|\bLLM|deepspeed\.initialize)$")
 # A script that only decorates helpers, and calls such a function of another file, compiles its model there.
 _RUNS_A_MODEL = re.compile(r"\.\w*(train|fit|run|main|launch|serve|model)\w*$")
 _NOT_MODELS = frozenset({"torch", *sys.stdlib_module_names})
+_RETURN_THE_MODULE = ("to", "cuda", "cpu", "half", "bfloat16", "float", "train", "eval", "to_empty")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +41,8 @@ def compile_sites(script: Script) -> list[Site]:
             meaning = script.meaning(call.args[0].value)
         if meaning in _COMPILE:
             sites.append(Site(call, _lines(script, call)))
-        elif isinstance(call.func, cst.Attribute) and _looks_like_module_compile(script, call):
-            verdict = is_torch_module(script, call.func.value)
+        elif isinstance(call.func, cst.Attribute) and _looks_like_module_compile(script, call, call.func):
+            verdict = _is_module(script, call.func.value, ())
             sites += [] if verdict is False else [Site(call, _lines(script, call), bool(verdict))]
     targets = (target.target for target in script.nodes(cst.AssignTarget))
     if any(isinstance(target, cst.Attribute) and script.meaning(target) in _COMPILE for target in targets):
@@ -71,10 +70,8 @@ def hidden_compile(script: Script) -> cst.CSTNode | None:
 
 def _callee(script: Script, function: cst.BaseExpression) -> str:
     """The imported thing that is called; for a class of the script's own, its first base."""
-    own = script.definition(function) if isinstance(function, cst.Name) else None
-    return (
-        script.meaning(own.bases[0].value if isinstance(own, cst.ClassDef) and own.bases else function) or ""
-    )
+    own = script.class_named(function)
+    return script.meaning(own.bases[0].value if own and own.bases else function) or ""
 
 
 def uses_inductor(script: Script, site: Site) -> bool:
@@ -85,51 +82,12 @@ def uses_inductor(script: Script, site: Site) -> bool:
     return given.get("disable") is not True and (backend == "inductor" or not isinstance(backend, str))
 
 
-def config_assignments(script: Script, name: str) -> list[cst.Assign]:
-    """Statements such as `inductor_config.triton.mix_order_reduction = True`."""
-    return [
-        statement
-        for statement in script.nodes(cst.Assign)
-        if any(
-            isinstance(target.target, cst.Attribute)
-            and script.meaning(target.target) == f"{config_module(name)}.{name}"
-            for target in statement.targets
-        )
-    ]
-
-
-def default_assignments(script: Script, name: str) -> list[cst.Assign]:
-    """Those that `literals.thread_defaults` writes."""
-    target = re.compile(rf"""\._config\[["']{re.escape(name)}["']\]\.default""")
-    return [node for node in script.nodes(cst.Assign) if target.search(script.code(node.targets[0].target))]
-
-
-def config_patches(script: Script, name: str) -> list[cst.Call]:
-    """Calls of `config.patch` that name the setting."""
-    calls = (
-        call for call in script.nodes(cst.Call) if script.meaning(call.func) == f"{config_module(name)}.patch"
-    )
-    return [call for call in calls if name in _patched_names(script, call)]
-
-
-def _patched_names(script: Script, call: cst.Call) -> list[object]:
-    names: list[object] = [entry.name for entry in Display(script, call).entries()]
-    if call.args:
-        table = Display.of(script, call.args[0].value)
-        names += [entry.name for entry in table.entries()] if table else [script.value(call.args[0].value)]
-    return names
-
-
-def _looks_like_module_compile(script: Script, call: cst.Call) -> bool:
+def _looks_like_module_compile(script: Script, call: cst.Call, method: cst.Attribute) -> bool:
     """`Module.compile` takes torch.compile's keywords alone, and returns nothing worth keeping."""
-    if not isinstance(call.func, cst.Attribute) or call.func.attr.value != "compile":
-        return False
-    owner = script.meaning(call.func.value)
-    if owner is not None and "." not in owner:
+    owner = script.meaning(method.value)
+    if method.attr.value != "compile" or (owner is not None and "." not in owner):
         return False  # a function of an imported module, such as re.compile
-    if not all(
-        arg.star == "**" or (arg.keyword and arg.keyword.value in _COMPILE_KEYWORDS) for arg in call.args
-    ):
+    if not all(arg.star == "**" or (arg.keyword and arg.keyword.value in _KEYWORDS) for arg in call.args):
         return False
     parent = script.parent(call)
     return isinstance(script.parent(parent) if isinstance(parent, cst.ListComp) else parent, cst.Expr)
@@ -142,3 +100,48 @@ def _lines(script: Script, node: cst.BaseExpression) -> range:
     if isinstance(decorated, (cst.FunctionDef, cst.ClassDef)):
         return range(lines.start, script.lines(decorated.name).stop)
     return lines
+
+
+def _is_module(script: Script, node: cst.CSTNode | None, seen: tuple[cst.CSTNode, ...]) -> bool | None:
+    """True if `node.compile` surely is `torch.nn.Module.compile`, False if it surely is not, else None.
+
+    Many libraries have a method of that name.
+    """
+    node = _start_of_chain(node)
+    if isinstance(node, cst.Call):
+        return _is_module_class(script, node.func, seen)
+    if not isinstance(node, cst.Name) or node in seen:
+        return None
+    if node.value == "self":
+        owner = next((outer for outer in script.ancestors(node) if isinstance(outer, cst.ClassDef)), None)
+        return _derives_from_module(script, owner, seen)
+    # `model = model.cuda()` keeps what the other assignments gave it.
+    values = map(_start_of_chain, script.values(node))
+    others = (value for value in values if not (isinstance(value, cst.Name) and value.value == node.value))
+    verdicts = {_is_module(script, value, (*seen, node)) for value in others}
+    return verdicts.pop() if len(verdicts) == 1 else None
+
+
+def _start_of_chain(node: cst.CSTNode | None) -> cst.CSTNode | None:
+    """`model` for `model.cuda().half()`."""
+    match node:
+        case cst.Call(func=cst.Attribute(value=owner, attr=method)) if method.value in _RETURN_THE_MODULE:
+            return _start_of_chain(owner)
+    return node
+
+
+def _is_module_class(script: Script, node: cst.CSTNode, seen: tuple[cst.CSTNode, ...]) -> bool | None:
+    package, _, name = (script.meaning(node) or "").rpartition(".")
+    if f"{package}.".startswith("torch.nn.") and name[:1].isupper():
+        return True
+    return _derives_from_module(script, script.class_named(node), seen)
+
+
+def _derives_from_module(
+    script: Script, node: cst.ClassDef | None, seen: tuple[cst.CSTNode, ...]
+) -> bool | None:
+    if node is None or node in seen:
+        return None
+    if any(isinstance(item, cst.FunctionDef) and item.name.value == "compile" for item in node.body.body):
+        return False
+    return _is_module_class(script, node.bases[0].value, (*seen, node)) if node.bases else False

@@ -129,10 +129,10 @@ class Script:
         values = self.values(name)
         return values[0] if len(values) == 1 else None
 
-    def definition(self, name: cst.Name) -> cst.CSTNode | None:
-        """The class, function or parameter that a name stands for, if it is bound in exactly one place."""
-        bindings = self._bindings(name.value, name)
-        return bindings[0].node if len(bindings) == 1 else None
+    def class_named(self, node: cst.CSTNode) -> cst.ClassDef | None:
+        """The script's own class that `node` names, if that name is bound in exactly one place."""
+        bindings = self._bindings(node.value, node) if isinstance(node, cst.Name) else []
+        return bindings[0].node if len(bindings) == 1 and isinstance(bindings[0].node, cst.ClassDef) else None
 
     def values(self, name: cst.Name) -> list[cst.BaseExpression | None]:
         """All that a variable is set to. None stands for a binding that is no plain assignment."""
@@ -140,10 +140,8 @@ class Script:
 
     def uses(self, name: cst.Name) -> list[cst.CSTNode]:
         """Every other mention of the same variable."""
-        bindings = self._bindings(name.value, name)
-        return [
-            access.node for binding in bindings for access in binding.references if access.node is not name
-        ]
+        accesses = (access for binding in self._bindings(name.value, name) for access in binding.references)
+        return [access.node for access in accesses if access.node is not name]
 
     def is_bound(self, name: str, place: cst.CSTNode) -> bool:
         return bool(self._bindings(name, place))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import libcst as cst
 
@@ -15,28 +14,23 @@ from kernlint.remedy.script.literals import literal
 from kernlint.remedy.script.source import COMPUTED, Script, Splice
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
+class Item(NamedTuple):
     name: str | None  # None: `**other`, or a computed key, which could be any name
     key: cst.BaseExpression | None
     value: cst.BaseExpression
 
 
-@dataclass(frozen=True, slots=True)
-class Display:
+class Display(NamedTuple):
     script: Script
     node: cst.Call | cst.Dict
 
     @staticmethod
     def of(script: Script, node: cst.CSTNode | None) -> Display | None:
         """`node` as a table, if it is `{...}` or `dict(...)` with keywords alone."""
-        if isinstance(node, cst.Dict):
-            return Display(script, node)
         if isinstance(node, cst.Call) and script.code(node.func) == "dict":
-            return (
-                Display(script, node) if all(arg.keyword or arg.star == "**" for arg in node.args) else None
-            )
-        return None
+            is_plain = all(arg.keyword or arg.star == "**" for arg in node.args)
+            return Display(script, node) if is_plain else None
+        return Display(script, node) if isinstance(node, cst.Dict) else None
 
     def entries(self) -> list[Item]:
         entries: list[Item] = []
