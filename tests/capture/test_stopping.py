@@ -3,13 +3,15 @@ import itertools
 import pytest
 
 from kernlint.probe.steps.stopping import StopCondition
-from kernlint.probe.steps.watcher import Step
+from kernlint.probe.steps.watcher import StepEnd
 
 
 def last_step(unit, compiling_steps, steps=None):
     condition = StopCondition(steps)
     for index in itertools.count(1):
-        if reason := condition.reason(Step(index, unit, ""), sum(step <= index for step in compiling_steps)):
+        if reason := condition.reason(
+            StepEnd(index, unit, ""), sum(step <= index for step in compiling_steps)
+        ):
             break
     return index, reason
 

@@ -29,7 +29,7 @@ def install(settings: dict[str, Any]) -> None:
     recorder = Recorder(settings["folder"])
     condition = StopCondition(settings["steps"])
 
-    def on_step(step: steps.Step) -> None:
+    def on_step(step: steps.StepEnd) -> None:
         guarded(recorder.on_step)(step)
         if (settings["steps"] or events.faking()) and (reason := condition.reason(step, recorder.changes)):
             guarded(leave_note)(reason)

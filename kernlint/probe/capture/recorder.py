@@ -68,7 +68,7 @@ class Recorder:
         if self._observer:
             hooks.guarded(self._observer.begin_steps)()
 
-    def on_step(self, step: steps.Step) -> None:
+    def on_step(self, step: steps.StepEnd) -> None:
         if step.unit != self._unit:
             self._unit = step.unit
             self._calls.end_warm_up()

@@ -11,7 +11,7 @@ from typing import Any
 from .. import events
 from ..capture import origins
 from ..hooks import guarded
-from ..steps.watcher import Step
+from ..steps.watcher import StepEnd
 from . import operators
 from .allocations import AllocationLog, TrackedBlock, device_of, is_trained, tensors_in
 from .places import Position, eager_functions, here
@@ -136,7 +136,7 @@ class Observer:
 
     def _optimizer_end(self, _optimizer: Any) -> None:
         self._enter("forward")
-        last = self._last_step or Step(0, "eager", "")
+        last = self._last_step or StepEnd(0, "eager", "")
         # Steps are counted only once a graph has run, and this program may have none.
         if eager_functions and not self._named and last.unit == "eager":
             self.on_step(last._replace(index=last.index + 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .watcher import Step
+from .watcher import StepEnd
 
 # Passes with no backward are cheap and prove little: they may be an evaluation before training begins.
 _QUIET_STEPS = {"manual": 1, "call": 32, "replay": 32}
@@ -17,7 +17,7 @@ class StopCondition:
         self._unit = ""
         self._quiet = self._compiling = 0
 
-    def reason(self, step: Step, changes: int) -> str | None:
+    def reason(self, step: StepEnd, changes: int) -> str | None:
         """Why to stop at the end of this step, if so. `changes` rises whenever something compiles."""
         if self._steps:
             return "last_step" if step.index >= self._steps else None

@@ -37,7 +37,7 @@ _PASSES_ACCUMULATED = 8
 _PATIENCE_FOR_OPTIMIZER = 1024
 
 
-class Step(NamedTuple):
+class StepEnd(NamedTuple):
     index: int  # type: ignore[assignment]  # from 1. It may jump, and starts again when the unit changes
     unit: str  # as `--step` would name it
     description: str
@@ -86,7 +86,7 @@ class _Recording:
 class Watcher:
     def __init__(self, unit: str | None = None) -> None:
         self.calls: Counter[str] = Counter()  # by the graph's `cache_key`
-        self.listeners: list[Callable[[Step], object]] = []
+        self.listeners: list[Callable[[StepEnd], object]] = []
         self._asked = parse_unit(unit) if unit else None
         self._asked_text = unit
         self._sign: str | None = None
@@ -115,12 +115,12 @@ class Watcher:
         for unsubscribe in self._subscriptions:
             unsubscribe()
 
-    def end_step(self) -> Step:
+    def end_step(self) -> StepEnd:
         """Of the unit "manual", which must be the watcher's."""
         self._see("manual")
         return self._step("manual")
 
-    def last_step(self) -> Step | None:
+    def last_step(self) -> StepEnd | None:
         """The latest step, by the best sign seen even if a better one was still expected."""
         sign = self._best_sign()
         return self._step(sign) if sign else None
@@ -139,13 +139,13 @@ class Watcher:
     def _best_sign(self) -> str | None:
         return max(self._tallies, key=_STRENGTH.__getitem__, default=None)
 
-    def _step(self, sign: str) -> Step:
+    def _step(self, sign: str) -> StepEnd:
         unit, description = _SIGNS[sign]
         count, asked = self._tallies[sign].count, self._asked
         if asked is None:
-            return Step(count, unit, description)
+            return StepEnd(count, unit, description)
         description = description.format(asked.function) + (f", {asked.every} times" * (asked.every > 1))
-        return Step(count // asked.every, self._asked_text or unit, description)
+        return StepEnd(count // asked.every, self._asked_text or unit, description)
 
     def _see(self, sign: str, patience: int = 0, times: int = 1) -> None:
         if self._asked and self._asked.name != _SIGNS[sign][0]:
@@ -263,7 +263,7 @@ class Watcher:
 _watcher: Watcher | None = None
 
 
-def watch(on_step: Callable[[Step], object], unit: str | None = None) -> Watcher:
+def watch(on_step: Callable[[StepEnd], object], unit: str | None = None) -> Watcher:
     """Call `on_step` at the end of each step. A process has one plug-in that does so."""
     global _watcher
     _watcher = Watcher(unit)

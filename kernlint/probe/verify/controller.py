@@ -48,7 +48,7 @@ class Controller:
         self._timer = Timer(self._variants, self._compiler, self._results, self._turns)
         self._recorder: Recorder | None = None
         self._reply: dict[str, Any] = {}
-        self._step: steps.Step | None = None
+        self._step: steps.StepEnd | None = None
         self._schedule: Steps[None] | None = None
         self._steps_taken = self._replies = 0
 
@@ -86,7 +86,7 @@ class Controller:
         if wanted is not None and (self._results.is_closed or len(self._results.calls) >= wanted):
             self._finish("done")
 
-    def _on_step(self, step: steps.Step) -> None:
+    def _on_step(self, step: steps.StepEnd) -> None:
         try:
             self._results.note_step()
             self._turns.update()
