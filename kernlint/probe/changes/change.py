@@ -11,16 +11,18 @@ from .aten import AtenOp
 from .edit import Edit, FixError, Kind
 from .launch_config import PinnedConfig
 from .read_limit import ReadLimit
+from .rewrite import Rewrite
 from .safeguards import Safeguards
 from .setting import SettingEdit
 from .store import StoredOp
 
 # In the order in which they are described and written.
 KINDS: Mapping[str, type[Edit]] = {
-    kind.keyword: kind for kind in (SettingEdit, ReadLimit, AtenOp, StoredOp, Safeguards, PinnedConfig)
+    kind.keyword: kind
+    for kind in (Rewrite, SettingEdit, ReadLimit, AtenOp, StoredOp, Safeguards, PinnedConfig)
 }
 _FORMAT = "kernlint-fix"
-_VERSION = 2  # it rises with each new keyword, so that an older kernlint refuses a fix whole
+_VERSION = 3  # it rises with each new keyword, so that an older kernlint refuses a fix whole
 
 
 @dataclass(frozen=True, init=False)

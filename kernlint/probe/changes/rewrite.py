@@ -1,0 +1,49 @@
+"""`rewrite=`: replace a part of Dynamo's graph with a faster way to the same result."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+from .edit import Edit, FixError, Installer
+from .internals import find, wrapping
+from .scopes import ScopedEdit, split_scope
+
+# Each is a module of `probe.rewrites`. They run in this order, the largest patterns first.
+REWRITES = ("attention", "loss", "convolution", "scatter", "matmul")
+SITES = "kernlint_sites"  # in a graph's `meta`, where a capture finds what was decided for each site
+
+
+class Rewrite(ScopedEdit):
+    keyword = "rewrite"
+    has_good_record = False
+    unmatched_advice = "`kernlint analyze` on a capture says why a site was left alone"
+
+    @classmethod
+    def parse(cls, given: Any) -> list[Edit]:
+        edits = super().parse(given)
+        for name, _ in (split_scope(edit.target) for edit in edits):
+            if name not in REWRITES:
+                raise FixError(f"there is no rewrite called {name}; the rewrites are {', '.join(REWRITES)}")
+        return edits
+
+    @classmethod
+    def installers(cls, edits: Sequence[Edit]) -> list[Installer]:
+        """`pre_grad_custom_pass` would not do: the program may set it, and a cache hit may skip it."""
+        find("torch._inductor.config:unsafe_marked_cacheable_functions")
+        for name, _ in (split_scope(edit.target) for edit in edits):
+            find(f"{_package()}.{name}:MATCHERS")
+        return [wrapping("torch._inductor.compile_fx:compile_fx", "model_ example_inputs_", _compile)]
+
+
+def _package() -> str:
+    return f"{__name__.rsplit('.', 2)[0]}.rewrites"
+
+
+def _compile(original: Any, model_: Any, *args: Any, **kwargs: Any) -> Any:
+    """torch computes its cache keys later, and so from the rewritten graph."""
+    if not (edits := Rewrite.in_force()):
+        return original(model_, *args, **kwargs)
+    passes = importlib.import_module(f"{_package()}.passes")
+    return passes.compile_rewritten(model_, edits, lambda: original(model_, *args, **kwargs))

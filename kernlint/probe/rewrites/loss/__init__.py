@@ -1,0 +1,5 @@
+"""Filled in by its own modules."""
+
+from ..replacement import Matcher
+
+MATCHERS: dict[str, Matcher] = {}
