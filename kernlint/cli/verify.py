@@ -50,7 +50,7 @@ _count_option = partial(click.option, type=click.IntRange(min=1), metavar="N")
     "settings",
     multiple=True,
     metavar="KEY=VALUE",
-    help="Also try this Inductor option, store=OP or aten=OP. "
+    help="Also try this Inductor option, rewrite=NAME, store=OP or aten=OP. "
     "Repeat it for more variants; join with commas for one.",
 )
 @click.option(
@@ -166,6 +166,7 @@ def _verify(flags: dict[str, Any], output: str | None, format_: str) -> Verifica
 
 def _request(flags: dict[str, Any]) -> Request:
     from kernlint.experiment.verify import request
+    from kernlint.experiment.verify.variants import as_change
     from kernlint.probe.steps.watcher import parse_unit
     from kernlint.project.table import TomlTable
 
@@ -177,6 +178,8 @@ def _request(flags: dict[str, Any]) -> Request:
         except ValueError as error:
             raise KernlintError(f"--step: {error}") from error
     flags["settings"] = tuple(map(request.parse_settings, flags["settings"]))
+    for settings in flags["settings"]:
+        as_change(settings)  # a misspelt name must not wait for the baseline's run
     flags["against"] = tuple(map(request.parse_command, flags["against"]))
     for name in ("budget", "timeout"):
         flags[name] = flags[name] and request.parse_duration(flags[name]) or None

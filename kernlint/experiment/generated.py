@@ -18,6 +18,7 @@ from kernlint.inputs.read import read_inputs
 from kernlint.model.device import Card
 from kernlint.model.finding import Finding
 from kernlint.model.graph import Graph
+from kernlint.model.run import RewriteSite
 from kernlint.model.source import SourceModule
 from kernlint.model.verification import FindingRow
 from kernlint.probe.changes.launch_config import kernel_key
@@ -40,13 +41,20 @@ class Generated:
         self.problem: str | None = None  # why it has no report
 
     @cached_property
+    def _modules(self) -> Sequence[SourceModule]:
+        try:
+            return read_inputs([str(self.folder)]).modules
+        except KernlintError:
+            return ()
+
+    @property
+    def rewrite_sites(self) -> list[RewriteSite]:
+        return [site for module in self._modules if module.run for site in module.run.rewrite_sites]
+
+    @cached_property
     def code(self) -> frozenset[str]:
         """A digest for each module that a steady step runs."""
-        try:
-            modules = read_inputs([str(self.folder)]).modules
-        except KernlintError:
-            return frozenset()
-        steady = (module.text for module in modules if _is_steady(module))
+        steady = (module.text for module in self._modules if _is_steady(module))
         return frozenset(digest(re.sub(r"(?m)^[ \t]*#(?:[ \t].*)?\n|/variants/\w+/", "", t)) for t in steady)
 
     @property

@@ -87,6 +87,7 @@ class RankRecord:
     gpu_name: str | None = None
     compile_seconds: float = 0.0
     graphs_lowered: int = 0
+    has_dropout: bool = False  # in a compiled graph
     overridden: tuple[str, ...] = ()
     refused: Mapping[str, str] = field(default_factory=dict)  # edits by name, with the reason
     unmatched: tuple[str, ...] = ()  # edits that are known to have met nothing
@@ -111,6 +112,10 @@ class Run:
     @property
     def has_compiled(self) -> bool:
         return any(rank.graphs_lowered for rank in self.ranks)
+
+    @property
+    def has_dropout(self) -> bool:
+        return any(rank.has_dropout for rank in self.ranks)
 
     @property
     def readings(self) -> list[Sample]:

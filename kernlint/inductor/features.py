@@ -26,6 +26,7 @@ ENABLE_GQA = Feature((2, 5))  # the argument of `scaled_dot_product_attention`
 GRAPH_PARTITIONS = Feature((2, 9))  # with them, a dump shows whether CUDA graphs are on
 MIX_ORDER = Feature((2, 10), "fuses the two into one kernel; time both")
 FAKE_CAPTURE = Feature((2, 11))  # what the probe patches to generate code with no GPU
+REWRITING = Feature((2, 11))  # what `rewrite=` is tested on
 READ_LIMIT = Feature((2, 13))  # `triton.mix_order_reduction_max_reads`
 WIDE_MIX_ORDER = Feature((2, 15))  # a mix-order reduction may have fewer rows than twice its columns
 

@@ -12,6 +12,7 @@ from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 from kernlint.probe.changes.change import KINDS, Change
 from kernlint.probe.changes.ops import OpEdit
+from kernlint.probe.changes.rewrite import Rewrite
 
 Severity = Literal["note", "warning", "error"]
 Confidence = Literal["low", "medium", "high"]
@@ -26,7 +27,7 @@ MATERIAL_BYTES = 32 << 20
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
-    kind: Literal["launch_config", "option", "source", "lowering"]
+    kind: Literal["launch_config", "option", "source", "lowering", "rewrite"]
     summary: str
     change: Change = Change()
     config: LaunchConfig | None = None  # for the kernels that the finding names
@@ -47,6 +48,11 @@ class Remedy:
             if issubclass(kind, OpEdit)
         }
         return SimpleNamespace(**ops) if any(ops.values()) else None
+
+    @property
+    def rewrite(self) -> list[str] | None:
+        """The rewrites that it names, as `kernlint.apply` takes them."""
+        return Rewrite.dump(self.change.of(Rewrite)) or None
 
 
 class Refusal(str):

@@ -55,6 +55,16 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
 
 
+class RewriteSite(NamedTuple):
+    """A place that a rewrite matched, or nearly did."""
+
+    rewrite: str
+    rewritten: bool
+    summary: str  # what was done, or why not
+    gain_us: float | None  # in one call, as the rewrite estimated it
+    line: UserLine | None
+
+
 @dataclass(frozen=True, slots=True)
 class ChosenConfig:
     """The config that a kernel really ran with."""
@@ -94,3 +104,5 @@ class RunFacts:
     weights_change: bool = False  # the program wrote to its weights between calls
     outputs_kept: UserLine | None = None  # a call whose result was still needed after a later call
     compile_seconds: float | None = None  # measured; with no GPU it lacks Triton's share
+    rewrites: tuple[str, ...] = ()  # those in force, with their scopes
+    rewrite_sites: tuple[RewriteSite, ...] = field(default=(), repr=False)  # none in a backward graph

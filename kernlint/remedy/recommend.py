@@ -13,6 +13,7 @@ from kernlint.model.finding import Cost, Finding
 from kernlint.model.graph import Graph
 from kernlint.model.run import UserLine
 from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.remedy.proposals.findings import flagged_kernels, for_finding
 from kernlint.remedy.proposals.proposal import Proposal
 from kernlint.remedy.safety import why_unsafe
@@ -119,7 +120,7 @@ def _same_settings(first: Change, second: Change) -> bool:
 
 def _reshapes(change: Change) -> bool:
     """Whether it changes what is fused or stored by other means than the mix-order settings."""
-    return any(
+    return bool(change.of(Rewrite)) or any(
         not (edit.needs_kernlint or edit.keeps_kernels or edit.target.startswith(settings.MIX_ORDER))
         for edit in change
     )

@@ -20,6 +20,7 @@ from kernlint.project.review import Review
 from kernlint.report import records
 from kernlint.report.kernel_records import reported_kernel
 from kernlint.report.records import copied
+from kernlint.report.rewrites import reported_rewrites
 from kernlint.report.summary import buffer_label, describe_cost
 from kernlint.text import plural, short_name
 
@@ -48,6 +49,8 @@ def document_of(source: Report | Review) -> records.Document:
         ],
         profile=_profile(program.profile) if program.profile else None,
         findings=[reported_finding(finding, program, review.worse) for finding in report.findings],
+        rewrites=reported_rewrites(program),
+        rewrites_in_force=sorted({name for each in report.graphs if each.run for name in each.run.rewrites}),
         skipped=[copied(records.ReportedSkip, item) for item in report.skipped],
         assumptions=report.assumptions,
         baseline=None if review.accepted is None else copied(records.ReportedBaseline, review),

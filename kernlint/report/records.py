@@ -55,6 +55,8 @@ class Document(Record):
     steps: Annotated[Sequence[ReportedTrainingStep], "The memory of forward and backward graphs together"]
     profile: Annotated[ReportedProfile | None, "`null` without `--profile`"]
     findings: Annotated[Sequence[ReportedFinding], "The costliest first"]
+    rewrites: Annotated[Sequence[ReportedRewrite], "From a capture under `rewrite=`, the largest gain first"]
+    rewrites_in_force: Annotated[Sequence[str], "In that capture, as `rewrite=` names them"]
     skipped: Annotated[Sequence[ReportedSkip], "What was not analysed, and why a run is not `complete`"]
     assumptions: Annotated[Sequence[str], "What the figures rest on that the input does not state"]
     baseline: Annotated[ReportedBaseline | None, "`null` without `--baseline`"]
@@ -415,13 +417,29 @@ class ReportedCost(Record):
 class ReportedRemedy(Record):
     """A remedy."""
 
-    kind: Annotated[str, "`launch_config`, `option`, `lowering` or `source`"]
+    kind: Annotated[str, "`launch_config`, `option`, `lowering`, `rewrite` or `source`"]
     summary: Annotated[str, "For people"]
     options: Annotated[Mapping[str, Any] | None, "torch's settings by dotted name, to be set together"]
     config: Annotated[ReportedLaunchConfig | None, "For the finding's kernel"]
     caveat: Annotated[str | None, "What else it may affect"]
     lowering: Annotated[Mapping[str, Sequence[str]] | None, "Ops, by the keyword of `kernlint.apply`"]
+    rewrite: Annotated[Sequence[str] | None, "The names for `rewrite=`"]
     code: Annotated[str | None, "For some source remedies: what to write"]
+
+
+class ReportedRewrite(Record):
+    """The sites of a rewrite.
+
+    Those at one line with one outcome are folded.
+    """
+
+    rewrite: Annotated[str, "Its name"]
+    rewritten: Annotated[bool, "False for a near match that was left alone"]
+    summary: Annotated[str, "What was done, or why not"]
+    user_line: Annotated[UserLine | None, "In your own source"]
+    sites: Annotated[int, "How many the graphs hold"]
+    graphs: Annotated[Sequence[str], "Their ids"]
+    gain_us: Annotated[float | None, "In a step, as the rewrite estimated it", Digits(2)]
 
 
 class ReportedSkip(Record):

@@ -127,11 +127,10 @@ def advice(finding: ReportedFinding, with_confidence: bool) -> Iterator[tuple[st
 
 
 def _describe_remedy(remedy: ReportedRemedy) -> str:
-    """A lowering has no name among torch's settings, so its call is spelt out."""
-    if not remedy.lowering:
-        return remedy.summary
-    arguments = ", ".join(f"{name}={list(ops)!r}" for name, ops in remedy.lowering.items() if ops)
-    return f"{remedy.summary}: kernlint.apply({arguments})"
+    """A lowering or a rewrite has no name among torch's settings, so its call is spelt out."""
+    named = {**(remedy.lowering or {}), "rewrite": remedy.rewrite}
+    arguments = ", ".join(f"{keyword}={list(names)!r}" for keyword, names in named.items() if names)
+    return f"{remedy.summary}: kernlint.apply({arguments})" if arguments else remedy.summary
 
 
 def describe_cost(finding: Finding, program: ProgramAnalysis | None = None) -> str:

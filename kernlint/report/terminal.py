@@ -11,6 +11,7 @@ from kernlint.report import summary
 from kernlint.report.document import document_of
 from kernlint.report.overview import overview_tables
 from kernlint.report.records import Document, ReportedFinding, ReportedSkip
+from kernlint.report.rewrites import rewrite_table
 from kernlint.report.style import SEVERITY_COLOURS, Style, join_sections
 from kernlint.report.whole_step import step_tables
 from kernlint.text import plural
@@ -39,6 +40,7 @@ def render_text(report: Report | Review, colour: bool = False, notes: bool = Fal
                 *(assumed if is_brief else later),
             ],
             *(finding_lines(finding, style) for finding in shown),
+            *map(style.draw, filter(None, [rewrite_table(document, everything=notes)])),
             *map(style.draw, step_tables(document, everything=notes)),
             () if is_brief else assumed,
             _skipped([item for item in document.skipped if item not in gaps], style, everything=notes),

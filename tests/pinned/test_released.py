@@ -111,7 +111,7 @@ def test_the_fix_file():
     then = stored("fix.json")
     now = json.loads(run("fix", "--from", V1 / "fix.json", "--style", "json").stdout)
     assert then["options"] and then["launch_configs"]
-    assert {key: now[key] for key in then} == then | {"version": 2}
+    assert {key: now[key] for key in then} == then | {"version": 3}
 
 
 def test_the_verify_result():

@@ -26,7 +26,12 @@ NOT_IN_THIS_TRITON = {"num_consumer_groups", "num_buffers_warp_spec", "ctas_per_
 def first_job(name, **triton_meta):
     graph = analysis_of(name).graph
     kernel = graph.kernels[0]
-    meta = {**kernel.triton_meta, "configs": None, "launch_cooperative_grid": False, "launch_pdl": False}
+    meta = {
+        **kernel.options["triton_meta"],
+        "configs": None,
+        "launch_cooperative_grid": False,
+        "launch_pdl": False,
+    }
     kernel = replace(kernel, options={**kernel.options, "triton_meta": meta | triton_meta})
     return kernel, candidate_configs(kernel, graph.release)[0]
 

@@ -210,7 +210,7 @@ def test_edits_in_the_other_styles(tmp_path):
     }
     assert all('#   kernlint.apply(aten=["scatter_add@model.py:42"], store=' in text for text in (env, vllm))
     # An older kernlint would ignore the levers, so it must refuse the file.
-    assert json.loads(document)["version"] == 2 and Change.from_document(json.loads(document)) == EDITS
+    assert json.loads(document)["version"] == 3 and Change.from_document(json.loads(document)) == EDITS
 
 
 def test_vllm_is_not_given_cuda_graphs():

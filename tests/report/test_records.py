@@ -36,7 +36,7 @@ def test_a_new_field_of_the_model_stays_out_of_the_json():
         extra: int = 1
 
     (remedy,) = first_finding_with(remedies=(Wider("source", "write it"),))["remedies"]
-    assert set(remedy) == {"kind", "summary", "options", "config", "lowering", "caveat", "code"}
+    assert set(remedy) == {"kind", "summary", "options", "config", "lowering", "rewrite", "caveat", "code"}
 
 
 def test_the_json_names_a_line_of_the_users_without_its_code():

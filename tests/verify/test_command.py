@@ -136,6 +136,7 @@ def test_the_budget_ends_a_run_in_progress():
         (arguments(options=["--set", "size_asserts"]), "KEY=VALUE"),
         (arguments(options=["--set", "x={1}"]), "numbers, strings"),
         (arguments(options=["--against", "'open"]), "cannot read the command"),
+        (arguments(options=["--set", "rewrite=flash"]), "no rewrite called flash"),
         (arguments(options=["--budget", "soon"]), "not a length of time"),
         (arguments(options=["--step", "a b"]), "names no step"),
         (arguments(options=["--max-remedies", "0"]), "nothing to try"),
@@ -159,6 +160,8 @@ def test_errors_exit_2(words, message):
         ("triton.mix_order_reduction=false", {"triton.mix_order_reduction": False}),
         ("torch._inductor.config.a=6, b=None", {"a": 6, "b": None}),
         ("backends=ATEN,TRITON,c=[1, 2]", {"backends": "ATEN,TRITON", "c": [1, 2]}),
+        ("rewrite=loss@model.py:42, attention,a=1", {"rewrite": ["loss@model.py:42", "attention"], "a": 1}),
+        ("rewrite=loss,rewrite=['scatter']", {"rewrite": ["loss", "scatter"]}),
     ],
 )
 def test_settings_are_read(text, settings):

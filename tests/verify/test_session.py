@@ -417,7 +417,7 @@ def test_a_finding_is_not_gone_because_the_variant_saw_other_batches(tmp_path, p
     [
         ({"triton.mix_order_reduction_max_reads": 10}, "2.11.0+cu130", Change(max_reads=10)),
         ({"triton.mix_order_reduction_max_reads": 10}, "2.13.0", None),
-        ({"aten": "index_add,index_put"}, "2.13.0", Change(aten=("index_add", "index_put"))),
+        ({"aten": ["index_add", "index_put"]}, "2.13.0", Change(aten=("index_add", "index_put"))),
     ],
 )
 def test_set_reaches_what_torch_has_no_option_for(tmp_path, setting, version, change):
@@ -439,7 +439,7 @@ def test_an_edit_that_matches_nothing_is_named(tmp_path, unmatched, status):
     def behave(change, _place):
         return {"record": {"unmatched": unmatched}} if change else {}
 
-    row = verify(tmp_path, behave, {"store": "cos,sin"}, max_remedies=0)[0].variants[1]
+    row = verify(tmp_path, behave, {"store": ["cos", "sin"]}, max_remedies=0)[0].variants[1]
     assert (row.status, row.detail) == (status, f"nothing that was compiled matched {', '.join(unmatched)}")
 
 

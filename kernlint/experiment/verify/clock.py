@@ -18,6 +18,7 @@ class Cancelled(Exception):
 class Clock:
     def __init__(self, budget: float | None) -> None:
         self._began, self._budget = time.monotonic(), budget or math.inf
+        self._deadline = math.inf  # in working seconds, where the user set no budget
         self.waited = 0.0  # for a GPU that other verifications were using
         self.kept_back = 0.0  # of the budget, for work that is to follow
         self.interrupted = False
@@ -32,6 +33,13 @@ class Clock:
         """Only a budget that the user set counts the waits for the GPU."""
         return self.seconds - (self.waited if self._budget == math.inf else 0)
 
+    def end_within(self, seconds: float) -> None:
+        self._deadline = self.working_seconds + seconds
+
+    @property
+    def seconds_to_the_deadline(self) -> float:
+        return self._deadline - self.kept_back - self.working_seconds
+
     @contextlib.contextmanager
     def awaiting(self, run: object) -> Iterator[None]:
         self._runs.append(run)
@@ -45,7 +53,11 @@ class Clock:
         self.waited += seconds / len(self._runs)
 
     def check(self) -> None:
-        if self.interrupted or self.seconds + self.kept_back > self._budget:
+        if (
+            self.interrupted
+            or self.seconds + self.kept_back > self._budget
+            or self.seconds_to_the_deadline < 0
+        ):
             raise Cancelled
 
     def heeding_signals(self) -> contextlib.AbstractContextManager[None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent import futures
+from typing import NamedTuple
 
 from kernlint.experiment.runs import typical
 from kernlint.experiment.verify import variants, verdicts
@@ -19,6 +20,13 @@ from kernlint.experiment.verify.variants import Variant
 from kernlint.text import format_time
 
 _MOST_ROUNDS = 3  # to confirm a gain
+
+
+class Reserve(NamedTuple):
+    """The seconds that are kept for confirming a gain."""
+
+    usual: float = 0
+    for_rewrites: float = 0
 
 
 class Driver:
@@ -47,15 +55,17 @@ class Driver:
         previews = {key: score(Trials(each.variant, each), self.baseline) for key, each in ready.items()}
         return History(self.scores(), self._proposals, previews)
 
-    def search(self, budget: Budget, reserve: float = 0) -> None:
-        """`budget` counts from the start of the verification. `reserve` is kept for confirming a gain."""
+    def search(self, budget: Budget, reserve: Reserve = Reserve()) -> None:  # noqa: B008
+        """`budget` counts from the start of the verification."""
         asked = variants.asked_for(self._request, self.baseline.torch_version)
         workers, is_preview = self._evaluator.workers, bool(self._request.gpu)
         running: set[futures.Future[None]] = set()
         with futures.ThreadPoolExecutor(workers) as pool:
             while True:
                 limits = Limits(self.goal, asked, self._request.max_remedies, workers, is_preview)
-                left = budget._replace(seconds=budget.seconds - reserve - self._clock.working_seconds)
+                kept = max(reserve.usual, self._clock.kept_back) if budget.is_binding else 0
+                seconds = budget.seconds - kept - self._clock.working_seconds
+                left = budget._replace(seconds=seconds, at_most=self._clock.seconds_to_the_deadline)
                 task = next_trial(self.history(), limits, left) if len(running) < workers else None
                 if task and task.action == "try":
                     self.trials[task.variant.id] = Trials(task.variant)
@@ -102,7 +112,7 @@ class Driver:
         proposed = variants.proposed(report, aim, None if is_preview else waits) if report else []
         self._proposals[trial.variant.id] = [v for v in proposed if v.can_be_previewed or not is_preview]
 
-    def _try(self, trials: Trials, reserve: float) -> None:
+    def _try(self, trials: Trials, reserve: Reserve) -> None:
         variant, began = trials.variant, self._clock.working_seconds
         self._tell(f"{variant.id}: {variant.title}")
         if self.previews:
@@ -113,9 +123,12 @@ class Driver:
         trials.seconds, trials.first = self._clock.working_seconds - began, trial
         found = verdicts.compare(trial, self.baseline)
         if "better" in (found.time_verdict, verdicts.verdict_of(found.peak)):
-            self._clock.kept_back = reserve  # a trial that overruns is now cut off, and not this gain's proof
+            # A trial that overruns is now cut off, and not this gain's proof.
+            needed = reserve.for_rewrites if variant.rewrites else reserve.usual
+            self._clock.kept_back = max(self._clock.kept_back, needed)
         took = format_time(trials.seconds * 1e6)
-        self._tell(f"  {variant.id}: {trial.failure or _describe(found)}; took {took}")
+        matched = f"as {variant.change - trial.idle}, " if trial.idle and not trial.failure else ""
+        self._tell(f"  {variant.id}: {matched}{trial.failure or _describe(found)}; took {took}")
 
     def _retime(self, trials: Trials, fresh: FreshRuns, paired: PairedSteps) -> None:
         """Pairs tell far more than processes, each of which finds the host in another state."""

@@ -14,6 +14,9 @@ from typing import Any
 from kernlint.errors import KernlintError
 from kernlint.model.device import Card
 from kernlint.model.verification import Aim
+from kernlint.probe.changes.change import KINDS
+from kernlint.probe.changes.edit import Edit
+from kernlint.probe.changes.scopes import ScopedEdit
 from kernlint.runtime.sandbox.policy import DEFAULT_POLICY, Policy
 
 _NAME = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
@@ -44,6 +47,11 @@ class Request:
     resume: bool = False
     policy: Policy = DEFAULT_POLICY
 
+    @property
+    def says_how_long(self) -> bool:
+        """Whether the user has set the time, or named work that is to be done however long it takes."""
+        return bool(self.budget or self.settings or self.against or self.rounds or self.max_remedies)
+
 
 def names_a_function(command: tuple[str, ...]) -> bool:
     return len(command) == 1 and re.fullmatch(rf".+\.py:{_NAME}", command[0]) is not None
@@ -51,14 +59,18 @@ def names_a_function(command: tuple[str, ...]) -> bool:
 
 def parse_settings(text: str) -> dict[str, Any]:
     """`KEY=VALUE`, or several with commas between them."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for part in re.split(rf",\s*(?={_NAME}=)", text):
         match = re.fullmatch(rf"\s*(?:torch\._inductor\.config\.)?({_NAME})\s*=(.+)", part, re.ASCII)
         if not match:
             raise KernlintError(
                 f"--set takes KEY=VALUE, as in triton.mix_order_reduction=False, not {part!r}"
             )
-        settings[match[1]] = _value(match[2].strip())
+        name, value = match[1], _value(match[2].strip())
+        if issubclass(KINDS.get(name, Edit), ScopedEdit):  # it takes a list, to which a repeat adds
+            items = value if isinstance(value, list) else [each.strip() for each in match[2].split(",")]
+            value = [*settings.get(name, ()), *items]
+        settings[name] = value
     return settings
 
 

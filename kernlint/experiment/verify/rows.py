@@ -13,7 +13,9 @@ from kernlint.experiment.verify import numerics, verdicts
 from kernlint.experiment.verify.scores import CodeChanges, Trials, score
 from kernlint.experiment.verify.trial import Trial
 from kernlint.model.verification import KernelRow, PreviewRatios, Status, StoredChange, VariantRow, Verdict
+from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.probe.redaction import redact_command
+from kernlint.remedy.knobs import REWRITE_CAVEATS
 
 _VERDICTS: dict[Status, Verdict] = {"same code": "no change", "not applied": "not applied"}
 
@@ -29,7 +31,12 @@ def build_rows(baseline: Trial, tried: Iterable[Trials]) -> list[VariantRow]:
 
 def _row(trials: Trials, baseline: Trial) -> VariantRow:
     variant, first, alone, found = trials.variant, trials.first, trials.alone, score(trials, baseline)
-    change, timed, code = variant.change, found.comparison, found.code or CodeChanges()
+    timed, code = found.comparison, found.code or CodeChanges()
+    if variant.kind != "setting" and found.status != "not applied":
+        variant = replace(variant, change=variant.change - found.idle)
+    change = variant.change
+    names = dict.fromkeys(edit.subject for edit in (change - found.idle).of(Rewrite))
+    caveats = (f"rewrite={name}: {REWRITE_CAVEATS[name]}" for name in names if name in REWRITE_CAVEATS)
     document = change.to_document() if change.needs_apply else None
     row = VariantRow(
         variant.id,
@@ -38,7 +45,7 @@ def _row(trials: Trials, baseline: Trial) -> VariantRow:
         StoredChange(change.options, document, variant.command and redact_command(variant.command)),
         found.status,
         method=found.method,
-        conditions=variant.conditions,
+        conditions=(*caveats, *variant.conditions),
         builds_on=variant.parent.id if variant.parent else None,
         gpu_time_us=timed.gpu,
         kernel_time_us=timed.kernel,

@@ -11,6 +11,7 @@ from kernlint.experiment.verify.trial import Trial
 from kernlint.experiment.verify.variants import Variant
 from kernlint.experiment.verify.verdicts import Comparison, compare, ratio_of, sizes_vary, verdict_of
 from kernlint.model.verification import Confirmation, FindingRow, Measure, Method, Status
+from kernlint.probe.changes.change import Change
 from kernlint.remedy.safety import why_unsafe
 
 _SHARE_TO_KEEP = 0.5  # of a gain, in fresh processes
@@ -57,6 +58,7 @@ class Score:
     ran_alone: bool = False  # after a paired trial
     confirmation: Confirmation | None = None
     code: CodeChanges | None = None  # None: not analysed yet
+    idle: Change = Change()  # the rewrites that matched nothing
 
     @property
     def is_timed(self) -> bool:
@@ -76,6 +78,7 @@ def score(trials: Trials, baseline: Trial) -> Score:
         differs=(alone or first).differs,
         retimed=trials.unprofiled is not None,
         ran_alone=alone is not None,
+        idle=first.idle,
     )
     if first.failure:
         return found

@@ -1,6 +1,7 @@
 """What to do next, given the trials so far and the time left. It runs nothing and keeps no state.
 
 The most promising variants are tried alone, then the winners together, then what the best one proposes.
+Rewrites are tried all at once, and one by one only if that is no gain.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from kernlint.experiment.verify import choice
 from kernlint.experiment.verify.scores import CodeChanges, Score
 from kernlint.experiment.verify.variants import BASELINE, Stage, Variant
 from kernlint.experiment.verify.verdicts import ratio_of
+from kernlint.probe.changes.change import Change
 
 _FEWEST_ALONE = 4  # proposals that are tried however long they take, unless --budget or --max-remedies says
 _MOST_PROPOSALS = 16
@@ -43,7 +45,18 @@ class History(NamedTuple):
     def waiting(self) -> list[Variant]:
         """The baseline's proposals that have not been tried, alone or on top of another."""
         tried = {v.key for score in self.scores for v in (score.variant, score.variant.addition) if v}
-        return [variant for variant in self.proposals.get(BASELINE.id, ()) if variant.key not in tried]
+        untried = (variant for variant in self.proposals.get(BASELINE.id, ()) if variant.key not in tried)
+        return [variant for variant in untried if not self.has_answered(variant)]
+
+    def has_answered(self, variant: Variant) -> bool:
+        """Whether a trial of several rewrites shows that these match nothing, or has gained with them."""
+        gains = [score.variant for score in choice.winners(self.scores)]
+        return variant.rewrites and any(
+            variant.change - score.idle in (Change(), score.variant.change - score.idle)
+            or (score.variant in gains and not variant.change - score.variant.change)
+            for score in self.scores
+            if score.variant.rewrites and score.status != "unfinished"
+        )
 
 
 class Limits(NamedTuple):
@@ -59,6 +72,7 @@ class Budget(NamedTuple):
     first_guess: float  # of what one takes
     is_binding: bool = False  # the user set it
     spare: float = 0  # more seconds, for a search that has found nothing
+    at_most: float = math.inf  # seconds until a trial would be cut off
 
 
 def next_trial(history: History, limits: Limits, budget: Budget) -> Task | None:
@@ -126,16 +140,17 @@ class _Search:
             return
         # In each of the last two stages, only the user's own limits hold the first trial back.
         is_due = Stage.COMBINED not in stages and not self._budget.is_binding
-        if max(stages) <= Stage.COMBINED and (is_due or self._affords(1)):
+        if max(stages) <= Stage.COMBINED and (is_due or self._affords(1)) and self._would_end_in_time():
             yield from self._on_top_of(best, self._other_winners(best), Stage.COMBINED)
         if self._may_propose(1, is_due=Stage.SECOND_LOOK not in stages):
             yield from self._look_again(best, Stage.SECOND_LOOK)
 
     def _alone(self, stage: Stage, room: float) -> Iterator[Task]:
         # Once CUDA graphs lead, the rest go on top: alone, their gains would hide behind the host's wait.
+        # So they do once rewrites lead, which take away many of the kernels that they were meant for.
         best = self._best
         frees_the_host = best and best.variant.replays_graphs and best.method == "paired"
-        if frees_the_host and self._limits.workers == 1:
+        if (frees_the_host or (best and best.variant.rewrites)) and self._limits.workers == 1:
             return
         if self._may_propose(room, is_due=self._proposed < _FEWEST_ALONE):
             yield from self._trials(self._in_order(self._history.proposals.get(BASELINE.id, ())), stage)
@@ -185,24 +200,33 @@ class _Search:
             delay = _PLACES_FOR_A_LOSS + 0.5 if gain < -_CLEAR_PREVIEW else 0  # behind the one in that place
             return -gain if gain > _CLEAR_PREVIEW else proposals.index(variant) + delay
 
-        return sorted((v for v in proposals if v.key not in self._keys and self._has_time_for(v)), key=place)
+        new = (v for v in proposals if v.key not in self._keys and not self._history.has_answered(v))
+        return sorted(filter(self._has_time_for, new), key=place)
 
     def _has_time_for(self, variant: Variant) -> bool:
         if self._limits.most_proposals is not None or not any(edit.autotunes for edit in variant.change):
             return True
         is_worth_it = variant.expected_gain >= _GAIN_WORTH_TUNING and not self._budget.is_binding
-        return is_worth_it or _TUNING_TAKES * self._budget.first_guess <= self._budget.seconds
+        seconds = self._budget.at_most if is_worth_it else min(self._budget.seconds, self._budget.at_most)
+        return _TUNING_TAKES * self._budget.first_guess <= seconds
 
     def _may_propose(self, room: float, is_due: bool) -> bool:
         """`is_due`: only the user's own limits hold it back."""
         most = self._limits.most_proposals
-        if most is not None and self._proposed >= most:
+        if (most is not None and self._proposed >= most) or not self._would_end_in_time():
             return False
         if self._budget.is_binding:
             return not self._proposed or self._affords(1 if is_due else room)
         return most is not None or is_due or (self._proposed < _MOST_PROPOSALS and self._affords(room))
 
     def _affords(self, trials: float) -> bool:
+        return trials * self._seconds_a_trial <= self._budget.seconds
+
+    def _would_end_in_time(self) -> bool:
+        """The first trial is begun in any case."""
+        return not self._scores or self._seconds_a_trial <= self._budget.at_most
+
+    @property
+    def _seconds_a_trial(self) -> float:
         spent = [score.seconds for score in self._scores if score.seconds is not None]
-        each = max(statistics.median(spent or [self._budget.first_guess]), _SHORTEST_SECONDS)
-        return trials * each <= self._budget.seconds
+        return max(statistics.median(spent or [self._budget.first_guess]), _SHORTEST_SECONDS)

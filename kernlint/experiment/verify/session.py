@@ -18,7 +18,7 @@ from kernlint.experiment.intervals import CONFIDENCE
 from kernlint.experiment.runs import Run
 from kernlint.experiment.verify import choice
 from kernlint.experiment.verify.clock import Cancelled, Clock
-from kernlint.experiment.verify.driver import Driver
+from kernlint.experiment.verify.driver import Driver, Reserve
 from kernlint.experiment.verify.fresh import MOST_ROUNDS, FreshRuns
 from kernlint.experiment.verify.launcher import Launcher
 from kernlint.experiment.verify.notes import caveats
@@ -37,6 +37,7 @@ from kernlint.probe.redaction import redact, redact_command
 _SEARCH_FACTOR, _SEARCH_SECONDS = 2.5, (40.0, 150.0)
 _CACHED_SHARE = 0.7  # of compiling, that warm caches save: tracing remains
 _RESERVE_FACTOR = 1.5  # a variant's fresh process may take that much longer than the baseline's would
+_DEADLINE_SECONDS = 275.0  # after the first run. The rest of five minutes is to stop and write the result
 
 
 def verify(request: Request, tell: Callable[[str], None]) -> Verification:
@@ -72,6 +73,7 @@ class Session:
         if baseline.failure or not baseline.samples:
             problem = baseline.detail or (baseline.generated and baseline.generated.problem)
             raise KernlintError(problem or "the program compiled nothing that a step runs")
+        self._start_the_deadline()
         self._driver.begin(previewer, baseline)
         budget = Budget(request.budget or math.inf, baseline.runs[0].seconds, bool(request.budget))
         self._driver.search(budget)
@@ -84,6 +86,7 @@ class Session:
             "and it is stopped before its end."
         )
         fresh = FreshRuns(launcher)
+        self._start_the_deadline()
         first, self._timed_steps = fresh.baseline.runs[0], fresh.window.steps
         rank = first.ranks[0]
         launcher.tell(f"a step is {rank.step}; timing starts after step {rank.skipped_steps}")
@@ -95,23 +98,40 @@ class Session:
         # The first proposals would be measured before their previews were ready.
         later = driver.history().waiting[2:]
         driver.previews = BackgroundPreviews(launcher, card if gpu_name else None, later)
+        self._search_and_confirm(fresh, paired, budget, reserve)
+        # Results are checked last, and where those of several rewrites differ, each alone may be right.
+        if any(score.differs and score.variant.rewrites for score in driver.scores()):
+            self._search_and_confirm(fresh, paired, budget, reserve)
+
+    def _search_and_confirm(
+        self, fresh: FreshRuns, paired: PairedSteps, budget: Budget, reserve: Reserve
+    ) -> None:
+        driver = self._driver
+        assert driver.previews
         try:
             with contextlib.closing(driver.previews), contextlib.closing(paired):
                 driver.search(budget, reserve)
         except Cancelled:
-            launcher.close()  # the trial that was cut off
+            self._launcher.close()  # the trial that was cut off
             driver.confirm(fresh, paired)
             raise
         driver.confirm(fresh, paired)
 
-    def _budget_after(self, first: Run) -> tuple[Budget, float]:
-        """And the seconds of it to keep for confirming the choice."""
+    def _start_the_deadline(self) -> None:
+        if not self._request.says_how_long:
+            self._launcher.clock.end_within(_DEADLINE_SECONDS)
+
+    def _budget_after(self, first: Run) -> tuple[Budget, Reserve]:
         compiling = _CACHED_SHARE * first.compile_seconds
+        confirming = _RESERVE_FACTOR * (first.seconds - compiling)
+        # Without dropout the variant is compiled anew, and its reference runs as eager code.
+        checking = first.seconds + first.seconds - compiling if first.has_dropout else 0
+        reserve = Reserve(confirming, confirming + checking)
         if seconds := self._request.budget:
-            return Budget(seconds, compiling, is_binding=True), _RESERVE_FACTOR * (first.seconds - compiling)
+            return Budget(seconds, compiling, is_binding=True), reserve
         searching = sorted([_SEARCH_FACTOR * first.seconds, *_SEARCH_SECONDS])[1]
         until = self._launcher.clock.working_seconds + searching
-        return Budget(until, compiling, spare=_SEARCH_SECONDS[1] - searching), 0
+        return Budget(until, compiling, spare=_SEARCH_SECONDS[1] - searching), reserve
 
     def _result(self, stopped: Literal["budget", "interrupt"] | None) -> Verification:
         request, driver, clock = self._request, self._driver, self._launcher.clock

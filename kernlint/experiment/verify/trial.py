@@ -11,6 +11,8 @@ from kernlint.experiment.runs import Run, Sample
 from kernlint.experiment.verify.variants import Variant
 from kernlint.model.graph import Graph
 from kernlint.model.verification import Failure, Method, Numerics
+from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.rewrite import Rewrite
 
 
 @dataclass(slots=True)
@@ -26,6 +28,7 @@ class Trial:
     controls: list[Sample] = field(default_factory=list)  # the baseline's, taken in turn with `samples`
     parent_samples: list[Sample] = field(default_factory=list)  # likewise
     runs: list[Run] = field(default_factory=list)  # the first one compiled
+    idle: Change = Change()  # the rewrites that matched nothing
 
     @property
     def against_parent(self) -> Trial:
@@ -67,15 +70,35 @@ def trial_of(
     trial = Trial(variant, method, detail=run.detail, generated=generated, runs=[run])
     if variant.change and (reason := _why_not_applied(variant, run, generated)):
         return replace(trial, failure="not applied", detail=reason)
-    if unmatched := [edit.name for edit in variant.added if all(edit.name in r.unmatched for r in run.ranks)]:
-        trial.detail = f"nothing that was compiled matched {', '.join(unmatched)}"
-        if len(unmatched) == len(list(variant.added)):
-            return replace(trial, failure="not applied")
+    unmatched = _unmatched(variant, method, run, generated)
+    trial.idle = Change(edits=unmatched.of(Rewrite))
+    if variant.added and not variant.added - unmatched:
+        return replace(trial, failure="not applied", detail=_matched_nothing(variant.added, generated))
+    # The search tries rewrites to learn which of them match.
+    if missed := unmatched if variant.kind == "setting" else unmatched - trial.idle:
+        trial.detail = _matched_nothing(missed, generated)
     earlier = compared_with and compared_with.generated
     may_differ = variant.command or any(edit.acts_at_run_time for edit in variant.added)
     if earlier and generated.code and earlier.code == generated.code and not may_differ:
         return replace(trial, failure="same code", detail="it changes no generated code")
     return trial
+
+
+def _unmatched(variant: Variant, method: Method, run: Run, generated: Generated) -> Change:
+    """A preview counts no matches, but its capture has the sites of the rewrites."""
+    if method != "estimated":
+        return Change(edits=(e for e in variant.change if all(e.name in r.unmatched for r in run.ranks)))
+    rewritten = {site.rewrite for site in generated.rewrite_sites if site.rewritten}
+    return Change(edits=(edit for edit in variant.change.of(Rewrite) if edit.subject not in rewritten))
+
+
+def _matched_nothing(change: Change, generated: Generated) -> str:
+    names = {edit.subject for edit in change.of(Rewrite)}
+    left_alone = (site for site in generated.rewrite_sites if site.rewrite in names and not site.rewritten)
+    near = next(left_alone, None)
+    where = near and near.line and f" at {near.line.brief}"
+    reason = f"; a site of {near.rewrite}{where or ''} was left alone, as {near.summary}" if near else ""
+    return f"nothing that was compiled matched {', '.join(edit.name for edit in change)}{reason}"
 
 
 def _why_not_applied(variant: Variant, run: Run, generated: Generated) -> str | None:

@@ -16,9 +16,11 @@ from kernlint.inductor.releases import stated_release
 from kernlint.inductor.settings import CUDA_GRAPHS, affects
 from kernlint.model.verification import Aim, Kind
 from kernlint.probe.changes.change import KINDS, Change
+from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.probe.changes.scopes import ScopedEdit
 from kernlint.probe.redaction import shown_command
 from kernlint.remedy.fixes import as_user_error, for_release
+from kernlint.remedy.proposals.proposal import Proposal
 from kernlint.remedy.proposals.ranking import ranked_proposals
 
 
@@ -71,6 +73,10 @@ class Variant:
         return bool(self.change.options.get(CUDA_GRAPHS))
 
     @property
+    def rewrites(self) -> bool:
+        return bool(self.change.of(Rewrite))
+
+    @property
     def can_be_previewed(self) -> bool:
         return not any(edit.is_decided_by_timing for edit in self.added)
 
@@ -88,19 +94,24 @@ BASELINE = Variant("baseline", Change())
 
 def asked_for(request: Request, torch_version: str | None) -> list[Variant]:
     release, variants = stated_release(torch_version or ""), []
-    for change in map(_as_change, request.settings):
+    for change in map(as_change, request.settings):
         said = ((f"{name}={value!r}", affects({name: value})) for name, value in change.options.items())
         conditions = tuple(f"{setting}: {effect}" for setting, effect in said if effect)
         variants.append(Variant("setting", for_release(change, release), conditions=conditions))
     return [*variants, *(Variant("against", Change(), command) for command in request.against)]
 
 
-def _as_change(given: Mapping[str, Any]) -> Change:
-    """The kinds that take a list have commas between its items. Any other name is one of torch's settings."""
-    lists = [name for name in given if name in KINDS and issubclass(KINDS[name], ScopedEdit)]
-    keywords: dict[str, Any] = {name: str(given[name]).split(",") for name in lists}
+def as_change(given: Mapping[str, Any]) -> Change:
+    """Any name but those of the kinds that take a list is one of torch's settings."""
+    lists = {name: given[name] for name in given if name in KINDS and issubclass(KINDS[name], ScopedEdit)}
     with as_user_error():
-        return Change({name: value for name, value in given.items() if name not in lists}, **keywords)
+        return Change({name: value for name, value in given.items() if name not in lists}, **lists)
+
+
+def _conditions(proposal: Proposal) -> tuple[str, ...]:
+    """Those of a rewrite are added once it is known to have matched."""
+    is_plain = proposal.caveat and not proposal.change.of(Rewrite)
+    return (f"{proposal.change}: {proposal.caveat}",) if is_plain else ()
 
 
 def proposed(report: Report, aim: Aim, waits_on_host: bool | None) -> list[Variant]:
@@ -110,7 +121,7 @@ def proposed(report: Report, aim: Aim, waits_on_host: bool | None) -> list[Varia
             "remedy",
             proposal.change,
             cures=frozenset(finding.fingerprint for finding in proposal.findings),
-            conditions=(f"{proposal.change}: {proposal.caveat}",) if proposal.caveat else (),
+            conditions=_conditions(proposal),
             expected_gain=proposal.expected_gain,
         )
         for proposal in ranked_proposals(report.program, report.findings, aim, waits_on_host)

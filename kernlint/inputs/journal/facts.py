@@ -13,7 +13,7 @@ from kernlint.inputs.journal.reading import Journal
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.observed import CallSite, ObservedStep
 from kernlint.model.process import CompilerEvent, ProcessFacts
-from kernlint.model.run import BufferName, ChosenConfig, Layout, Origin, RunFacts, UserLine
+from kernlint.model.run import BufferName, ChosenConfig, Layout, Origin, RewriteSite, RunFacts, UserLine
 from kernlint.model.source import Location
 from kernlint.probe.redaction import redact_all
 
@@ -57,6 +57,8 @@ def run_facts(journal: Journal, key: str) -> RunFacts:
         weights_change=usage.weights_change,
         outputs_kept=usage.outputs_kept and _user_line(usage.outputs_kept),
         compile_seconds=journal.seconds.get(key),
+        rewrites=record.rewrites,
+        rewrite_sites=tuple(map(_rewrite_site, record.rewrite_sites)),
     )
 
 
@@ -81,6 +83,11 @@ def _observed(record: records.StepRecord) -> ObservedStep:
     fields = asdict(record)
     fields.update(places=places)
     return ObservedStep(**fields)
+
+
+def _rewrite_site(site: records.RewriteSiteRecord) -> RewriteSite:
+    line = site.line and _user_line(site.line)
+    return RewriteSite(site.rewrite, site.rewritten, redact_all(site.summary), site.gain_us, line)
 
 
 def _input_name(name: str, module: str | None, is_weight: bool) -> BufferName:

@@ -25,6 +25,14 @@ class SettingsRecord(_Record):
     settings: dict[str, object]
 
 
+class RewriteSiteRecord(Struct):
+    rewrite: str
+    rewritten: bool
+    summary: str
+    gain_us: Annotated[float, Meta(ge=0, lt=1e15)] | None = None
+    line: Line | None = None
+
+
 class GraphRecord(_Record):
     graph: Key
     rank: int | None = None
@@ -39,6 +47,8 @@ class GraphRecord(_Record):
     has_settings: bool = False
     without_gpu: bool = False
     assumptions: tuple[str, ...] = ()
+    rewrites: tuple[str, ...] = ()
+    rewrite_sites: tuple[RewriteSiteRecord, ...] = ()
     lines: tuple[tuple[str, int, str, bool], ...] = ()  # with whether each is the user's own
     nodes: tuple[Node, ...] = ()
     buffers: tuple[Node, ...] = ()

@@ -19,7 +19,7 @@ from ..observe.observer import Observer
 from ..observe.usage import Usage
 from ..redaction import redact_all, redact_comments
 from ..steps import watcher as steps
-from . import assumptions, lines, origins
+from . import assumptions, lines, origins, rewrites
 
 _EVERY_STEP_UNTIL = 4  # then at each power of two, so that a long run writes little
 _WITHOUT_TEXT = ("events", "ops")  # and long
@@ -34,6 +34,7 @@ class Recorder:
         self._unit: str | None = None
         self._start_journal()
         origins.install()
+        rewrites.install()
         dynamo.install()
         dynamo.listeners.append(self)
         self._subscriptions = [
@@ -126,7 +127,7 @@ class Recorder:
         record: dict[str, Any] = {"rank": bootstrap.rank(), "compile_id": origins.compile_id()}
         if events.faking():
             record.update(without_gpu=True, assumptions=assumptions.of_this_compile())
-        for part in (_versions, _user_lines, *(() if called_only else (_compile_facts,))):
+        for part in (_versions, _user_lines, *(() if called_only else (_compile_facts, _rewrites))):
             record.update(hooks.guarded(part)(graph) or {})
         if settings := record.pop("settings", None):
             self.note("settings", settings=settings)  # they hold until the next such record
@@ -181,6 +182,13 @@ def _compile_facts(graph: Any) -> dict[str, Any]:
         "matmul_precision": _matmul_precision(),
         "settings": _inductor_settings(),
     }
+
+
+def _rewrites(graph: Any) -> dict[str, Any]:
+    if not (names := rewrites.in_force()):
+        return {}
+    is_backward, caller = graph.fx_kwargs.get("is_backward"), origins.compile_of(graph).traced.caller
+    return {"rewrites": names, "rewrite_sites": [] if is_backward else rewrites.sites(caller)}
 
 
 def _user_lines(graph: Any) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Edit:
     names_a_kernel: ClassVar[bool] = False  # it touches no other, and lapses when that one's text changes
     has_good_record: ClassVar[bool] = True  # `fix` may write it without a measurement
     unmatched_advice: ClassVar[str | None] = None  # set by the kinds that count their matches
+    counts_on_a_cache_hit: ClassVar[bool] = False  # its matches are known then too
 
     @classmethod
     def parse(cls, given: Any) -> Sequence[Edit]:
@@ -106,7 +107,7 @@ class Edit:
 
 @dataclass
 class Matches:
-    """What the edits have changed so far, by name. A hit in one of torch's caches adds nothing here."""
+    """What the edits have changed so far, by name. Most kinds add nothing on a hit in torch's caches."""
 
     counts: Counter[str] = field(default_factory=Counter)
     refused: dict[str, str] = field(default_factory=dict)  # with the reason

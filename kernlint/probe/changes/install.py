@@ -48,7 +48,7 @@ def install(change: Change) -> None:
 
 
 def dynamo_counts() -> tuple[int, int]:
-    """The graphs compiled so far, and the hits in torch's caches. After a hit, matches are unknown."""
+    """The graphs compiled so far, and the hits in torch's caches."""
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", None)
     if not counters:
         return 0, 0
@@ -56,10 +56,11 @@ def dynamo_counts() -> tuple[int, int]:
     return counters["stats"]["unique_graphs"], hits
 
 
-def unmatched() -> list[Edit]:
-    """Of the edits in force, those that count their matches and have met nothing."""
+def unmatched(after_a_cache_hit: bool) -> list[Edit]:
+    """Of the edits in force, those that are known to have met nothing."""
     met = {*state.matches.counts, *state.matches.refused}
-    return [edit for edit in state.edits if edit.unmatched_advice and edit.name not in met]
+    counted = (edit for edit in state.edits if edit.counts_on_a_cache_hit or not after_a_cache_hit)
+    return [edit for edit in counted if edit.unmatched_advice and edit.name not in met]
 
 
 @contextlib.contextmanager
@@ -114,7 +115,7 @@ def _own_code() -> str:
 def _report_unmatched() -> None:
     """A stale fix does nothing, which is worth a line."""
     graphs, hits = dynamo_counts()
-    for kind, edits in Change(edits=unmatched()).by_kind() if graphs and not hits else ():
+    for kind, edits in Change(edits=unmatched(hits > 0)).by_kind() if graphs else ():
         names = ", ".join(edit.name for edit in edits)
         message = f"kernlint.apply: nothing that was compiled matched {names}. {kind.unmatched_advice}"
         print(message, file=sys.stderr)

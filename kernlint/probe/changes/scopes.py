@@ -24,7 +24,7 @@ class ScopedEdit(Edit):
     def parse(cls, given: Any) -> list[Edit]:
         targets = [given] if isinstance(given, str) else given
         if not isinstance(targets, (list, tuple)) or not all(isinstance(each, str) for each in targets):
-            raise FixError(f"{cls.keyword} must be a list of ops' names, not {given!r}")
+            raise FixError(f"{cls.keyword} must be a list of names, not {given!r}")
         return [cls("@".join(filter(None, split_scope(target)))) for target in targets]
 
     @classmethod
@@ -53,9 +53,7 @@ def split_scope(target: str) -> tuple[str, str]:
     """What it names, and its scope or an empty string."""
     match = _TARGET.fullmatch(target)
     if match is None or (match[2] or "").endswith(".py"):
-        raise FixError(
-            f"{target!r} is not an op, such as gather, gather@model.py:42 or gather@encoder.layers.0"
-        )
+        raise FixError(f"{target!r} is not of the form NAME, NAME@model.py:42 or NAME@encoder.layers.0")
     return match[1], match[2] or ""
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,7 @@ class Compiler:
         self._turns, self._around = turns, around
         self._depth = 0
         self._in_compile_fx = False
+        self._outermost: Callable[..., Any] | None = None
         self._dynamo_spans: list[contextlib.ExitStack] = []
         self.activity = 0  # grows with every compilation, autotuning and CUDA-graph recording
         self.seconds = 0.0
@@ -69,7 +71,13 @@ class Compiler:
             finally:
                 self._in_compile_fx = False
 
-        module.compile_fx = compile_fx
+        module.compile_fx = self._outermost = compile_fx
+
+    def _stay_outermost(self) -> None:
+        """A rewrite wraps it too. Inside that, the graph and its outputs would not be the program's own."""
+        module = sys.modules.get("torch._inductor.compile_fx")
+        if module and self._outermost and module.compile_fx is not self._outermost:
+            self._wrap_compile_fx(module)
 
     def _watch_dynamo(self, module: Any) -> None:
         """The handler itself is wrapped, since `torch.compiler.reset` drops registered callbacks."""
@@ -84,6 +92,7 @@ class Compiler:
             else:
                 span.enter_context(self._working(self._turns.away))
             start(this, *args)
+            self._stay_outermost()
 
         def run_end_callbacks(this: Any, *args: Any) -> None:
             end(this, *args)

@@ -23,7 +23,7 @@ from .. import bootstrap, hooks
 from ..capture.recorder import Recorder
 from ..redaction import redact_all
 from ..steps import watcher as steps
-from . import meters, precision
+from . import dropout, meters, precision
 from .compiler import Compiler
 from .ranks import Ballot
 from .results import Results
@@ -51,6 +51,7 @@ class Controller:
         self._step: steps.StepEnd | None = None
         self._schedule: Steps[None] | None = None
         self._steps_taken = self._replies = 0
+        self._has_dropout = False
 
     def install(self) -> None:
         # Scripts choose cache folders in the shell, or in Python on either side of `import torch`.
@@ -76,8 +77,16 @@ class Controller:
             self._turns.begin()
 
     def _compile(self, as_usual: Callable[[], Any], graph: Any, inputs: list[Any]) -> Any:
-        widens = self._message.get("widen")
-        compiled = precision.compile_widened(as_usual, graph, inputs) if widens else as_usual()
+        if isinstance(graph, torch.fx.GraphModule) and dropout.has_dropout(graph):
+            self._has_dropout = True
+            if self._message.get("without_dropout"):
+                dropout.turn_off(graph)
+        if self._message.get("widen"):
+            compiled = precision.compile_widened(as_usual, graph, inputs)
+        elif self._message.get("eager"):
+            compiled = precision.compile_plainly(as_usual, graph, inputs)
+        else:
+            compiled = as_usual()
         return self._results.watch(compiled, inputs)
 
     def _after_a_call(self) -> None:
@@ -208,6 +217,7 @@ class Controller:
             "gpu_name": None if device is None else torch.cuda.get_device_name(device),
             "compile_seconds": self._compiler.seconds,
             "graphs_lowered": self._compiler.graphs,
+            "has_dropout": self._has_dropout,
             "overridden": self._variants.overridden,
             "faults": hooks.faults,
             "calls": self._results.calls if is_first else [],

@@ -13,9 +13,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from ..capture import rewrites
 from ..changes.change import Change
 from ..changes.edit import Matches
 from ..changes.install import dynamo_counts, in_force, unmatched
+from ..changes.rewrite import Rewrite
 from ..hooks import hide_from_dynamo, when_imported, wrap
 
 _CONFIG_PATCHES = 3  # its position among the parameters of `compile_fx`
@@ -67,10 +69,10 @@ class Variants:
         self._in_force.close()
         self._cache_hits = dynamo_counts()[1]
         try:
-            self._matches = self._in_force.enter_context(in_force(self._changes[key]))
+            self._matches = self._in_force.enter_context(in_force(_with_the_scripts(self._changes[key])))
         except Exception as error:
             self._on_refused(error)
-            self._matches = self._in_force.enter_context(in_force(self._changes[self.key]))
+            self._matches = self._in_force.enter_context(in_force(_with_the_scripts(self._changes[self.key])))
         else:
             self.key = key
 
@@ -78,8 +80,7 @@ class Variants:
         """For a reply: the edits that did nothing since the last switch."""
         if self._matches is None:
             return {}
-        is_known = dynamo_counts()[1] == self._cache_hits
-        names = [edit.name for edit in unmatched() if is_known]
+        names = [edit.name for edit in unmatched(dynamo_counts()[1] > self._cache_hits)]
         return {"refused": self._matches.refused, "unmatched": names}
 
     def _begin_with_the_first_compile(self, module: Any) -> None:
@@ -143,6 +144,11 @@ class Variants:
 
         module.is_recompilation = unless_switched(module.is_recompilation, False)
         module.exceeds_recompile_limit = unless_switched(module.exceeds_recompile_limit, (False, ""))
+
+
+def _with_the_scripts(change: Change) -> Change:
+    """A graph is rewritten once, so a variant's rewrites would displace those of the script's `apply`."""
+    return Change(rewrite=rewrites.in_force()) | change if change.of(Rewrite) else change
 
 
 def _guard(add: Callable[..., object], holds: Callable[[object], bool]) -> None:

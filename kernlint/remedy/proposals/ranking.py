@@ -14,7 +14,9 @@ from kernlint.model.graph import Graph
 from kernlint.model.kernel import Kernel
 from kernlint.model.verification import Aim
 from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.probe.changes.scopes import ScopedEdit
+from kernlint.remedy.proposals import rewrites
 from kernlint.remedy.proposals.findings import for_findings, for_remedy
 from kernlint.remedy.proposals.kernel import likely_remedies
 from kernlint.remedy.proposals.program import for_program
@@ -39,8 +41,10 @@ def ranked_proposals(
 
     `waits_on_host` is what a measurement showed. Without one, the cost model says.
     """
+    offered = list(_of_findings(program, findings, goal, waits_on_host))
     every = (
-        *_of_findings(program, findings, goal, waits_on_host),
+        *rewrites.all_at_once(program, offered),
+        *offered,
         *_merged(_of_kernels(program, 1 if goal == "time" else _OTHER_GOAL**2), sum),
         *for_program(program, goal, waits_on_host),
     )
@@ -69,6 +73,7 @@ def _of_findings(
         elif any(finding.reaches("warning") and finding.cost.time_us is None for finding in cured):
             share = max(share, MATERIAL_SHARE)  # the least that makes a warning
         probability = 0.8 if has_good_record(proposal.change) else 0.03
+        probability = rewrites.PROBABILITY if proposal.change.of(Rewrite) else probability
         rank = 1 + sum(finding is cured[0] for finding in earlier)
         yield replace(proposal, share=share, probability=probability / rank)
         earlier += cured
@@ -119,4 +124,6 @@ def _merged(proposals: Iterable[Proposal], join: Callable[[list[float]], float])
 
 
 def _alike(first: Change, second: Change) -> bool:
+    if set(first.of(Rewrite)) & set(second.of(Rewrite)):
+        return True
     return bool(first.kernels and second.kernels) or not first.options.keys().isdisjoint(second.options)

@@ -20,6 +20,7 @@ from kernlint.report.html.step import ProcessChart
 from kernlint.report.html.time_chart import MOST_WORK, time_chart, timed_work
 from kernlint.report.overview import overviews
 from kernlint.report.records import Document
+from kernlint.report.rewrites import describe_idle
 from kernlint.text import plural
 
 
@@ -50,6 +51,7 @@ def render_report(source: Report | Review) -> str:
         whole_step=whole_step,
         overviews=overviews(document),
         process=document.whole_step and ProcessChart(document.whole_step.memory),
+        idle_rewrites=describe_idle(document),
         links=links,
         facts=[(label, lines) for label, lines in _facts(document, report) if lines],
         findings=findings,
