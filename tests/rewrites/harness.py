@@ -17,6 +17,7 @@ if DEVICE == "cpu":
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
+from triton.runtime import interpreter  # noqa: E402
 
 from kernlint.probe.changes.change import Change  # noqa: E402
 from kernlint.probe.changes.install import in_force  # noqa: E402
@@ -24,6 +25,15 @@ from kernlint.probe.changes.rewrite import SITES  # noqa: E402
 from kernlint.probe.rewrites import editor  # noqa: E402
 
 NARROW = torch.bfloat16 if DEVICE == "cuda" else torch.float16  # the interpreter has no bfloat16 arithmetic
+
+
+def _index_by_item(tensor, scope, patch=interpreter._patch_lang_tensor):
+    """Triton 3.6 takes a loop's bound from an array with `int()`, which NumPy 2.4 refuses."""
+    patch(tensor, scope)
+    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+
+interpreter._patch_lang_tensor = _index_by_item
 
 
 @contextlib.contextmanager

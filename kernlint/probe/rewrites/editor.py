@@ -93,8 +93,8 @@ def _changes(call: Call, passed: list[Node]) -> str | None:
     """Why the call might give another result after these nodes than before them."""
     if any(op(node) in _GRAD_MODES for node in passed):
         return "gradients are turned on or off in the middle of it"
-    for tensor in nodes.tensors_in(list(_inputs(call))):
-        if any(nodes.may_write(node, tensor) for node in passed):
+    for given in filter(nodes.is_tensor, _inputs(call)):
+        if any(node > given and nodes.may_write(node, example(given)) for node in passed):
             return "an input may be changed in place in the middle of it"
     return None
 
@@ -135,8 +135,7 @@ def _layout_settles(node: Node, value: Any) -> bool:
         )
         if op(user) in ("view", "view_as") and not value.is_contiguous():
             return False
-        function = getattr(torch.Tensor, user.target) if user.op == "call_method" else user.target
-        if not _layout_settles(user, function(*args, **kwargs)):
+        if not _layout_settles(user, nodes.call(user, args, kwargs)):
             return False
     return True
 

@@ -114,10 +114,22 @@ def tensors_in(value: Any) -> list[Any]:
 
 def may_write(node: Node, tensor: Any) -> bool:
     """Dynamo ran each op on these fake tensors, so none of torch's wrote one whose version is still 0."""
-    is_opaque = isinstance(node.target, torch._ops.HigherOrderOperator) or not op(node)
-    if node.op == "output" or not (is_opaque or tensor._version) or is_view(node):
+    if not any(shares_memory(tensor, each) for each in tensors_in(node.all_input_nodes)):
         return False
-    return any(shares_memory(tensor, each) for each in tensors_in(node.all_input_nodes))
+    if isinstance(node.target, torch._ops.HigherOrderOperator) or not op(node):
+        return bool(node.op != "output")
+    if not tensor._version or is_view(node) or node not in readers(source(node)):
+        return False
+    # An op that writes returns what it wrote, or nothing. Norms and embeddings also update other arguments.
+    is_silent = not is_tensor(node) or "norm" in op(node) or "embedding" in op(node)
+    return is_silent or shares_memory(example(node), tensor)
+
+
+def call(node: Node, args: Any, kwargs: Any) -> Any:
+    """The node's op, on other arguments."""
+    if node.op == "call_method":
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    return node.target(*args, **kwargs)
 
 
 def between(first: Node, last: Node) -> Iterator[Node]:

@@ -1,5 +1,11 @@
-"""Filled in by its own modules."""
+"""`rewrite=attention`: skip what a mask hides, and fuse attention that is written by hand."""
 
 from ..replacement import Matcher
+from .by_hand import read_by_hand
+from .fused import read_fused
+from .plan import replacement_for
 
-MATCHERS: dict[str, Matcher] = {}
+MATCHERS: dict[str, Matcher] = {
+    "scaled_dot_product_attention": lambda node: replacement_for(read_fused(node)),
+    "softmax": lambda node: replacement_for(site) if (site := read_by_hand(node)) else None,
+}

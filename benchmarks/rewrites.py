@@ -1,0 +1,211 @@
+"""Time whole programs as they are, with every rewrite in force, and under the peers.
+
+    python benchmarks/rewrites.py OUT [PROGRAM[:WAY,...] ...] [--ways plain,rewritten] [--parallel N]
+
+Run it on a GPU, with a Python that has kernlint, torch, transformers and timm. Programs compile side by side,
+each on one thread with empty caches, and take turns on the GPU. OUT gets each one's time by kernel.
+"""
+
+import argparse
+import collections
+import contextlib
+import fcntl
+import functools
+import importlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+PROGRAMS = Path(__file__).resolve().parent.parent / "fixtures" / "programs"
+CUT_DOWN = """llama_train neox_train olmo2_train qwen3_moe_train whisper_train qwen2_prefill deberta_train
+    mpnet_train ranking_train swin_train""".split()
+LARGE = ["llama_whole", "gpt2_whole", "llama_packed", "llama_padded"]
+REPORTS = sorted(path.stem for path in (PROGRAMS / "reports").glob("*.py"))
+WAYS = ("plain", "rewritten", "max-autotune", "liger", "flex", "cured")
+STEPS = 3
+
+
+class Turns:
+    """The GPU's lock, which a program holds except while it compiles."""
+
+    def __init__(self):
+        self.file = Path(tempfile.gettempdir(), "fleet.lock").open("w")  # noqa: SIM115
+        self.is_held, self.waited = False, 0.0
+
+    def take(self):
+        if not self.is_held:
+            began = time.monotonic()
+            fcntl.flock(self.file, fcntl.LOCK_EX)
+            self.is_held, self.waited = True, self.waited + time.monotonic() - began
+
+    def give(self):
+        import torch
+
+        if self.is_held:
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+            fcntl.flock(self.file, fcntl.LOCK_UN)
+            self.is_held = False
+
+    def around(self, owner, name, needs_gpu):
+        inner = getattr(owner, name)
+
+        @functools.wraps(inner)
+        def outer(*args, **kwargs):
+            was_held = self.is_held
+            self.take() if needs_gpu else self.give()
+            try:
+                return inner(*args, **kwargs)
+            finally:
+                self.take() if was_held else self.give()
+
+        setattr(owner, name, outer)
+        return lambda: setattr(owner, name, inner)
+
+
+def builder(program, way):
+    sys.path += [str(PROGRAMS), str(PROGRAMS / "reports")]
+    if program in REPORTS:
+        return getattr(importlib.import_module(program), "build_cured" if way == "cured" else "build")
+    name = {"liger": f"{program.removesuffix('_train')}_liger", "flex": f"{program}_flex"}.get(way, program)
+    fleet = importlib.import_module("fleet_programs")
+    return getattr(fleet, name, None) or getattr(importlib.import_module("later_programs"), name)
+
+
+def measure(program, way, out):
+    import torch
+    from torch._dynamo.convert_frame import CatchErrorsWrapper
+    from torch._inductor import compile_fx
+    from torch._inductor.output_code import CompiledFxGraph
+    from torch._inductor.runtime.benchmarking import InductorBenchmarker
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+    from triton.runtime.jit import JITFunction
+
+    from kernlint.probe.changes import change, install, rewrite
+
+    modules, compile_graph = {}, compile_fx.compile_fx
+    if way == "rewritten":
+        remember = functools.wraps(compile_graph)
+        compile_fx.compile_fx = remember(lambda m, *a, **k: compile_graph(modules.setdefault(m, m), *a, **k))
+        install.install(change.Change(rewrite=list(rewrite.REWRITES)))
+    elif way == "max-autotune":
+        install.install(change.Change({"max_autotune": True, "coordinate_descent_tuning": True}))
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+    turns = Turns()
+    undo = [
+        turns.around(CompiledFxGraph, "__call__", True),
+        turns.around(InductorBenchmarker, "benchmark_gpu", True),
+        turns.around(CatchErrorsWrapper, "__call__", False),
+        turns.around(CachingAutotuner, "_precompile_config", False),
+        turns.around(JITFunction, "_do_compile", False),
+    ]
+    tracing = functools.partial(torch.profiler.profile, activities=[torch.profiler.ProfilerActivity.CUDA])
+    with tracing():  # the profiler's first start is slow, so it happens outside the lock
+        torch.manual_seed(0)
+    step = builder(program, way)()
+    began, turns.waited = time.monotonic(), 0.0
+    step()
+    step()
+    first_steps_s = time.monotonic() - began - turns.waited
+    turns.take()
+    for each in undo:
+        each()
+    step()
+    torch.cuda.reset_peak_memory_stats()
+    marks = [torch.cuda.Event(True) for _ in range(8)]
+    for mark in marks:
+        step()
+        mark.record()
+    with tracing() as profile:
+        for _ in range(STEPS):
+            step()
+        torch.cuda.synchronize()
+    turns.give()
+    by_kernel = time_by_kernel(profile)
+    sites = (site for module in modules for site in module.meta.get(rewrite.SITES, ()))
+    result = {
+        "gpu_ms": sum(by_kernel.values()) / 1000,
+        "step_ms": statistics.median(a.elapsed_time(b) for a, b in zip(marks, marks[1:], strict=False)),
+        "peak_gib": torch.cuda.max_memory_allocated() / 2**30,
+        "first_steps_s": first_steps_s,
+        "graphs": torch._dynamo.utils.counters["stats"]["unique_graphs"],
+        "sites": collections.Counter(
+            f"{s['rewrite']}{'' if s['rewritten'] else ', not'}: {s['summary']}" for s in sites
+        ),
+        "us_by_kernel": by_kernel,
+    }
+    (out / f"{program}.{way}.json").write_text(json.dumps(result, indent=1))
+    os._exit(0)  # ending the usual way takes seconds
+
+
+def time_by_kernel(profile):
+    """Each launch counts with the least of its times, which leaves out the neighbours' noise."""
+    times = collections.defaultdict(list)
+    for event in sorted(profile.events(), key=lambda event: event.time_range.start):
+        if event.device_type.name == "CUDA":
+            times[event.name].append(event.time_range.elapsed_us())
+
+    def a_step(us):
+        launches, uneven = divmod(len(us), STEPS)
+        return sum(us) / STEPS if uneven else sum(min(us[at::launches]) for at in range(launches))
+
+    return dict(sorted(((name, a_step(us)) for name, us in times.items()), key=lambda item: -item[1]))
+
+
+def run(job, out, deadline):
+    program, way = job
+    with tempfile.TemporaryDirectory() as cache, (out / f"{program}.{way}.log").open("w") as log:
+        alone = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        caches = {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
+        command = [sys.executable, __file__, out, "--one", program, way]
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                command, env=os.environ | alone | caches, stderr=log, timeout=deadline - time.monotonic()
+            )
+
+
+def report(out):
+    results = {tuple(path.name.split(".")[:2]): json.loads(path.read_text()) for path in out.glob("*.json")}
+    print("| Program | Way | GPU ms | Change | Step ms | Peak GiB | First steps, s |\n|---|---|" + "--:|" * 5)
+    ratios = {}
+    for job in sorted(tuple(path.name.split(".")[:2]) for path in out.glob("*.log")):
+        if not (own := results.get(job)):
+            print(f"| {job[0]} | {job[1]} | failed, or out of time | | | | |")
+            continue
+        plain = results.get((job[0], "plain"))
+        ratios[job] = plain and own["gpu_ms"] / plain["gpu_ms"]
+        gain = f"{ratios[job] - 1:+.1%}" if plain and own is not plain else ""
+        rest = f"{own['step_ms']:.2f} | {own['peak_gib']:.2f} | {own['first_steps_s']:.0f}"
+        print(f"| {job[0]} | {job[1]} | {own['gpu_ms']:.2f} | {gain} | {rest} |")
+    if all(ten := [ratios.get((program, "rewritten")) for program in CUT_DOWN]):
+        print(f"The ten cut-down models: {statistics.geometric_mean(ten) - 1:+.1%}; the target is -25%.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("programs", nargs="*", default=[*LARGE, *CUT_DOWN, *REPORTS])
+    parser.add_argument("--ways", default="plain,rewritten", help=f"of {', '.join(WAYS)}")
+    parser.add_argument("--parallel", type=int, default=os.cpu_count())
+    parser.add_argument("--seconds", type=float, default=3600, help="when to give up")
+    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_intermixed_args()
+    if options.one:
+        measure(*options.one, options.out)
+    options.out.mkdir(parents=True, exist_ok=True)
+    words = (word.partition(":") for word in options.programs)
+    jobs = [(program, way) for program, _, ways in words for way in (ways or options.ways).split(",")]
+    deadline = time.monotonic() + options.seconds
+    with ThreadPoolExecutor(options.parallel) as pool:
+        list(pool.map(lambda job: run(job, options.out, deadline), jobs))
+    report(options.out)
+
+
+if __name__ == "__main__":
+    main()

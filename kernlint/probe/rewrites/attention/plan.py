@@ -1,0 +1,148 @@
+"""Chooses the kernel for a site: torch's own where no mask is left, and otherwise ours."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import torch
+from torch.fx import Node
+
+from .. import nodes, rates
+from ..nodes import example, hint, surely
+from ..replacement import Call, LeftAlone, Replacement
+from . import functions
+from .configs import WIDEST_HEAD_BYTES
+from .costs import AttentionCosts
+from .heads import Heads
+from .masks import fixed_mask
+from .operands import unexpanded
+from .site import AttentionSite
+
+_UNKNOWN_DENSITY = 0.5  # of a mask that only the GPU will see
+_BUSY_PROGRAMS, _LEAST_SPLIT = 256, 512
+_MOST_DROPOUT_BITS = 1 << 33
+_BY_HAND = "attention by hand became one kernel"
+_UNFUSED = "attention that torch could not fuse became one kernel"
+
+
+def replacement_for(site: AttentionSite) -> Replacement | None:
+    if not site.batch:
+        return None
+    costs = AttentionCosts(site)
+    for terms in (site.masks, site.biases):
+        terms[:] = [replace(term, node=unexpanded(term.node, site.result)) for term in terms]
+    heads = Heads(site)
+    if not (site.masks or site.biases or costs.is_unfused or heads.repeated_elements):
+        return None
+    _check(site, costs)
+    fixed = [fixed_mask(term, site.result) for term in (*site.masks, *site.biases)]
+    if all(each and (each.is_causal or each.hides_nothing) for each in fixed):
+        is_causal = site.is_causal or any(each and each.is_causal for each in fixed)
+        call, summary, gain_us = _by_torch(site, heads, costs, is_causal)
+    else:
+        density = min(each.density if each else _UNKNOWN_DENSITY for each in fixed)
+        call, summary, gain_us = _by_tiles(site, heads, costs, density)
+    gain_us += rates.moving_us(2 * heads.repeated_elements * example(site.result).itemsize)
+    return Replacement(site.result, heads.result(call), summary, gain_us, site.by_hand)
+
+
+def _check(site: AttentionSite, costs: AttentionCosts) -> None:
+    result = example(site.result)
+    if result.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+        raise LeftAlone(f"no fused kernel takes {result.dtype}")
+    if result.is_cuda and (torch.version.hip or torch.cuda.get_device_capability(result.device)[0] < 8):
+        raise LeftAlone("the kernels need an NVIDIA card from Ampere on")
+    if not site.scale > 0 or not 0 <= site.dropout < 1:
+        raise LeftAlone("its scale is not positive, or it drops every weight")
+    if not costs.scores:
+        raise LeftAlone("a size is 0, or depends on the data")
+    # A fused kernel rounds more than MATH does, and torch falls back on MATH where no other takes the call.
+    backends = _backends(site.result)
+    if backends <= {"MATH"} or (site.by_hand and "MATH" not in backends):
+        raise LeftAlone("the program restricts the kernels that attention may use")
+
+
+def _by_torch(
+    site: AttentionSite, heads: Heads, costs: AttentionCosts, is_causal: bool
+) -> tuple[Call, str, float]:
+    if site.by_hand and any(int(each.value.shape[-1]) % 8 for each in (site.q, site.v)):
+        raise LeftAlone("the size of a head is no multiple of 8")
+    dtype = example(site.result).dtype
+    call = Call(functions.by_torch, (*heads.operands, dtype, site.scale, site.dropout, is_causal))
+    gain_us = costs.as_it_is_us() - costs.by_torch_us(is_causal)
+    if site.by_hand:
+        return call, _BY_HAND, gain_us
+    if site.masks or site.biases:
+        return (
+            call,
+            "a fixed mask became is_causal" if is_causal else "a mask that hides nothing is gone",
+            gain_us,
+        )
+    if costs.is_unfused:
+        return call, _UNFUSED, gain_us
+    return call, "key and value heads are no longer repeated", 0.0
+
+
+def _by_tiles(
+    site: AttentionSite, heads: Heads, costs: AttentionCosts, density: float
+) -> tuple[Call, str, float]:
+    dtype = example(site.result).dtype
+    is_learnt = any(example(term.node).requires_grad for term in site.biases)
+    skipping = site.masks or ([] if is_learnt else site.biases)  # the terms that say which tiles to skip
+    shapes = [(1, 1, *example(term.node).shape)[-2:] for term in skipping]
+    if site.is_causal:
+        raise LeftAlone("it has both a mask and is_causal")
+    if max(int(each.value.shape[-1]) for each in (site.q, site.v)) * dtype.itemsize > WIDEST_HEAD_BYTES:
+        raise LeftAlone("its heads are too wide for the kernel")
+    if site.dropout and costs.scores > _MOST_DROPOUT_BITS:
+        raise LeftAlone("its dropout mask would take over 1 GiB")
+    if skipping and all(surely(columns == 1) for _, columns in shapes):
+        raise LeftAlone("its mask is the same for every key")
+    bias = summary = None
+    if site.biases:
+        factors, dtypes = [term.factor for term in site.biases], [term.dtype for term in site.biases]
+        bias = Call(functions.summed, (list(map(heads.term, site.biases)), factors, dtypes))
+    if site.masks:
+        mask = Call(
+            functions.visible, (list(map(heads.term, site.masks)), [term.hides for term in site.masks])
+        )
+        summary = Call(
+            functions.summarized, (mask, "none" if site.fill is None else "all" if bias else "empty")
+        )
+    elif skipping:
+        summary = Call(functions.summarized, (bias, "none"))
+    options = {
+        "dtype": dtype,
+        "scale": site.scale,
+        "dropout": site.dropout,
+        "fill": site.fill,
+        "has_bits": bool(site.masks),
+        "one_row": bool(skipping) and all(surely(rows == 1) for rows, _ in shapes),
+        "empty_is_nan": bool(site.by_hand),
+        "splits": _splits(site, heads),
+    }
+    skips = skipping and not (bias and site.fill is not None)
+    gain_us = costs.as_it_is_us() - costs.by_tiles_us(density if skips else 1)
+    text = (
+        _BY_HAND if site.by_hand else _UNFUSED if costs.is_unfused else "attention now skips what is masked"
+    )
+    return Call(functions.by_tiles, (*heads.operands, bias, summary), options), text, gain_us
+
+
+def _splits(site: AttentionSite, heads: Heads) -> int:
+    """With few queries, as in decoding, the keys are shared out so that the GPU is busy."""
+    if example(site.result).requires_grad or site.dropout or not surely(site.q.value.shape[-2] <= 16):
+        return 1
+    keys, size = map(hint, site.k.value.shape[-2:])
+    programs = heads.key_elements // (keys * size)
+    return max(1, min(math.ceil(_BUSY_PROGRAMS / programs), keys // _LEAST_SPLIT))
+
+
+def _backends(at: Node) -> set[str]:
+    """Those that torch's attention may use here. Dynamo records `sdpa_kernel` on entry and on exit."""
+    switches = [node for node in at.graph.nodes if node < at and nodes.op(node) == "sdpa_kernel"]
+    if switches:
+        return {name.args[0] for name in switches[-1].args[0]}
+    flags = {"MATH": "math", "FLASH": "flash", "EFFICIENT": "mem_efficient", "CUDNN": "cudnn"}
+    return {name for name, flag in flags.items() if getattr(torch.backends.cuda, f"{flag}_sdp_enabled")()}

@@ -1,0 +1,63 @@
+"""One use of attention, however it was written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from ..nodes import example
+from ..replacement import LeftAlone
+
+# A score this far below the top of its row has no weight: no model's own scores differ by as much.
+MASKED = -1e8
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Queries, keys or values."""
+
+    node: Node
+    order: tuple[int, ...] | None = None  # the permutation that gives batch dimensions, position and feature
+
+    @property
+    def value(self) -> Any:
+        return example(self.node).permute(self.order) if self.order else example(self.node)
+
+
+@dataclass(frozen=True)
+class Term:
+    """A boolean mask of the scores, or a bias that is added to them."""
+
+    node: Node
+    batch: tuple[Any, ...]  # the batch dimensions of the scores where it meets them
+    factor: float = 1.0  # of a bias
+    dtype: Any = None  # to which a bias is rounded
+    hides: bool = False  # whether a mask is true where a score is masked
+
+
+@dataclass
+class AttentionSite:
+    result: Node
+    q: Operand
+    k: Operand
+    v: Operand
+    batch: tuple[Any, ...]  # the batch dimensions of the product of queries and keys
+    scale: float
+    masks: list[Term] = field(default_factory=list)
+    biases: list[Term] = field(default_factory=list)
+    fill: float | None = None  # what a masked score becomes, if not minus infinity
+    dropout: float = 0.0
+    is_causal: bool = False
+    order: tuple[int, ...] | None = None  # the permutation that gives the result
+    by_hand: list[Node] = field(default_factory=list)  # the nodes from the first product on
+
+
+def number(value: Any) -> float:
+    """A size or a float that Dynamo has made symbolic is guarded."""
+    found = example(value)
+    if isinstance(found, (torch.SymInt, torch.SymFloat)) and not found.node.has_hint():
+        raise LeftAlone("a scale or a probability depends on the data")
+    return float(found)
