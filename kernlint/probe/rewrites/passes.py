@@ -83,6 +83,8 @@ def _rewrite(
         except LeftAlone as refusal:
             reason = str(refusal)
         except Exception as error:  # the program must compile all the same
+            if not all(map(nodes.is_plain, nodes.tensors_in([node, *node.all_input_nodes]))):
+                continue
             reason = f"kernlint failed on it: {error!r}"
             warn_once(f"kernlint.apply left a site of rewrite={edits[0].subject} alone, as {reason}", "fault")
         if reason:
