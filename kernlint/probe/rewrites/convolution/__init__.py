@@ -1,5 +1,20 @@
-"""Filled in by its own modules."""
+"""Convolutions that are faster as a matmul, as a sum of shifts, or in another layout."""
 
-from ..replacement import Matcher
+from __future__ import annotations
 
-MATCHERS: dict[str, Matcher] = {}
+from torch.fx import Node
+
+from ..choice import best
+from ..replacement import Matcher, Replacement
+from . import calls, channels_last, depthwise, patches
+
+
+def _match(node: Node) -> Replacement | None:
+    if not (convolution := calls.read(node)):
+        return None
+    return best(patches.match(convolution), depthwise.match(convolution)) or best(
+        channels_last.match(convolution)
+    )
+
+
+MATCHERS: dict[str, Matcher] = dict.fromkeys(calls.OPS, _match)

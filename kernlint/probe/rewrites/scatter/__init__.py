@@ -1,5 +1,6 @@
-"""Filled in by its own modules."""
+"""Gradients that scatter through a shared or small index."""
 
 from ..replacement import Matcher
+from . import lookups, resizing
 
-MATCHERS: dict[str, Matcher] = {}
+MATCHERS: dict[str, Matcher] = {**dict.fromkeys(lookups.OPS, lookups.match), "interpolate": resizing.match}
