@@ -1,0 +1,28 @@
+"""The constants of a loss, and the arithmetic that its kernels share."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+LOG2_E = tl.constexpr(1.4426950408889634)
+LN_2 = tl.constexpr(0.6931471805599453)
+
+
+class Formula(NamedTuple):
+    """A logit is `scale * x`, or with a cap `cap * tanh(scale * x)`, where x is the output layer's result."""
+
+    scale: float = 1.0
+    cap: float = 0.0
+    smoothing: float = 0.0
+    ignore_index: int | None = None
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> Any:
+    """Near zero the closed form cancels, so a continued fraction takes over."""
+    square, growth = x * x, tl.exp2(tl.minimum(x, 20.0, tl.PropagateNan.ALL) * (2 * LOG2_E))
+    above = tl.where(square < 0.8, x * (945 + square * (105 + square)), growth - 1)
+    return above / tl.where(square < 0.8, 945 + square * (420 + 15 * square), growth + 1)

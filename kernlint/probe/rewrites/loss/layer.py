@@ -1,0 +1,225 @@
+"""Follows logits back to the output layer that made them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from .. import nodes
+from ..nodes import arguments, example, op, source, surely
+from ..replacement import LeftAlone
+
+_PERMUTES = frozenset({"transpose", "permute", "t", "movedim", "moveaxis"})
+
+
+@dataclass
+class LogitsPath:
+    """From a tensor with classes along `axis`, back to `node`."""
+
+    node: Node
+    axis: int
+    passed: list[Node] = field(default_factory=list)
+    rows: list[tuple[str, Any]] = field(default_factory=list)  # for `select_rows`
+    classes: Any = None  # how many are kept, if the last are sliced off
+
+    def __post_init__(self) -> None:
+        self.axis %= example(self.node).ndim
+
+    def step(self, to: Node, axis: int | None = None) -> None:
+        self.passed.append(self.node)
+        self.node, self.axis = to, self.axis if axis is None else axis
+
+    def pass_views(self, slices_classes: bool = True) -> None:
+        while self._pass_view(self.node, slices_classes):
+            pass
+
+    def _pass_view(self, node: Node, slices_classes: bool) -> bool:
+        if nodes.is_copy(node):
+            self.step(source(node))
+            return True
+        if nodes.is_reshape(node):
+            return self._pass_reshape(node)
+        if (order := _permutation(node)) is not None:
+            axis = order[self.axis]
+            rows = [dim - (dim > axis) for dim in order if dim != axis]
+            self.rows[:0] = [("permute", rows)] * (rows != sorted(rows))
+            self.step(source(node), axis)
+            return True
+        return op(node) in ("getitem", "narrow") and self._pass_index(node, slices_classes)
+
+    def _pass_reshape(self, node: Node) -> bool:
+        new, old = example(node).shape, example(source(node)).shape
+        after = math.prod(new[self.axis + 1 :])
+        for axis, size in enumerate(old):
+            if surely(size == new[self.axis]) and surely(math.prod(old[axis + 1 :]) == after):
+                break
+        else:
+            return False
+        shape = [*new[: self.axis], *new[self.axis + 1 :]]
+        is_same = nodes.surely_equal(shape, [*old[:axis], *old[axis + 1 :]])
+        if self.rows and self.rows[0][0] != "reshape" and not is_same:  # else only the rows' order matters
+            if (written := written_shape(shape, node)) is None:
+                return False
+            self.rows.insert(0, ("reshape", written))
+        self.step(source(node), axis)
+        return True
+
+    def _pass_index(self, node: Node, slices_classes: bool) -> bool:
+        if not nodes.is_tensor(node.args[0]) or (index := _full_index(node)) is None:
+            return False
+        at = [at for at, each in enumerate(index) if each is None or isinstance(each, slice)][self.axis]
+        if (kept := index[at]) is None or kept.start not in (None, 0) or kept.step not in (None, 1):
+            return False
+        if kept.stop is not None:
+            if not slices_classes or self.classes is not None:
+                return False
+            self.classes = kept.stop
+        self.rows.insert(0, ("index", [*index[:at], *index[at + 1 :], Ellipsis]))
+        self.step(source(node), sum(each is not None for each in index[:at]))
+        return True
+
+
+@dataclass(frozen=True)
+class OutputLayer:
+    hidden: Node
+    weight: Node
+    bias: Node | None
+    transposed: bool  # the weight has a column for each class
+    dtype: Any  # of the product's operands, after autocast
+    scale: Any
+    cap: float
+    path: LogitsPath  # which ends at the product
+
+
+def output_layer(path: LogitsPath) -> OutputLayer | None:
+    """None unless a product of a hidden state and a matrix made the logits."""
+    scale, cap, bias, obstacle = 1.0, 0.0, None, None
+    while True:
+        path.pass_views()
+        node = path.node
+        if found := _product(node, path.axis):
+            break
+        if bias is None and (scaled := _scaled(node)):
+            scale *= scaled[1]
+            path.step(scaled[0])
+        elif bias is None and op(node) == "tanh" and not cap:
+            scale, cap = 1.0, scale
+            path.step(source(node))
+        elif bias is None and (biased := _biased(node, path.axis)):
+            bias = biased[1]
+            path.step(biased[0])
+        elif same := [each for each in node.all_input_nodes if op(node) and _same_shape(each, node)]:
+            obstacle = obstacle or op(node)
+            path.step(same[0])
+        else:
+            return None
+    hidden, weight, own_bias, transposed = found
+    if obstacle or (bias and own_bias):
+        raise LeftAlone(f"the logits pass through {obstacle or 'add'} on their way to the loss")
+    if own_bias and not nodes.surely_equal(example(own_bias).shape, example(node).shape[-1:]):
+        raise LeftAlone("the bias is not one number for each class")
+    if not (0 < scale < math.inf and 0 <= cap < math.inf):
+        raise LeftAlone("the logits' scale is not a positive number")
+    dtype = example(node).dtype
+    if bias and example(bias).dtype.itemsize > dtype.itemsize:
+        raise LeftAlone("the bias is added in a wider type than the product has")
+    return OutputLayer(hidden, weight, bias or own_bias, transposed, dtype, scale, cap, path)
+
+
+def written_shape(shape: Any, node: Node) -> list[Any] | None:
+    """The sizes as a graph can hold them: numbers, earlier nodes, and at most one -1."""
+    written = [size if isinstance(size, int) else _size_node(size, node) for size in shape]
+    return written if written.count(-1) <= 1 else None
+
+
+def _size_node(size: Any, before: Node) -> Any:
+    for node in before.graph.nodes:
+        if node is before:
+            break
+        if isinstance(example(node), torch.SymInt) and surely(example(node) == size):
+            return node
+    return -1
+
+
+def _same_shape(first: Any, second: Node) -> bool:
+    return nodes.is_tensor(first) and nodes.surely_equal(example(first).shape, example(second).shape)
+
+
+def _permutation(node: Node) -> list[int] | None:
+    name = node.args[1] if op(node) == "getattr" else op(node)
+    if not (name in _PERMUTES or name in ("T", "mT")) or len(node.all_input_nodes) != 1:
+        return None
+    # Each dimension of a tensor with no memory is told by its size.
+    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+        marked = torch.empty([dim + 2 for dim in range(example(node).ndim)], device="meta")
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda _: marked)
+        function = getattr(torch.Tensor, node.target) if node.op == "call_method" else node.target
+        return [size - 2 for size in function(*args, **kwargs).shape]
+
+
+def _full_index(node: Node) -> list[Any] | None:
+    """With an entry for each dimension. None if it holds a tensor or a list."""
+    ndim = example(source(node)).ndim
+    if op(node) == "narrow":
+        given = arguments(node, "input dim start length")
+        if not (isinstance(given.start, int) and isinstance(given.length, int) and given.start >= 0):
+            return None
+        index = [slice(None)] * (given.dim % ndim) + [slice(given.start, given.start + given.length)]
+    else:
+        index = list(node.args[1]) if isinstance(node.args[1], tuple) else [node.args[1]]
+    if any(nodes.tensors_in(each) or isinstance(each, (list, tuple, bool)) for each in index):
+        return None
+    at = index.index(Ellipsis) if Ellipsis in index else len(index)
+    used = sum(each is not None and each is not Ellipsis for each in index)
+    return [*index[:at], *[slice(None)] * (ndim - used), *index[at + 1 :]]
+
+
+def _product(node: Node, axis: int) -> tuple[Node, Node, Node | None, bool] | None:
+    if axis != example(node).ndim - 1:
+        return None
+    if op(node) == "linear":
+        given = arguments(node, "input weight bias")
+        found = given.input, given.weight, given.bias, False
+    elif op(node) in ("matmul", "mm") and len(node.args) == 2 and not node.kwargs:
+        found = *node.args, None, True
+    elif op(node) == "addmm" and len(node.args) == 3 and not node.kwargs:
+        found = *node.args[1:], node.args[0], True
+    elif op(node) == "einsum" and len(node.args) == 3 and (transposed := _einsum(node.args[0])) is not None:
+        found = *node.args[1:], None, transposed
+    else:
+        return None
+    return found if example(found[1]).ndim == 2 and example(found[0]).ndim > 1 else None
+
+
+def _einsum(equation: Any) -> bool | None:
+    """Whether the weight is transposed, if it is a plain product."""
+    operands, _, result = str(equation).replace(" ", "").partition("->")
+    hidden, _, weight = operands.partition(",")
+    letters = (hidden + result[-1:]).replace(".", "")
+    if not result or hidden[:-1] != result[:-1] or len(set(letters)) != len(letters):
+        return None
+    return {result[-1] + hidden[-1]: False, hidden[-1] + result[-1]: True}.get(weight)
+
+
+def _scaled(node: Node) -> tuple[Node, float] | None:
+    if op(node) not in ("mul", "div") or len(node.args) != 2 or node.kwargs:
+        return None
+    values, factor = node.args if nodes.is_tensor(node.args[0]) or op(node) == "div" else node.args[::-1]
+    if not isinstance(factor, (int, float)) or not factor:
+        return None
+    return values, factor if op(node) == "mul" else 1 / factor
+
+
+def _biased(node: Node, axis: int) -> tuple[Node, Node] | None:
+    if op(node) == "add" and len(node.args) == 2 and not node.kwargs and axis == example(node).ndim - 1:
+        for values, bias in node.args, node.args[::-1]:
+            is_row = nodes.is_tensor(bias) and nodes.surely_equal(
+                example(bias).shape, example(node).shape[-1:]
+            )
+            if is_row and _same_shape(values, node):
+                return values, bias
+    return None

@@ -1,0 +1,165 @@
+"""Finds a loss, in each of its spellings, and says what replaces it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from .. import nodes, rates
+from ..nodes import arguments, example, op, source
+from ..replacement import Call, LeftAlone, Replacement
+from . import returned, totals
+from .layer import LogitsPath, OutputLayer, output_layer, written_shape
+from .traced import output_layer_loss
+
+_OPTIONS = "input target weight size_average ignore_index reduce reduction label_smoothing"
+_KERNELS = 12
+_HOST_US = 6 * rates.CUSTOM_OP_US
+
+
+@dataclass
+class _Loss:
+    node: Node
+    layer: OutputLayer
+    targets: Node
+    absorbs: list[Node] = field(default_factory=list)  # besides those on the layer's path
+    sign: int = 1  # -1 for a log-probability
+    reduction: str = "none"
+    ignore_index: int | None = None
+    smoothing: float = 0.0
+    class_weights: Node | None = None
+
+
+def cross_entropy(node: Node) -> Replacement | None:
+    """Or `nll_loss` of a `log_softmax`."""
+    given = arguments(node, _OPTIONS, ignore_index=-100, reduction="mean", label_smoothing=0.0)
+    if example(given.input).ndim < 2:
+        return None
+    path = LogitsPath(given.input, 1)
+    if (op(node) == "nll_loss" and not _pass_log_softmax(path)) or not (layer := output_layer(path)):
+        return None
+    if example(given.target).is_floating_point():
+        raise LeftAlone("the targets are probabilities, which are as large as the logits")
+    if given.size_average is not None or given.reduce is not None:
+        raise LeftAlone("it uses size_average or reduce, which are deprecated")
+    if not isinstance(given.ignore_index, int) or not isinstance(given.label_smoothing, (int, float)):
+        raise LeftAlone("ignore_index or label_smoothing changes from call to call")
+    if given.weight and given.label_smoothing:
+        raise LeftAlone("it has both class weights and label smoothing")
+    options = given.reduction, given.ignore_index, float(given.label_smoothing), given.weight
+    return _replacement(_Loss(node, layer, given.target, [], 1, *options))
+
+
+def chosen_log_softmax(node: Node) -> Replacement | None:
+    if not (chosen := _chosen(node)):
+        return None
+    path, targets = chosen
+    if not _pass_log_softmax(path) or not (layer := output_layer(path)):
+        return None
+    return _replacement(_Loss(node, layer, targets, sign=-1))
+
+
+def chosen_less_logsumexp(node: Node) -> Replacement | None:
+    """In either order."""
+    if len(node.args) != 2 or node.kwargs or not all(map(nodes.is_tensor, node.args)):
+        return None
+    if not all(nodes.surely_equal(example(each).shape, example(node).shape) for each in node.args):
+        return None
+    absorbs: list[Node] = []
+    first, second = (_before_reshapes(each, absorbs) for each in node.args)
+    sign, picked, summed = (1, second, first) if op(first) == "logsumexp" else (-1, first, second)
+    if op(summed) != "logsumexp" or not (chosen := _chosen(picked)):
+        return None
+    (path, targets), given = chosen, arguments(summed, "input dim")
+    dims = given.dim if isinstance(given.dim, (list, tuple)) else [given.dim]
+    if len(dims) != 1:
+        return None
+    layer, other = output_layer(path), output_layer(LogitsPath(given.input, dims[0]))
+    if not (layer and other) or _meaning(layer) != _meaning(other):
+        return None
+    return _replacement(_Loss(node, layer, targets, [*absorbs, picked, summed, *other.path.passed], sign))
+
+
+def _meaning(layer: OutputLayer) -> tuple[Any, ...]:
+    return layer.path.node, layer.bias, layer.scale, layer.cap, layer.path.rows, layer.path.classes
+
+
+def _before_reshapes(node: Node, passed: list[Node]) -> Node:
+    while nodes.is_copy(node) or nodes.is_reshape(node) or totals.drops_unit_dims(node):
+        passed.append(node)
+        node = source(node)
+    return node
+
+
+def _chosen(node: Node) -> tuple[LogitsPath, Node] | None:
+    """If it takes one class from every row."""
+    if op(node) != "gather":
+        return None
+    given = arguments(node, "input dim index")
+    if not example(given.input).ndim or not isinstance(given.dim, int):
+        return None
+    path, shape = LogitsPath(given.input, given.dim), list(example(given.input).shape)
+    shape[path.axis] = 1
+    return (path, given.index) if nodes.surely_equal(shape, example(given.index).shape) else None
+
+
+def _pass_log_softmax(path: LogitsPath) -> bool:
+    path.pass_views(slices_classes=False)
+    if op(path.node) != "log_softmax":
+        return False
+    dim = arguments(path.node, "input dim").dim
+    if not isinstance(dim, int) or dim % example(path.node).ndim != path.axis:
+        return False
+    path.step(source(path.node))
+    return True
+
+
+def _replacement(loss: _Loss) -> Replacement:
+    layer, path = loss.layer, loss.layer.path
+    absorbs = [*loss.absorbs, *path.passed, path.node]
+    if any(example(node).dtype == torch.float64 for node in (loss.node, *absorbs)):
+        raise LeftAlone("it computes in float64")
+    if (shape := written_shape(example(loss.node).shape, loss.node)) is None:
+        raise LeftAlone("the shape of its result is not known before it runs")
+    total, tail = totals.following(loss.node)
+    sign = [("mul", -1)] * (loss.sign < 0)
+    node = tail[-1] if tail else loss.node
+    call = Call(
+        output_layer_loss,
+        (layer.hidden, layer.weight, layer.bias, loss.targets, loss.class_weights),
+        {
+            "operands": layer.dtype,
+            "transposed": layer.transposed,
+            "classes": path.classes,
+            "rows": path.rows,
+            "formula": (float(layer.scale), float(layer.cap), loss.smoothing, loss.ignore_index),
+            "reduction": loss.reduction,
+            "total": None if total is None else [*sign, *total],
+            "shape": shape,
+            "dtype": example(node).dtype,
+        },
+    )
+    if total is None and sign:
+        call = Call(totals.negated, (call,))
+    absorbs += [loss.node, *tail][:-1]
+    handover = returned.hand_over(layer, absorbs, node)
+    summary = "the output layer and its loss run a chunk of rows at a time"
+    return Replacement(
+        node,
+        call,
+        summary + ", and the returned logits are computed only if they are read" * bool(handover),
+        _gain_us(loss, is_total=total is not None, is_returned=bool(handover)),
+        absorbs,
+        *((handover.finish, handover.readers) if handover else ()),
+    )
+
+
+def _gain_us(loss: _Loss, is_total: bool, is_returned: bool) -> float:
+    """Inductor's code reads the logits for the loss, and reads and writes them for the gradient."""
+    weight, size = example(loss.layer.weight), loss.layer.dtype.itemsize
+    rows, classes = nodes.elements(example(loss.targets)), nodes.hint(weight.shape[loss.layer.transposed])
+    passes = 1 + 2 * example(loss.node).requires_grad + 2 * is_returned
+    return rates.moving_us(passes * rows * classes * size) - _HOST_US
