@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, NamedTuple, get_args
 
+from kernlint.analysis.rewritten import LinearLoss, TiledAttention, rewritten_work
 from kernlint.model.dtypes import item_bytes
-from kernlint.model.graph import Call, Launch, Tensor
+from kernlint.model.graph import Call, Launch, Tensor, total_bytes
 from kernlint.model.kernel import Kernel
+from kernlint.model.rewrite_ops import rewrite_op
 
 Kind = Literal["matmul", "attention", "convolution", "generated", "communication", "other"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -38,6 +40,7 @@ class MatmulShape(NamedTuple):
     batch: int = 1
     alignment: int = ALIGNED_BYTES  # the bytes that every row of its tensors starts at a multiple of
     adds_a_matrix: bool = False  # and not just a row of biases
+    shared_bytes: int = 0  # of an operand that is the same for the whole batch
 
     @property
     def operations(self) -> int:
@@ -84,7 +87,7 @@ def call_kind(call: Call) -> Kind:
     namespace, _, name = call.target.rpartition(".")
     if "c10d" in namespace or namespace in ("symm_mem", "_dtensor"):
         return "communication"
-    if name in _MATMULS or name in _GROUPED_MATMULS:
+    if name in _MATMULS or name in _GROUPED_MATMULS or rewrite_op(call.target) == "linear_loss":
         return "matmul"
     if "attention" in name or "attn" in call.target:
         return "attention"
@@ -115,6 +118,8 @@ def call_shape(call: Call) -> Shape | None:
         return shape and shape._replace(adds_a_matrix=name == "baddbmm")
     if name in _GROUPED_MATMULS and len(call.args) > 1:
         return _matmul(*call.args[:2])
+    if work := rewritten_work(call):
+        return _rewritten(work)
     if name in _ATTENTIONS:
         return _attention(call, name)
     return _convolution(call, name == "convolution_backward") if call_kind(call) == "convolution" else None
@@ -135,6 +140,15 @@ def template_shape(kernel: Kernel, launch: Launch | None) -> MatmulShape | Atten
     return _matmul(tensors.get("arg_A"), tensors.get("arg_B"))
 
 
+def _rewritten(work: TiledAttention | LinearLoss) -> Shape:
+    """As in flex attention, a mask is taken to hide half of the tiles."""
+    if isinstance(work, LinearLoss):
+        return MatmulShape(work.rows, work.classes, work.width, work.dtype, work.products)
+    return AttentionShape(
+        *work.sizes, work.dtype, work.skips, work.backward, work.has_bias, work.drops, "tiles"
+    )
+
+
 def _shape(operand: Any) -> tuple[int, ...]:
     """Empty unless it is a tensor of known sizes."""
     if not isinstance(operand, Tensor) or operand.shape is None or None in operand.shape:
@@ -152,7 +166,11 @@ def _matmul(left: Any, right: Any, *results: Tensor) -> MatmulShape | None:
         if tensor.strides and 1 not in _shape(tensor)[-2:]
     )
     alignment = math.gcd(ALIGNED_BYTES, *rows)
-    return MatmulShape(sizes[-2], columns[-1], sizes[-1], left.dtype, math.prod(sizes[:-2]), alignment)
+    shared = total_bytes(
+        each for each in (left, right) if len(_shape(each)) > 2 and each.strides and not each.strides[0]
+    )
+    sides = sizes[-2], columns[-1], sizes[-1]
+    return MatmulShape(*sides, left.dtype, math.prod(sizes[:-2]), alignment, shared_bytes=shared)
 
 
 def _attention(call: Call, name: str) -> AttentionShape | None:

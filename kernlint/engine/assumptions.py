@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.pairs import missing_backward
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.rewritten import LinearLoss, TiledAttention, rewritten_work
 from kernlint.inductor.releases import NEWEST_KNOWN
 from kernlint.model.finding import MATERIAL_TIME_US
 
@@ -35,6 +36,7 @@ def assumptions(program: ProgramAnalysis) -> Iterator[str]:
             yield "a graph branches or loops on run-time values; each arm is counted once"
         if graph.kernels and not graph.has_wrapper:
             yield "kernels came without their wrapper, so the rules about buffers and launches did not apply"
+        yield from filter(None, (_about_rewritten(rewritten_work(call)) for call in graph.calls))
         yield from graph.run.assumptions if graph.run else ()
     if alone := missing_backward(program.pairs):
         yield (
@@ -50,6 +52,12 @@ def assumptions(program: ProgramAnalysis) -> Iterator[str]:
             f"each large kernel of {profile.trace.path} took about twice its predicted time or more: is it "
             "of the same sizes and card?"
         )
+
+
+def _about_rewritten(work: TiledAttention | LinearLoss | None) -> str | None:
+    if isinstance(work, LinearLoss):
+        return "a rewritten loss is taken to ignore no row"
+    return "rewritten attention is taken to skip half of its scores" if work and work.skips else None
 
 
 def _all_ran_slowly(program: ProgramAnalysis) -> bool:

@@ -14,6 +14,8 @@ from kernlint.remedy import knobs
 from kernlint.rule import GraphAnalysis, Remedy
 
 _SPLIT_SIZES = (256, 128, 64, 32)  # each gives its own XBLOCK
+_TF32 = 'torch.set_float32_matmul_precision("high")'
+ALLOW_TF32 = Remedy("source", f"{_TF32}, if TF32 is precise enough", code=_TF32)
 
 
 def setting(analysis: GraphAnalysis, name: str, value: object, effect: str) -> Offer:

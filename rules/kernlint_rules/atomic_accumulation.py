@@ -25,6 +25,8 @@ fp32 was no faster.
 
 ## Remedies
 
+- `kernlint.apply(rewrite=["scatter"])`, for the gradient of a small table, of a `gather` whose rows share
+  their index, or of upsampling.
 - Leave the op to ATen, which sorts the indices or packs half-precision values. Time both.
 - `torch.use_deterministic_algorithms(True)` makes Inductor call ATen's sorting kernel instead.
 - Where few rows take most updates, sum the values for each row first.
@@ -39,10 +41,14 @@ gradient of a permutation, in which no two adds meet.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernlint.analysis.addresses import offset_at
 from kernlint.analysis.launches import LaunchGroup, kernel_cause, launch_groups
+from kernlint.analysis.patterns.ops import Expression
+from kernlint.analysis.traffic import distinct_points, launch_values
 from kernlint.model.dtypes import HALF_PRECISION, is_float
 from kernlint.model.finding import MATERIAL_SHARE, MATERIAL_TIME_US, Occurrence
 from kernlint.model.kernel import PLAIN_KINDS, Access
+from kernlint.remedy import knobs
 from kernlint.remedy.proposals.kernel import for_kernel
 from kernlint.rule import Cost, Finding, Options, ProgramAnalysis, Remedy, by_cause, finding, rule
 
@@ -51,6 +57,8 @@ _SCATTERS = (
     "scatter_add scatter_reduce scatter index_add"
 )
 _CROWDED = 100  # updates an element
+_SMALL_TABLE = 2**17  # elements, so that several copies stay in the L2 cache
+_SHARERS = 16
 _VARIES = "the order of the adds varies, so results can differ from run to run"
 _SUM_FIRST = Remedy("source", "sum the values that share a destination before adding them")
 _DETERMINISTIC = "torch.use_deterministic_algorithms(True)"
@@ -69,6 +77,24 @@ class AtomicAdd(NamedTuple):
     def may_meet(self) -> bool:
         """False where there are as many updates as elements: that is how a permutation is undone."""
         return self.updates is None or self.updates != self.elements
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether it is a gradient of a kind that `rewrite=scatter` takes."""
+        kernel, graph = self.group.kernel, self.group.analysis.graph
+        if graph.phase != "backward" or kernel.kind == "user" or not (self.updates and self.elements):
+            return False
+        is_small = self.elements <= _SMALL_TABLE and self.updates >= _SHARERS * self.elements
+        is_upsampling = any(op.endswith("_unsafe_index_put") or "upsample" in op for op in kernel.source_ops)
+        return is_small or is_upsampling or self._shares_its_index(self.updates)
+
+    def _shares_its_index(self, updates: int) -> bool:
+        """Along the last dimension, as relative positions do."""
+        kernel, sizes = self.group.kernel, launch_values(self.group.kernel, self.group.launch)
+        first, second = (offset_at(self.access, {}, sizes, loaded) for loaded in (0, 1))
+        indices = Expression(kernel, kernel.ops[self.access.op].inputs[:1]).loads
+        counts = [distinct_points(load.variables, sizes) or updates for load in indices]
+        return first is not None and second == first + 1 and _SHARERS * max(counts, default=0) <= updates
 
     def at(self) -> Occurrence:
         return self.group.at(self.access.line, op=tuple(_SCATTERS.split()))
@@ -92,6 +118,9 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
 def _finding(add: AtomicAdd, cause: str, cost: Cost | None) -> Finding:
     analysis, kernel, dtype = add.group.analysis, add.group.kernel, add.access.dtype
     offers = list(for_kernel(analysis, kernel, "atomics")) if cost else []
+    summary = "sum this gradient without a queue of atomics"
+    if cost and add.is_rewritten and (rewrite := knobs.rewrite("scatter", summary, analysis.graph)):
+        offers.insert(0, rewrite)
     if cost and add.updates and add.elements and add.updates >= _CROWDED * add.elements:
         offers.append(_SUM_FIRST)
     if add.may_meet and (offers or not cost):  # alone, these would pass for a remedy for its time

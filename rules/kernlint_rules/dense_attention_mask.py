@@ -24,6 +24,7 @@ and 256 MiB.
 
 ## Remedies
 
+- `kernlint.apply(rewrite=["attention"])`, which skips what any mask hides, padding too.
 - For a causal mask, pass `is_causal=True` and no mask.
 - For a window, packed documents or any other rule, use `flex_attention` with a block mask, which skips
   masked blocks.
@@ -32,7 +33,7 @@ and 256 MiB.
 
 ## Not reported
 
-Padding masks, learned biases, and masks that are broadcast over queries.
+Masks of padding alone, learned biases, and masks that are broadcast over queries.
 """
 
 from collections.abc import Iterator
@@ -43,12 +44,14 @@ from kernlint.analysis.patterns.attention import AttentionCall, attention_calls
 from kernlint.analysis.patterns.flow import Flow, Value
 from kernlint.analysis.patterns.ops import COMPARISONS, Pattern
 from kernlint.analysis.patterns.points import value_at
+from kernlint.model.dtypes import is_float
 from kernlint.model.finding import Confidence, Occurrence
 from kernlint.model.graph import Sizes, Tensor
+from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape
 
-MaskKind = Literal["causal", "open", "positional", "documents", "given"]
+MaskKind = Literal["causal", "open", "positional", "documents", "padded", "given"]
 _MASKED_OUT = -1e4
 _MOST_BUFFERS_BEHIND = 16
 _BLOCK = 128  # queries and keys that a kernel skips together
@@ -64,6 +67,11 @@ _WORDING: dict[str, tuple[str, str, Confidence]] = {
     "open": ("hides nothing", "pass no mask", "high"),
     "positional": ("depends on no input", f"{_CAUSAL} if it is causal; else {_FLEX}", "medium"),
     "documents": ("keeps documents apart", f"{_FLEX}, or attention over packed sequences", "medium"),
+    "padded": (
+        "hides padding and later tokens",
+        f"{_FLEX}; or, with padding on the right, {_CAUSAL}",
+        "medium",
+    ),
     "given": ("arrives as an input", f"if it is always causal, {_CAUSAL}; else {_FLEX}", "low"),
 }
 
@@ -119,7 +127,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"read by {first.attention.work.name}, which cannot skip masked blocks",
                 hidden if first.skippable else None,
             ),
-            offers=[Remedy("source", remedy)],
+            offers=(
+                knobs.rewrite("attention", "use a kernel that skips what is masked", analysis.graph),
+                Remedy("source", remedy),
+            ),
             data={
                 "pattern": kind,
                 "shape": first.shape,
@@ -140,12 +151,12 @@ def _dense_masks(flow: Flow, shortest: float) -> Iterator[MaskUse]:
                 kind = _kind(flow, mask, shortest)
                 known[key] = kind, _skippable_share(flow, mask) if kind else 0
             kind, share = known[key]
-            if kind:
+            if kind and (kind != "padded" or share >= _WORTH_SKIPPING):
                 yield MaskUse(attention, flow[mask], mask.shape, kind, share)
 
 
 def _kind(flow: Flow, mask: Tensor, shortest: float) -> MaskKind | None:
-    """None for a mask that is broadcast or short, or that holds padding or a bias."""
+    """None for a mask that is broadcast or short, or that holds a bias."""
     if not (mask.shape and mask.strides and len(mask.shape) == len(mask.strides) >= 2):
         return None
     queries, keys = (size or 0 for size in mask.shape[-2:])
@@ -156,7 +167,13 @@ def _kind(flow: Flow, mask: Tensor, shortest: float) -> MaskKind | None:
     if inputs is None or inputs:
         if inputs and all(t.dtype == "bool" and (t.elements or 0) >= queries * keys for t in inputs):
             return "given"
-        return "documents" if store and store.expression.find(_SAME_DOCUMENT) else None
+        if store and store.expression.find(_SAME_DOCUMENT):
+            return "documents"
+        return (
+            "padded"
+            if inputs and all((t.elements or 0) < queries * keys and not is_float(t.dtype) for t in inputs)
+            else None
+        )
     is_open, is_causal = True, queries == keys
     for row, column, offset in _samples(mask, queries, keys):
         value = value_at(flow[mask], offset)

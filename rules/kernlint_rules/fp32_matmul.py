@@ -28,13 +28,13 @@ import re
 from collections.abc import Iterator
 
 from kernlint.model.finding import Confidence, Occurrence
-from kernlint.rule import Cost, Finding, GraphAnalysis, Options, ProgramAnalysis, Remedy, finding, rule
+from kernlint.rule import Cost, Finding, GraphAnalysis, Options, ProgramAnalysis, finding, rule
+from kernlint_rules._remedies import ALLOW_TF32
 
 # How cuBLAS names its TF32 kernels. cuDNN has a setting of its own, which is on by default.
 _TF32_KERNEL = re.compile(r"tf32|s1688gemm")
 _CONVOLUTION_KERNEL = re.compile(r"implicit|fprop|dgrad|wgrad|cudnn")
 _NOT_SHOWN = "a dump does not show whether TF32 is allowed; a capture or a trace does"
-_TF32 = 'torch.set_float32_matmul_precision("high")'
 
 
 @rule("fp32-matmul", scope="program", replaces="operation")
@@ -78,5 +78,5 @@ def _finding(place: Occurrence, detail: str, confidence: Confidence, cost: Cost)
         at=place,
         cost=cost,
         details=(detail, _NOT_SHOWN if confidence == "low" else None),
-        offers=[Remedy("source", f"{_TF32}, if TF32 is precise enough", code=_TF32)],
+        offers=[ALLOW_TF32],
     )

@@ -20,6 +20,7 @@ With 8,192 labels and 50,304 classes this took 948 us and 904 MiB on an H200. `w
 
 ## Remedies
 
+- For an output layer and its loss, `kernlint.apply(rewrite=["loss"])`.
 - Keep labels as integers: index or use `F.embedding` in place of the matmul, and `gather` or
   `F.cross_entropy` in place of a product with the matrix.
 - The gradient of `gather` is such a matrix. For log-probabilities of labels, use
@@ -37,8 +38,10 @@ from typing import Literal
 
 from kernlint.analysis.addresses import offset_at
 from kernlint.analysis.patterns.flow import Store, Value
+from kernlint.analysis.patterns.logits import stored_logits
 from kernlint.analysis.patterns.ops import PASSES_THROUGH, POSITION, RESHAPES, Pattern
 from kernlint.model.graph import total_bytes
+from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape, plural
 
@@ -94,9 +97,20 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"written at line {first.writers[0].location.line}, and read by {reader}"
                 + (f" and {plural(len(others), 'other step')}" if others else "")
             ],
-            offers=[remedy],
+            offers=(_rewrite(first), remedy),
             data={"kind": kind, "bytes": first.size, "shape": shape},
         )
+
+
+def _rewrite(matrix: Value) -> Remedy | None:
+    """Where it is an output layer's logits, or enters their gradient."""
+    analysis = matrix.flow.analysis
+    found = stored_logits((analysis.forward or analysis).flow, mib=0)
+    if any(work in logits.kernels for logits in found for work in matrix.readers):
+        return knobs.rewrite(
+            "loss", "compute the layer and its loss a chunk of rows at a time", analysis.graph
+        )
+    return None
 
 
 def _remedy(kind: MatrixKind, value: Value) -> tuple[Remedy, bool]:

@@ -22,10 +22,11 @@ With 32 query heads, 4 key heads and 16 x 4,096 keys this took 577 us and 1,184 
 
 ## Remedies
 
+- `kernlint.apply(rewrite=["attention"])`.
 - Pass the keys and values as they are, with `enable_gqa=True` (torch 2.5 and later).
 - Before torch 2.14 the memory-efficient kernel cannot share heads. So with a mask, or in fp32, `enable_gqa`
-  can fall back to unfused attention, which is far slower. Then this is a note: use `flex_attention`, or
-  upgrade.
+  can fall back to unfused attention, which is far slower. Then this is a note: use
+  `flex_attention`, or upgrade.
 - For attention written as matmuls, reshape the queries so that the heads of a group become rows.
 
 ## Not reported
@@ -40,6 +41,7 @@ from kernlint.analysis.patterns.attention import cost_of_repeats, repeats
 from kernlint.inductor.features import ENABLE_GQA, GQA_IN_EFFICIENT_ATTENTION
 from kernlint.model.device import Release
 from kernlint.model.finding import Offer
+from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Refusal, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, plural
 
@@ -61,6 +63,11 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for (kind, factor), found in groups.items():
         reader, total = found[0].reader, sum(repeat.size for repeat in found)
         offers = _offers(kind, analysis.release)
+        rewrite = (
+            knobs.rewrite("attention", "share the heads in the kernel", analysis.graph)
+            if kind != "other kernel"
+            else None
+        )
         yield finding(
             "warning" if offers[0] in (_SHARE, _AS_ROWS) else "note",
             "high" if kind == "fused" else "medium",
@@ -73,7 +80,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"where {format_bytes(total / factor)} would do",
                 f"read by {reader}",
             ),
-            offers=offers,
+            offers=(rewrite, *offers),
             data={"factor": factor, "bytes": total, "reader": reader.name},
         )
 

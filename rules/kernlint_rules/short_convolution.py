@@ -22,7 +22,8 @@ For 16,384 tokens, forward and backward took 3.24 ms on an H100. As a sum of fou
 
 ## Remedies
 
-- Leave the channels last, and add up shifted slices: `sum(padded[:, i : i + length] * w[:, i] for i in
+- `kernlint.apply(rewrite=["convolution"])`, for up to 7 taps.
+- Or leave the channels last, and add up shifted slices: `sum(padded[:, i : i + length] * w[:, i] for i in
   range(taps))`.
 - Or use a kernel written for it, such as the `causal-conv1d` package's.
 
@@ -36,10 +37,12 @@ from collections.abc import Iterator
 from kernlint.analysis.patterns.flow import Flow, Work
 from kernlint.analysis.patterns.regions import Region, cost_of, in_both_passes, inlined, places
 from kernlint.model.graph import Tensor
+from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape, plural
 
 _TRANSPOSES = ("transpose", "permute")
+_MOST_REWRITTEN_TAPS = 7
 
 
 @rule(
@@ -68,7 +71,10 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 f"{format_bytes(staged)} are stored only for them" if staged else None,
             ),
             offers=[
-                Remedy("source", f"leave the channels last and add up shifted slices: {code}", code=code)
+                knobs.rewrite("convolution", "run it as a sum of shifts", analysis.graph)
+                if taps <= _MOST_REWRITTEN_TAPS
+                else None,
+                Remedy("source", f"leave the channels last and add up shifted slices: {code}", code=code),
             ],
             data={"channels": channels, "taps": taps, "calls": len(regions)},
         )

@@ -37,10 +37,12 @@ The finding lists the remedies that bear on its cause. Each wins on one model an
 ## Not reported
 
 Matmul and attention templates, kernels of your own, launches of a few microseconds, and kernels that waste
-under 2% of the step. It is a note where only an estimate blames the config of a kernel that coordinate
-descent will tune, or of a cooperative reduction.
+under 2% of the step. Reductions over all pairs of small inputs, whose bytes say nothing of their work. It is
+a note where only an estimate blames the config of a kernel that coordinate descent will tune, or of a
+cooperative reduction.
 """
 
+import math
 from collections.abc import Iterator
 from textwrap import shorten
 
@@ -55,6 +57,7 @@ from kernlint.text import format_time
 
 _SHORTEST_US, _SHORTEST_ESTIMATE_US = 3, 10  # of one launch: below it, the launch itself is most of the time
 _MEASURED_RATIO = 1.5
+_POINTS_A_BYTE = 32  # a kernel that reads each value once has under one
 
 
 @rule(
@@ -73,11 +76,22 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
 def _is_slow(gain: Gain, ratio: float) -> bool:
     if gain.kernel.kind == "user" or (gain.limited_by == "atomics" and gain.share < SHARE_WITHOUT_A_REMEDY):
         return False
+    if gain.limited_by == "arithmetic" and _visits_all_pairs(gain):
+        return False
     if gain.evidence != "measured":
         return gain.us >= max(ratio * gain.roofline_us, _SHORTEST_ESTIMATE_US)
     # A measured time needs no margin for error, but it needs the bandwidth of its own card.
     least = max(min(ratio, _MEASURED_RATIO) * gain.roofline_us, _SHORTEST_US)
     return gain.analysis.rates.known and gain.us >= least
+
+
+def _visits_all_pairs(gain: Gain) -> bool:
+    analysis, kernel = gain.analysis, gain.kernel
+    launch = next(iter(analysis.launches_of(kernel).values()), None)
+    work, traffic = analysis.cost.work(kernel, launch), analysis.cost.traffic(kernel, launch)
+    if not (kernel.reductions and work and traffic):
+        return False
+    return math.prod(work.lengths.values()) >= _POINTS_A_BYTE * traffic.total
 
 
 def _finding(gain: Gain, cause: str, calls: float) -> Finding:

@@ -14,6 +14,7 @@ cuBLAS has its fast kernels only for rows aligned to 16 bytes, and falls back to
 
 ## Remedies
 
+- `kernlint.apply(rewrite=["matmul"])`, which pads a static size once for all passes.
 - Round the dimension up to a multiple of 8 in the model, as with a vocabulary of 50,257 padded to 50,304.
 - `shape_padding=True` lets Inductor pad where its own benchmark says that the copies pay, and
   `force_shape_pad=True` pads regardless. Time both.
@@ -51,15 +52,17 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         ):
             continue
         rounded = ", ".join(f"{n} up to {n + -n % _ALIGNED_ELEMENTS}" for n in strides)
+        is_dynamic = any(flow[tensor].buffer.symbolic_shape for tensor in tensors)
         yield finding(
             "warning",
-            "medium" if any(flow[tensor].buffer.symbolic_shape for tensor in tensors) else "high",
+            "medium" if is_dynamic else "high",
             f"a {dtype} matmul has rows that are not aligned to 16 bytes",
             cause=str(strides),
             at=work.at(),
             cost=Cost(time.us - aligned, evidence=time.evidence),
             details=(work.product, ", ".join(f"the {role} has stride {n}" for role, n in odd.items())),
             offers=(
+                None if is_dynamic else knobs.rewrite("matmul", "pad the operands", analysis.graph),
                 Remedy("source", f"round {rounded} in the model"),
                 knobs.offer(_PADDING, "force_shape_pad=True pads with copies; time both", analysis.release),
             ),

@@ -23,6 +23,9 @@ With 8,192 tokens this took 23.0 ms and 2.38 GiB on an H100. With the keys and v
 
 ## Remedies
 
+`kernlint.apply(rewrite=["attention"])` cures attention by hand, a mask's strides and tensors that are not
+4-D.
+
 | What blocks the fused kernel | Remedy |
 |---|---|
 | Nothing: it is written by hand | `scaled_dot_product_attention`, with a bias as `attn_mask` |
@@ -48,6 +51,7 @@ from kernlint.analysis.patterns.scores import Blocker, Scores, stored_scores
 from kernlint.inductor import features
 from kernlint.inductor.settings import MEMORY_BUDGET, stated
 from kernlint.model.finding import Offer
+from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Refusal, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape
 from kernlint_rules._remedies import setting
@@ -59,6 +63,7 @@ class _Advice(NamedTuple):
     fell_back: bool = True
     is_sure: bool = True
     mended_by: features.Feature | None = None
+    is_rewritten: bool = False
 
 
 _BIAS = (
@@ -74,6 +79,7 @@ _BLOCKERS: Mapping[Blocker, _Advice] = {
         "call F.scaled_dot_product_attention on batch x heads x length x width tensors, with any bias or "
         "mask as attn_mask",
         fell_back=False,
+        is_rewritten=True,
     ),
     "returned weights": _Advice(
         "the graph returns the attention weights, which no fused kernel gives",
@@ -99,6 +105,7 @@ _BLOCKERS: Mapping[Blocker, _Advice] = {
         "the fused kernels take only 4-D tensors",
         "reshape queries, keys and values to batch x heads x length x width",
         mended_by=features.THREE_DIMENSIONAL_ATTENTION,
+        is_rewritten=True,
     ),
     "head width": _Advice(
         "with a mask, in float32 or past a width of 256, heads must be a multiple of 16 bytes: "
@@ -119,6 +126,7 @@ _BLOCKERS: Mapping[Blocker, _Advice] = {
         "it has a mask or bias, whose last dimension must be contiguous: a permuted or expanded one is not",
         f"call .contiguous() on attn_mask; if that is not it, {_ASK_TORCH}",
         is_sure=False,
+        is_rewritten=True,
     ),
     "unknown": _Advice(
         "the dump shows nothing that blocks a fused kernel, so the program may have turned them off",
@@ -163,6 +171,8 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
 
 def _offers(analysis: GraphAnalysis, scores: Scores) -> Iterator[Offer | None]:
     advice, graph = _BLOCKERS[scores.blocker], analysis.graph
+    if advice.is_rewritten and scores.dtype != "float64" and scores.shape[0] > 1:
+        yield knobs.rewrite("attention", "run it as one fused kernel", graph)
     if advice.remedy is None:
         yield Refusal("scaled_dot_product_attention and flex_attention: both apply a softmax")
     else:

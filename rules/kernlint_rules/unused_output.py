@@ -23,6 +23,7 @@ to return only the loss, it took 34.5 ms and 4.46 GiB.
 
 ## Remedies
 
+- For logits, `kernlint.apply(rewrite=["loss"])`, which computes them only if the program reads them.
 - Compile a function that returns only the loss: `torch.compile(lambda **batch: model(**batch).loss)`.
   Where a trainer compiles the model for you, give it a module whose `forward` returns only the loss.
 - If the tensor is needed for metrics, return it with `.detach()`, or compute the metrics inside.
@@ -40,10 +41,13 @@ from typing import NamedTuple
 from kernlint.analysis.dataflow import reachable
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.patterns.flow import Flow, Value
+from kernlint.analysis.patterns.logits import stored_logits
 from kernlint.analysis.patterns.regions import Region, cost_of
+from kernlint.analysis.rewritten import LinearLoss, rewritten_work
 from kernlint.model.dtypes import is_float
 from kernlint.model.finding import Occurrence
 from kernlint.model.graph import Tensor
+from kernlint.remedy import knobs
 from kernlint.rule import Finding, Option, Options, ProgramAnalysis, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, plural
 
@@ -126,9 +130,17 @@ def _explain(large: list[SpareOutput], is_seen: bool) -> Iterator[Finding]:
                 if group[1:]
                 else None,
             ),
-            offers=_REMEDIES,
+            offers=(_rewrite(result), *_REMEDIES),
             data={"outputs": [each.result.buffer.name for each in group], "bytes": total},
         )
+
+
+def _rewrite(output: Value) -> Remedy | None:
+    flow = output.flow
+    is_logits = any(output in logits.values for logits in stored_logits(flow, mib=0))
+    return (
+        knobs.rewrite("loss", "compute the logits only if they are read", flow.graph) if is_logits else None
+    )
 
 
 def _spare_outputs(forward: Flow, backward: Flow) -> Iterator[SpareOutput]:
@@ -140,6 +152,10 @@ def _spare_outputs(forward: Flow, backward: Flow) -> Iterator[SpareOutput]:
     behind = reachable(losses, lambda v: [v.origin, *(each for work in v.writers for each in work.inputs)])
     large = [tensor for tensor in gradients if tensor.elements != 1]
     is_cross_entropy = any(work.comes_from("nll_loss") for value in behind for work in value.writers)
+    # In place of the logits, a rewritten loss returns what they would be computed from.
+    losses_of = (rewritten_work(call) for _, call in forward.calls)
+    handed_over = {work.rows * work.width for work in losses_of if isinstance(work, LinearLoss)}
+    large = [tensor for tensor in large if tensor.elements not in handed_over]
     found = []
     for tensor in forward.results:
         result = forward[tensor]

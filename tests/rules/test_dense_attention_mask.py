@@ -13,7 +13,7 @@ RULE = "dense-attention-mask"
 def test_a_causal_mask_is_known_however_it_is_written(name):
     finding = only(RULE, f"variants/{name}")
     assert (finding.severity, finding.data["pattern"]) == ("warning", "causal")
-    assert finding.remedies[0].summary == "pass is_causal=True and no mask"
+    assert finding.remedies[1].summary == "pass is_causal=True and no mask"
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ RULE = "large-intermediate"
 def test_other_label_matrices(name, kind, remedy):
     finding = only(RULE, f"variants/{name}")
     assert (finding.severity, finding.data["kind"], finding.data["shape"]) == ("warning", kind, (4096, 32000))
-    assert remedy in finding.remedies[0].summary
+    assert remedy in finding.remedies[-1].summary
+    assert finding.remedies[0].rewrite == (["loss"] if name == "gathered_log_probs" else None)
 
 
 def test_the_remedy_for_a_gather_drops_the_peak_as_promised():

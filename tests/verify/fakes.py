@@ -81,6 +81,7 @@ class FakeProgram:
         if "change" in message:
             change = Change.from_document(message["change"])
             place = "widened" if message.get("widen") else self.name if is_first else "paired"
+            place += " without dropout" * bool(message.get("without_dropout") and "dropout" not in place)
             behaviour = self.launcher.behave(change, place) or {}
             self.launcher.made.append((str(change), place))
             if isinstance(behaviour, Run):

@@ -12,7 +12,7 @@ from kernlint.experiment.verify import choice, session
 from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.result import read_result
 from kernlint.runtime.child import STARTUP_FOLDER
-from tests.support import PROGRAMS, run_kernlint, torch_python
+from tests.support import PROGRAMS, ROOT, run_kernlint, torch_python
 
 pytestmark = pytest.mark.torch
 
@@ -206,3 +206,25 @@ def test_the_probes_instruments(tmp_path):
         "timing": "wait",
         "ending": "run",
     }
+
+
+REWRITTEN = """
+import math, sys
+sys.path[:0] = [{checks!r}, {programs!r}]
+import harness, packed_lm, torch  # the harness starts Triton's interpreter
+from kernlint_probe.rewrites import editor
+
+editor.LEAST_GAIN_US = -math.inf
+packed_lm.train("cpu", torch.float32, width=64, classes=96, length=16)
+"""
+
+
+def test_a_rewritten_model_with_dropout_and_lazy_logits_is_checked(tmp_path):
+    paths = {"checks": str(ROOT / "tests" / "rewrites"), "programs": str(PROGRAMS / "training")}
+    (tmp_path / "train.py").write_text(REWRITTEN.format(**paths))
+    words = ["--set", "rewrite=attention,loss", "--set", "rewrite=convolution", "--", "python", "train.py"]
+    _, rewritten, idle = verify(tmp_path, *words).variants
+
+    assert (rewritten.status, rewritten.detail, idle.status) == ("measured", None, "not applied")
+    assert rewritten.numerics.verdict == "within tolerance"
+    assert rewritten.numerics.detail.startswith("with dropout off in both, of 2 outputs and")

@@ -9,7 +9,7 @@ from kernlint.analysis.arithmetic import ALIGNED_BYTES, AttentionShape, Convolut
 from kernlint.analysis.cost.constants import LibraryConstants
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.occupancy import round_up
-from kernlint.model.dtypes import HALF_PRECISION
+from kernlint.model.dtypes import HALF_PRECISION, item_bytes
 from kernlint.model.graph import Call
 
 _Limits = tuple[float, float]  # the microseconds of memory alone, and of arithmetic alone
@@ -27,6 +27,7 @@ _COLLECTIVE_US = 15
 _OVERLAP = 3  # memory and arithmetic add up as a norm of this power
 _FP8_SHARE = 0.85  # of the rate of other types: its sums are carried in fp32 now and then
 _UNALIGNED = 1.4  # slower by this factor for each halving of the alignment
+_L2_BYTES = 32  # that an SM gets from the L2 cache in a cycle
 _QUERY_TILE_CYCLES = 3000  # to start and finish one tile of queries
 _MASK_CYCLES = 0.2  # more for each score
 _DROPOUT_CYCLES = 0.2
@@ -51,6 +52,9 @@ def shaped_us(
         return SMALLEST_OPERATOR_US + memory, False
     if isinstance(shape, MatmulShape):
         fixed, (memory, arithmetic) = c.matmul_us, _matmul(shape, memory, tf32, machine, c)
+        if shape.adds_a_matrix:  # which is first copied into the result
+            result = shape.batch * shape.m * shape.n * (item_bytes(shape.dtype) or 2)
+            fixed += c.addend_passes * result / (machine.memory_bytes * c.memory_efficiency)
     elif isinstance(shape, AttentionShape):
         fixed = c.attention_us * (3 if shape.backward else 1)  # its launches
         memory, arithmetic = _attention(shape, memory, machine, c)
@@ -73,6 +77,8 @@ def _matmul(shape: MatmulShape, memory: float, tf32: bool, machine: Machine, c: 
     """Small sides are padded to the tensor cores' tiles, and each tile has a cost of its own."""
     short, long = sorted((shape.m, shape.n))
     rate = _rate(shape.dtype, tf32, machine, c)
+    # Each product of a batch reads a shared operand anew.
+    memory = max(memory, shape.batch * shape.shared_bytes / (_L2_BYTES * machine.sms * machine.cycles))
     if short == 1:  # a matrix and a vector need no tiles
         return memory, shape.operations / rate
     if (shape.dtype or "").startswith("float8"):
@@ -80,8 +86,6 @@ def _matmul(shape: MatmulShape, memory: float, tf32: bool, machine: Machine, c: 
     if shape.alignment < ALIGNED_BYTES and (shape.dtype != "float32" or tf32):
         halvings = math.log2(ALIGNED_BYTES / shape.alignment)
         rate *= _older_kernels(machine, c) / _UNALIGNED**halvings
-    if shape.adds_a_matrix:  # which is first copied into the result
-        memory *= c.addend_passes
     padded = 2 * shape.batch * round_up(short, 8) * round_up(long, 64) * round_up(shape.k, 16)
     tiles = shape.batch * math.ceil(short / _TILE) * math.ceil(long / _TILE)
     return memory, padded / rate + tiles * c.tile_cycles / machine.sms / machine.cycles
@@ -102,7 +106,9 @@ def _attention(shape: AttentionShape, memory: float, machine: Machine, c: Librar
     softmax += (
         shape.rows * math.ceil(shape.queries / _TILE) * _QUERY_TILE_CYCLES / machine.sms / machine.cycles
     )
-    if shape.backward:  # the queries' gradient is summed in fp32, and converted afterwards
+    if shape.backend == "tiles":  # of a rewrite. With few queries, the keys that it skips are never read
+        memory /= 2 if shape.causal and shape.queries <= _TILE < shape.keys else 1
+    elif shape.backward:  # the queries' gradient is summed in fp32, and converted afterwards
         memory *= 1 + c.gradient_passes * shape.queries / max(shape.queries + shape.keys, 1)
     return memory, (matmuls + softmax) * (c.efficient_slowness if shape.backend == "efficient" else 1)
 

@@ -27,9 +27,11 @@ from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Call, Launch
+from kernlint.model.rewrite_ops import rewrite_op
 from kernlint.text import format_bytes
 
 _LAUNCHES_OF_A_SHORT_KERNEL = 5
+_CALLS_OF_A_LOSS = 6
 
 
 class CostModel:
@@ -77,7 +79,7 @@ class CostModel:
             prediction = Prediction(us, "bandwidth", f"it sends {format_bytes(largest)}")
         elif shape:
             prediction = self.shaped(shape, known)
-        elif size is not None:
+        elif size is not None and rewrite_op(call.target) in (None, "block_mask"):
             us = other_us(call, size, self.machine, self.constants.library)
             limit: Limit = "bandwidth" if us > 2 * SMALLEST_OPERATOR_US else "launch"
             prediction = Prediction(us, limit, f"it moves {format_bytes(size)}")
@@ -140,5 +142,7 @@ class CostModel:
     def host_us(self, action: Launch | Call) -> float:
         """What the host spends to issue it."""
         c = self.constants.host
+        if isinstance(action, Call) and (name := rewrite_op(action.target)):
+            return c.call_us * (_CALLS_OF_A_LOSS if name == "linear_loss" else 1)
         kind = "other" if isinstance(action, Launch) else call_kind(action)
         return c.launch_us if kind == "other" else c.matmul_us if kind == "matmul" else c.call_us

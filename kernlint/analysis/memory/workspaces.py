@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from kernlint.analysis.arithmetic import ConvolutionShape, call_shape
+from kernlint.analysis.rewritten import rewritten_work
 from kernlint.model.device import Card
 from kernlint.model.dtypes import HALF_PRECISION
 from kernlint.model.graph import Call, Tensor, total_bytes
@@ -13,7 +14,9 @@ from kernlint.model.graph import Call, Tensor, total_bytes
 _MIB = 1 << 20
 _CHANNELS_OF_A_PICTURE = 3  # too few for tensor cores, as is the one of a depthwise convolution
 _NARROW_OUTPUT, _NARROW_BATCH = 32, 2  # for which cuDNN on Hopper leaves its tensor cores idle
-_USES_CUBLAS = re.compile(r"(?:^|\.)(?:_\w+_)?(?:(?:add|badd)?b?mm|addbmm|(?:add)?mv|dot|linear|matmul)$")
+_USES_CUBLAS = re.compile(
+    r"(?:^|\.)(?:_\w+_)?(?:(?:add|badd)?b?mm|addbmm|(?:add)?mv|dot|linear(?:_loss)?|matmul)$"
+)
 _USES_CUBLAS_LT = re.compile(r"(?:addmm|_scaled_mm)$")
 
 
@@ -29,6 +32,8 @@ def cublas_bytes(calls: Iterable[Call], card: Card | None) -> int:
 def scratch_bytes(call: Call) -> int:
     """What a library call holds only while it runs."""
     name = call.target.rpartition(".")[2]
+    if work := rewritten_work(call):
+        return work.scratch_bytes
     if "attention_backward" in name and len(call.reads) > 2:
         return _for_attention_backward(call.reads[1], call.reads[2])
     if name.startswith("convolution") and isinstance(shape := call_shape(call), ConvolutionShape):

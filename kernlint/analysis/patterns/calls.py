@@ -2,6 +2,7 @@
 
 from kernlint.analysis.patterns.flow import Work
 from kernlint.model.graph import Call, Tensor
+from kernlint.model.rewrite_ops import rewrite_op
 
 _NORMS = {
     "aten._fused_rms_norm": "RMSNorm",
@@ -25,8 +26,11 @@ def is_aten(call: Call) -> bool:
 
 
 def is_custom(work: Work) -> bool:
+    """An op of the program's own, which its author could change."""
     call = work.call
-    return call is not None and call.kind == "op" and not is_aten(call) and not work.is_collective
+    if call is None or call.kind != "op":
+        return False
+    return not (is_aten(call) or work.is_collective or rewrite_op(call.target))
 
 
 def is_sized_by_data(call: Call) -> bool:

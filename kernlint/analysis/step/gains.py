@@ -13,6 +13,8 @@ from kernlint.model.config import Evidence
 from kernlint.model.finding import Occurrence
 from kernlint.model.kernel import Kernel
 
+_PRODUCTS = frozenset({"aten.mm", "aten.bmm", "aten.addmm"})
+
 
 class Gain(NamedTuple):
     """A generated kernel against its roofline time. All times but `waste_us` are of one launch."""
@@ -33,7 +35,14 @@ class Gain(NamedTuple):
     @property
     def is_in_doubt(self) -> bool:
         """Whether an estimate turns on a config that tuning, or a cooperative launch, settles at run time."""
-        turns_on_config, meta = self.limited_by in ("spills", "parallelism", "launch"), metadata(self.kernel)
+        meta = metadata(self.kernel)
+        # The blocks of a product that became a reduction decide how often it computes its vector again.
+        is_product = (
+            meta.coordinate_descent
+            and bool(self.kernel.reductions)
+            and not _PRODUCTS.isdisjoint(self.kernel.source_ops)
+        )
+        turns_on_config = is_product or self.limited_by in ("spills", "parallelism", "launch")
         return (
             turns_on_config and self.evidence != "measured" and (meta.coordinate_descent or meta.cooperative)
         )

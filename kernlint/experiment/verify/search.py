@@ -180,7 +180,7 @@ class _Search:
     def _on_top_of(self, parent: Score, additions: Iterable[Variant], stage: Stage) -> Iterator[Task]:
         added = {tried.addition.key for tried in self._tried if tried.addition and tried.stage == stage}
         merged = (addition.on_top_of(parent.variant) for addition in additions if addition.key not in added)
-        return self._trials(filter(None, merged), stage)
+        return self._trials((v for v in merged if v and not self._history.has_answered(v)), stage)
 
     def _trials(self, variants: Iterable[Variant], stage: Stage) -> Iterator[Task]:
         new = (variant for variant in variants if variant.key not in self._keys)

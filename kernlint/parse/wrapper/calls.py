@@ -176,6 +176,9 @@ class WrapperCalls:
             return self._gather_buffer(pending, first, args)
         stated = dtype_among([kwargs.get("out_dtype"), kwargs.get("dtype"), *args])
         likely = (stated,) if stated else library_ops.result_dtypes(target, [v.known_dtype for v in operands])
+        likely = (
+            library_ops.rewrite_dtypes(target, first.known_dtype if first else None, args, stated) or likely
+        )
         result = self.result(pending, first.buffer.device if first else None, likely)
         result.buffer.likely_shapes = result_shapes(target, args, kwargs)
         return result

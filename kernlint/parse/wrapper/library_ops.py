@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from kernlint.model.dtypes import is_float
+from kernlint.model.rewrite_ops import rewrite_op
 
 _VIEWS = frozenset(
     "alias as_strided chunk conj _conj detach diagonal expand narrow permute reshape _reshape_alias select "
@@ -54,6 +56,20 @@ def view_dtype(target: str, dtype: str | None) -> str | None:
     if target.endswith("view_as_real"):
         return next((real for real, complex_ in _COMPLEX.items() if complex_ == dtype), None)
     return dtype
+
+
+def rewrite_dtypes(
+    target: str, first: str | None, args: Sequence[Any], stated: str | None
+) -> tuple[str | None, ...]:
+    """Of the results of kernlint's own ops, given the first argument's type and any that the call names."""
+    is_split = bool(args) and args[-1] != 1  # each part of the keys gives a result in float32
+    dtypes: dict[str | None, tuple[str | None, ...]] = {
+        "attention": ("float32" if is_split else first, "float32"),
+        "attention_backward": (first,),
+        "block_mask": ("int32",),
+        "linear_loss": ("int32", "float32", "float32", "float32", stated or first, "float32"),
+    }
+    return dtypes.get(rewrite_op(target), ())
 
 
 def result_dtypes(target: str, operands: Sequence[str | None]) -> tuple[str | None, ...]:
