@@ -53,7 +53,7 @@ class Turns:
             fcntl.flock(self.file, fcntl.LOCK_UN)
             self.is_held = False
 
-    def around(self, owner, name, needs_gpu):
+    def around(self, owner, name, needs_gpu, goes_back=True):
         inner = getattr(owner, name)
 
         @functools.wraps(inner)
@@ -63,7 +63,8 @@ class Turns:
             try:
                 return inner(*args, **kwargs)
             finally:
-                self.take() if was_held else self.give()
+                if goes_back:
+                    self.take() if was_held else self.give()
 
         setattr(owner, name, outer)
         return lambda: setattr(owner, name, inner)
@@ -99,7 +100,7 @@ def measure(program, way, out):
     torch._functorch.config.force_non_lazy_backward_lowering = True
     turns = Turns()
     undo = [
-        turns.around(CompiledFxGraph, "__call__", True),
+        turns.around(CompiledFxGraph, "__call__", True, goes_back=False),  # activations must not wait in line
         turns.around(InductorBenchmarker, "benchmark_gpu", True),
         turns.around(CatchErrorsWrapper, "__call__", False),
         turns.around(CachingAutotuner, "_precompile_config", False),

@@ -2,86 +2,94 @@
 
     python benchmarks/sandbox_timing.py [--rounds N]
 
-Run it on a GPU, with a Python that has kernlint and torch. The two kinds of run take turns.
+Run it on a GPU, with a Python that has kernlint and torch. All runs start together, and once they have
+compiled they take turns, so that a drift of the machine meets each alike.
 """
 
 import argparse
+import fcntl
+import itertools
 import json
 import os
 import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node"]
 LAUNCHERS = {"python": [sys.executable], "1 rank, NCCL": [*TORCHRUN, "1"], "2 ranks, Gloo": [*TORCHRUN, "2"]}
+RUNS = list(itertools.product(LAUNCHERS, ("outside", "inside")))
 ROWS = {"host-bound": 32, "GPU-bound": 32768}
 
 
-def program(result):
+def program(result, rounds):
     import torch
 
-    ranks = int(os.environ.get("WORLD_SIZE", 0))
+    ranks, is_first = int(os.environ.get("WORLD_SIZE", 0)), os.environ.get("RANK", "0") == "0"
     layers = (layer for _ in range(4) for layer in (torch.nn.Linear(1024, 1024), torch.nn.GELU()))
     model = torch.nn.Sequential(*layers).cuda().bfloat16()
     if ranks:
         torch.distributed.init_process_group("nccl" if ranks == 1 else "gloo")
         model = torch.nn.parallel.DistributedDataParallel(model)
-    compiled, optimizer, medians = (
-        torch.compile(model, dynamic=False),
-        torch.optim.SGD(model.parameters()),
-        {},
-    )
-    for name, rows in ROWS.items():
+    compiled, optimizer = torch.compile(model, dynamic=False), torch.optim.SGD(model.parameters())
+
+    def median_ms(rows):
         batch, times = torch.randn(rows, 1024, device="cuda", dtype=torch.bfloat16), []
-        for _ in range(120):
+        for _ in range(30):
             began = time.perf_counter()
             compiled(batch).sum().backward()
             optimizer.step()
             optimizer.zero_grad()
             torch.cuda.synchronize()
             times.append(time.perf_counter() - began)
-        medians[name] = 1e3 * statistics.median(times[20:])
-    if os.environ.get("RANK", "0") == "0":
-        Path(result).write_text(json.dumps(medians))
+        return 1e3 * statistics.median(times[5:])
+
+    found = [{name: median_ms(rows) for name, rows in ROWS.items()}]  # it compiles, and does not count
+    result.touch()
+    while len(list(result.parent.glob("*.json"))) < len(RUNS):
+        time.sleep(0.1)
+    for _ in range(rounds):
+        with (result.parent / "lock").open("w") as lock:
+            if is_first:  # the other rank waits for this one
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            found.append({name: median_ms(rows) for name, rows in ROWS.items()})
+        time.sleep(0.01)  # another run's turn
+    if is_first:
+        result.write_text(json.dumps(found[1:]))
+    while not all(each.stat().st_size for each in result.parent.glob("*.json")):
+        time.sleep(0.1)  # ending would disturb the others
 
 
-def timed(launcher, folder, inside):
+def timed(run, folder, rounds):
     from kernlint.runtime.child import run_command
     from kernlint.runtime.sandbox.policy import DEFAULT_POLICY
     from kernlint.runtime.sandbox.session import sandboxed
 
-    result, began = folder / "result.json", time.perf_counter()
-    result.unlink(missing_ok=True)
-    caches = {"TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
-    with sandboxed(DEFAULT_POLICY, [folder]) if inside else nullcontext() as sandbox:
-        command = [*launcher, __file__, "--program", str(result)]
-        run_command(command, sandbox=sandbox, env=caches, foreground=True)
-    return {**json.loads(result.read_text()), "the whole run, s": time.perf_counter() - began}
+    (launcher, place), result = run, folder / f"{RUNS.index(run)}.json"
+    settings = {"TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    with sandboxed(DEFAULT_POLICY, [folder]) if place == "inside" else nullcontext() as sandbox:
+        command = [*LAUNCHERS[launcher], __file__, "--program", str(result), "--rounds", str(rounds)]
+        run_command(command, sandbox=sandbox, env=settings)
+    return json.loads(result.read_text())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--program", help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--program", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.program:
-        program(options.program)
+        program(options.program, options.rounds)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        timed(LAUNCHERS["python"], Path(folder), True)  # fills the caches
-        for name, launcher in LAUNCHERS.items():
-            rounds = [
-                [timed(launcher, Path(folder), inside) for inside in (False, True)]
-                for _ in range(options.rounds)
-            ]
-            for figure in rounds[0][0]:
-                outside, inside = (
-                    " ".join(f"{run[figure]:.3f}" for run in side) for side in zip(*rounds, strict=True)
-                )
-                print(f"{name}, {figure}: outside {outside}; inside {inside}", flush=True)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(RUNS)) as pool:
+        found = pool.map(lambda run: timed(run, Path(folder), options.rounds), RUNS)
+        for (run, rounds), name in itertools.product(zip(RUNS, found, strict=True), ROWS):
+            times = [each[name] for each in rounds]
+            spread = f"{min(times):.3f} to {max(times):.3f}"
+            print(f"{', '.join(run)}, {name}: {statistics.median(times):.3f} ms ({spread})")
 
 
 if __name__ == "__main__":

@@ -243,6 +243,22 @@ def check_empty_rows_by_hand():
         )
 
 
+def check_a_learnt_bias_beside_an_additive_mask():
+    """Where the bias hides what the mask shows, the masked scores decide."""
+
+    def attend(q, k, v, bias, mask):
+        return (q @ k.mT + bias + mask).softmax(-1) @ v
+
+    inputs = operands(2, 1, 150, 150, dtype=torch.float32)
+    bias = torch.randn(150, 150, device=DEVICE)
+    bias[7, :70] = -math.inf
+    for hidden in (-1e9, -math.inf):
+        mask = torch.where(
+            positions(150) < torch.tensor([70, 150], device=DEVICE).view(2, 1, 1, 1), 0, hidden
+        )
+        agrees(attend, *inputs, bias.clone().requires_grad_(), mask, says=FUSED)
+
+
 def check_a_strided_bias():
     table = tensor(49, 49, 2)
     agrees(

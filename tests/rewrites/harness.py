@@ -97,7 +97,10 @@ def assert_as_exact(function, compiled, *inputs):
         known = theirs.isfinite() & truth.isfinite()
         assert mine[known].isfinite().all(), f"result {at} is not finite"
         error, allowed = (float((each.double() - truth)[known].norm()) for each in (mine, theirs))
-        rounding = torch.finfo(mine.dtype).eps * float(truth[known].norm()) if mine.is_floating_point() else 0
+        size = float(truth[known].norm()) or 10 * float(
+            exact[0].double().nan_to_num().norm()
+        )  # terms may cancel
+        rounding = torch.finfo(mine.dtype).eps * size if mine.is_floating_point() else 0
         assert error <= 2 * allowed + 2 * rounding + 1e-12, (
             f"result {at} is {error:.2e} off; eager {allowed:.2e}"
         )

@@ -11,7 +11,7 @@ from .internals import find, wrapping
 from .scopes import ScopedEdit, split_scope
 
 # Each is a module of `probe.rewrites`. They run in this order, the largest patterns first.
-REWRITES = ("attention", "loss", "convolution", "scatter", "matmul")
+REWRITES = ("attention", "loss", "convolution", "scatter", "matmul", "precompute")
 SITES = "kernlint_sites"  # in a graph's `meta`, where a capture finds what was decided for each site
 
 
@@ -35,16 +35,28 @@ class Rewrite(ScopedEdit):
         find("torch._inductor.config:unsafe_marked_cacheable_functions")
         for name, _ in (split_scope(edit.target) for edit in edits):
             find(f"{_package()}.{name}:MATCHERS")
-        return [wrapping("torch._inductor.compile_fx:compile_fx", "model_ example_inputs_", _compile)]
+        installers = [wrapping("torch._inductor.compile_fx:compile_fx", "model_ example_inputs_", _compile)]
+        if any(split_scope(edit.target)[0] == "loss" for edit in edits):
+            logger_call = "torch._dynamo.variables.misc:LoggingLoggerVariable.call_method"
+            installers.append(wrapping(logger_call, "self tx name args kwargs", _call_logger))
+        return installers
 
 
 def _package() -> str:
     return f"{__name__.rsplit('.', 2)[0]}.rewrites"
 
 
+def _call_logger(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """A log message between an output layer and its loss would put them in different graphs."""
+    if kwargs or not any(edit.subject == "loss" for edit in Rewrite.in_force()):
+        return original(*args, **kwargs)
+    return find(f"{_package()}.loss.messages:call_logger")(original, *args)
+
+
 def _compile(original: Any, model_: Any, *args: Any, **kwargs: Any) -> Any:
     """torch computes its cache keys later, and so from the rewritten graph."""
-    if not (edits := Rewrite.in_force()):
+    # Given options, it sets them and calls itself. The rewrites must see them.
+    if not (edits := Rewrite.in_force()) or kwargs.get("config_patches"):
         return original(model_, *args, **kwargs)
     passes = importlib.import_module(f"{_package()}.passes")
     return passes.compile_rewritten(model_, edits, lambda: original(model_, *args, **kwargs))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
@@ -27,7 +28,7 @@ class GraphEditor:
         """Raises LeftAlone, with the graph as it was."""
         _check(new)
         old = example(new.node)
-        with old.fake_mode, torch.set_grad_enabled(old.requires_grad):
+        with old.fake_mode, enable_python_dispatcher(), torch.set_grad_enabled(old.requires_grad):
             values: dict[int, Any] = {}
             value = _evaluate(new.call, values)
             if value.dtype != old.dtype or not nodes.surely_equal(value.shape, old.shape):

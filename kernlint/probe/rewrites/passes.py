@@ -26,6 +26,7 @@ _OTHER_DERIVATIVES = frozenset({"enter_dual_level", "grad", "grad_increment_nest
 def compile_rewritten(module: Any, edits: Sequence[Rewrite], compile_graph: Callable[[], Any]) -> Any:
     if not isinstance(module, GraphModule) or SITES in module.meta:  # `compile_fx` calls itself
         return compile_graph()
+    module.meta = dict(module.meta)  # the parts into which DDP cuts a graph share theirs
     rewrite_graph(module, edits)
     config = torch._inductor.config
     cacheable = {**config.unsafe_marked_cacheable_functions, **dict.fromkeys(sorted(CACHEABLE), "")}

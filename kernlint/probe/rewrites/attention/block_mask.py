@@ -49,8 +49,9 @@ def block_mask(mask: torch.Tensor, limits: torch.Tensor | None) -> tuple[torch.T
         _classify_tiles[(kinds.numel(),)](
             *(mask, mask.stride(), limits, limits.stride() if limits is not None else None),
             *(bits if bits.numel() else None, kinds, heads, rows, columns, down, across),
+            enable_fp_fusion=True,
         )
-        _find_spans[(batch * heads * (down + across),)](kinds, spans, down, across)
+        _find_spans[(batch * heads * (down + across),)](kinds, spans, down, across, enable_fp_fusion=True)
     return bits, spans
 
 

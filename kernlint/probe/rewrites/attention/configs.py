@@ -12,12 +12,13 @@ _KERNELS = ("attention_forward", "attention_backward_queries", "attention_backwa
 # The last kernel reads what the second wrote for whole tiles, so its tiles must have no more queries.
 # For 16-bit types on an H100, by the size of a head and by whether there is neither bias nor dropout.
 _TUNED: dict[tuple[int, bool], tuple[_Config, ...]] = {
-    (64, True): ((128, 64, 4, 3), (128, 64, 4, 3), (64, 64, 4, 3)),
-    (128, True): ((128, 64, 8, 3), (128, 64, 8, 3), (64, 128, 8, 3)),
-    (64, False): ((64, 64, 4, 2), (64, 64, 4, 2), (64, 64, 4, 2)),
-    (128, False): ((64, 64, 4, 2), (64, 64, 4, 2), (32, 64, 4, 2)),
+    (64, True): ((64, 64, 4, 3), (64, 64, 4, 3), (32, 64, 4, 3)),
+    (64, False): ((64, 64, 4, 3), (64, 32, 4, 3), (32, 64, 4, 3)),
+    (128, True): ((64, 64, 4, 3), (128, 64, 8, 3), (32, 64, 4, 3)),
+    (128, False): ((128, 64, 8, 2), (64, 32, 4, 3), (32, 128, 8, 3)),
+    (256, True): ((64, 32, 4, 2), (64, 32, 4, 2), (64, 32, 4, 2)),
 }
-# By the bytes of a head. These fit in 99 KiB of shared memory, the least of any card since Ampere.
+# By the bytes of a head. With one stage these fit in 99 KiB of shared memory, as on the smallest cards.
 _SMALL: dict[int, tuple[_Config, ...]] = {
     128: ((64, 64, 4, 2), (64, 64, 4, 2), (64, 64, 4, 2)),
     256: ((64, 32, 4, 2), (64, 32, 4, 2), (32, 64, 4, 2)),
@@ -33,8 +34,8 @@ def config_for(
     rows, columns, warps, stages = (tuned or _SMALL[max(size * dtype.itemsize, 128)])[_KERNELS.index(kernel)]
     if queries <= 16:
         return 16, min(columns, 64), 4, stages
-    if max(queries, keys) <= 64:
-        return min(rows, 64), min(columns, 64), 4, 1
+    if tuned and size <= 64 and max(queries, keys) <= 64:
+        return 64, 64, 4, 1
     return rows, columns, warps, stages
 
 

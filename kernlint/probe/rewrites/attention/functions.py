@@ -62,13 +62,16 @@ def summed(biases: list[Tensor], factors: list[float], dtypes: list[Any]) -> Ten
 
 
 @graph_function
-def summarized(mask: Tensor, needs: str) -> tuple[Tensor, Tensor]:
-    """`needs` names the rows in which masked scores have weight: "all", "empty" or "none"."""
-    limits = None
+def summarized(mask: Tensor, has_bias: bool, fills: bool) -> tuple[Tensor, Tensor]:
+    """The mask as the kernels read it, and the spans of its tiles.
+
+    Only minus infinity hides a score for certain. A finite value does so beside a far higher score in its
+    row, which a bias could take away.
+    """
     if mask.dtype != torch.bool:
-        limits = mask.amax(3).float() + MASKED
-    elif needs != "none":
-        limits = ~mask.any(3) if needs == "empty" else mask.new_ones((1, 1, 1))
+        limits = mask.new_full((1, 1, 1), -math.inf).float() if has_bias else mask.amax(3).float() + MASKED
+        return _aligned(mask), block_mask(_dense_rows(mask), limits)[1]
+    limits = None if not fills else mask.new_ones((1, 1, 1)) if has_bias else ~mask.any(3)
     return block_mask(_dense_rows(mask), limits)  # type: ignore[no-any-return]
 
 
@@ -102,26 +105,23 @@ def takes_shared_heads(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> bool
 @graph_function
 def by_tiles(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, summary: tuple[Tensor, Tensor] | None, *,
-    dtype: Any, scale: float, dropout: float, fill: float | None, has_bits: bool, one_row: bool,
+    dtype: Any, scale: float, dropout: float, fill: float | None, one_row: bool,
     empty_is_nan: bool, splits: int,
 ) -> Tensor:  # fmt: skip
     q, k, v = _alike(q, k, v, dtype)
-    bits, spans = summary or (None, None)
+    mask, spans = summary or (None, None)
     shape = (*q.shape[:3], v.shape[3])
-    if bias is not None:
-        keys = k.shape[2]
-        bias = bias.expand(-1, -1, -1, keys)
-        # Rows that start on 16 elements are loaded and stored whole.
-        bias = F.pad(bias, (0, -keys % 16)) if isinstance(keys, int) and keys % 16 else _dense_rows(bias)
+    is_wide = bias is not None or fill is not None or (mask is not None and mask.is_floating_point())
+    bias = None if bias is None else _aligned(bias.expand(-1, -1, -1, k.shape[2]))
     if q.shape[2] == 1 and all(each is None or each.shape[1] == 1 for each in (bias, spans)):
         q = q.reshape(q.shape[0], k.shape[1], -1, q.shape[3])  # a group's heads then read their keys once
     seed = torch.randint(1 << 62, (1,), device=q.device) if dropout else None
-    arguments = (q, k, v, bias, bits if has_bits else None, spans, seed, scale, fill, dropout, one_row)
+    arguments = (q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row)
     if splits == 1:
         return Attention.apply(*arguments, empty_is_nan).reshape(shape)
     parts, statistics = attention(*arguments, False, splits)
     top, log_total = statistics.permute(3, 2, 0, 1, 4)[..., None]
-    unit = math.log2(math.e) * (scale if bias is None and fill is None else 1)
+    unit = math.log2(math.e) * (1 if is_wide else scale)
     weights = ((top - top.amax(0)) * unit + log_total).exp2()
     result = (parts.unflatten(0, (splits, -1)) * weights).sum(0) / weights.sum(0)
     result = result if empty_is_nan else result.masked_fill(top.amax(0) == -math.inf, 0)
@@ -139,6 +139,12 @@ def _alike(q: Tensor, k: Tensor, v: Tensor, dtype: Any) -> list[Tensor]:
     return [
         _dense_rows(each.to(dtype)).expand(batch, n, -1, -1) for each, n in zip((q, k, v), heads, strict=True)
     ]
+
+
+def _aligned(tensor: Tensor) -> Tensor:
+    """Rows that start on 16 elements are loaded whole. A symbolic length would need a guard."""
+    keys = tensor.shape[3]
+    return F.pad(tensor, (0, -keys % 16)) if isinstance(keys, int) and keys % 16 else _dense_rows(tensor)
 
 
 def _dense_rows(tensor: Tensor) -> Tensor:

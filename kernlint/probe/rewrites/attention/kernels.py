@@ -34,14 +34,13 @@ def _place(heads: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple
 @triton.jit(do_not_specialize=_LENGTHS)
 def attention_forward(
     q: tl.tensor, q_strides: tl.tuple, k: tl.tensor, k_strides: tl.tuple, v: tl.tensor, v_strides: tl.tuple,
-    bias: tl.tensor, bias_strides: tl.tuple, bits: tl.tensor, bits_strides: tl.tuple, spans: tl.tensor,
+    bias: tl.tensor, bias_strides: tl.tuple, mask: tl.tensor, mask_strides: tl.tuple, spans: tl.tensor,
     spans_strides: tl.tuple, kept: tl.tensor, kept_strides: tl.tuple, out: tl.tensor, out_strides: tl.tuple,
-    statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, bias_width: tl.tensor,
+    statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, width: tl.tensor,
     scale: tl.tensor, fill: tl.tensor, boost: tl.tensor, split_stride: tl.tensor, SPLITS: tl.constexpr,
     EMPTY_IS_NAN: tl.constexpr, GROUP: tl.constexpr, QK: tl.constexpr, QK_BLOCK: tl.constexpr,
-    V: tl.constexpr, V_BLOCK: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr,
-    BIAS_EVERYWHERE: tl.constexpr, ONE_ROW: tl.constexpr, PRECISION: tl.constexpr, M: tl.constexpr,
-    N: tl.constexpr,
+    V: tl.constexpr, V_BLOCK: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr, ONE_ROW: tl.constexpr,
+    PRECISION: tl.constexpr, SHORT: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
 ) -> None:  # fmt: skip
     batch, head, block = _place(heads, queries, M)
     row = (tl.cdiv(queries, M) - 1 - block) * M  # under a causal mask, the longest first
@@ -49,8 +48,8 @@ def attention_forward(
     k, v = at_head(k, k_strides, batch, head // GROUP), at_head(v, v_strides, batch, head // GROUP)
     if bias is not None:
         bias = at_head(bias, bias_strides, batch, head)
-    if bits is not None:
-        bits = at_head(bits, bits_strides, batch, head)
+    if mask is not None:
+        mask = at_head(mask, mask_strides, batch, head)
     if spans is not None:
         spans = at_head(spans, spans_strides, batch, head)
     if kept is not None:
@@ -61,14 +60,14 @@ def attention_forward(
     query = load_rows(at_head(q, q_strides, batch, head), q_strides, row, queries, M, QK, QK_BLOCK, True)
     top, total = tl.full((M,), -float("inf"), tl.float32), tl.zeros((M,), tl.float32)
     mixed, unit = tl.zeros((M, V_BLOCK), tl.float32), LOG2_E if WIDE else scale * LOG2_E
-    for PARTIAL in tl.static_range(2):
-        for n in range(partial if PARTIAL else full):
-            column = nth_tile(n, begin, full_begin, full, PARTIAL) * N
+    for PARTIAL in tl.static_range(SHORT, 2):
+        for n in range(1 if SHORT else partial if PARTIAL else full):
+            column = row * 0 if SHORT else nth_tile(n, begin, full_begin, full, PARTIAL) * N
             key = load_rows(k, k_strides, column, keys, N, QK, QK_BLOCK, PARTIAL)
             values, _ = scores(
                 tl.dot(query, tl.trans(key), input_precision=PRECISION),
-                row, column, queries, keys, scale, fill, bias, bias_strides, bias_width, bits, bits_strides,
-                M, N, PARTIAL, False, WIDE, FILLS, BIAS_EVERYWHERE, ONE_ROW,
+                row, column, queries, keys, scale, fill, bias, bias_strides, width, mask, mask_strides,
+                M, N, PARTIAL, False, WIDE, FILLS, ONE_ROW,
             )  # fmt: skip
             higher = tl.maximum(top, tl.max(values, 1))
             shift = tl.where(higher == -float("inf"), 0.0, higher)
@@ -93,23 +92,24 @@ def attention_forward(
 @triton.jit(do_not_specialize=_LENGTHS)
 def attention_backward_queries(
     q: tl.tensor, q_strides: tl.tuple, k: tl.tensor, k_strides: tl.tuple, v: tl.tensor, v_strides: tl.tuple,
-    bias: tl.tensor, bias_strides: tl.tuple, bits: tl.tensor, bits_strides: tl.tuple, spans: tl.tensor,
+    bias: tl.tensor, bias_strides: tl.tuple, mask: tl.tensor, mask_strides: tl.tuple, spans: tl.tensor,
     spans_strides: tl.tuple, kept: tl.tensor, kept_strides: tl.tuple, out: tl.tensor, out_strides: tl.tuple,
-    statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, bias_width: tl.tensor,
+    statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, width: tl.tensor,
     scale: tl.tensor, fill: tl.tensor, boost: tl.tensor, d_out: tl.tensor, d_out_strides: tl.tuple,
     by_row: tl.tensor, by_row_strides: tl.tuple, d_q: tl.tensor, d_q_strides: tl.tuple, d_bias: tl.tensor,
-    d_bias_strides: tl.tuple, GROUP: tl.constexpr, QK: tl.constexpr, QK_BLOCK: tl.constexpr, V: tl.constexpr,
-    V_BLOCK: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr, BIAS_EVERYWHERE: tl.constexpr,
-    ONE_ROW: tl.constexpr, PRECISION: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
+    d_bias_strides: tl.tuple, d_k: tl.tensor, d_k_strides: tl.tuple, d_v: tl.tensor, d_v_strides: tl.tuple,
+    GROUP: tl.constexpr, QK: tl.constexpr, QK_BLOCK: tl.constexpr, V: tl.constexpr, V_BLOCK: tl.constexpr,
+    WIDE: tl.constexpr, FILLS: tl.constexpr, ONE_ROW: tl.constexpr, PRECISION: tl.constexpr,
+    SHORT: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
 ) -> None:  # fmt: skip
-    """It also fills `by_row` with what the other kernel needs of each query."""
+    """It fills `by_row` for the other kernel, or does that one's work if one tile holds all (`SHORT`)."""
     batch, head, block = _place(heads, queries, M)
     row = (tl.cdiv(queries, M) - 1 - block) * M
     k, v = at_head(k, k_strides, batch, head // GROUP), at_head(v, v_strides, batch, head // GROUP)
     if bias is not None:
         bias = at_head(bias, bias_strides, batch, head)
-    if bits is not None:
-        bits = at_head(bits, bits_strides, batch, head)
+    if mask is not None:
+        mask = at_head(mask, mask_strides, batch, head)
     if spans is not None:
         spans = at_head(spans, spans_strides, batch, head)
     if kept is not None:
@@ -130,35 +130,45 @@ def attention_backward_queries(
     top = tl.where(is_empty, float("inf"), top)  # so that all its weights are 0
     if not WIDE:  # one load fewer for each tile of the other kernel
         top, log_total = 0.0 * log_total, top * (scale * LOG2_E) + log_total
-    by_row = at_head(by_row, by_row_strides, batch, head) + rows
-    tl.store(by_row, mean)
-    tl.store(by_row + by_row_strides[2], log_total)
-    tl.store(by_row + 2 * by_row_strides[2], top)
+    if SHORT:
+        d_k, d_v = at_head(d_k, d_k_strides, batch, head), at_head(d_v, d_v_strides, batch, head)
+    else:
+        by_row = at_head(by_row, by_row_strides, batch, head) + rows
+        tl.store(by_row, mean)
+        tl.store(by_row + by_row_strides[2], log_total)
+        tl.store(by_row + 2 * by_row_strides[2], top)
 
     summed = tl.zeros((M, QK_BLOCK), tl.float32)
-    for PARTIAL in tl.static_range(2):
-        for n in range(partial if PARTIAL else full):
-            column = nth_tile(n, begin, full_begin, full, PARTIAL) * N
+    for PARTIAL in tl.static_range(SHORT, 2):
+        for n in range(1 if SHORT else partial if PARTIAL else full):
+            column = row * 0 if SHORT else nth_tile(n, begin, full_begin, full, PARTIAL) * N
             key = load_rows(k, k_strides, column, keys, N, QK, QK_BLOCK, PARTIAL)
             value = load_rows(v, v_strides, column, keys, N, V, V_BLOCK, PARTIAL)
             values, visible = scores(
                 tl.dot(query, tl.trans(key), input_precision=PRECISION),
-                row, column, queries, keys, scale, fill, bias, bias_strides, bias_width, bits, bits_strides,
-                M, N, PARTIAL, False, WIDE, FILLS, BIAS_EVERYWHERE, ONE_ROW,
+                row, column, queries, keys, scale, fill, bias, bias_strides, width, mask, mask_strides,
+                M, N, PARTIAL, False, WIDE, FILLS, ONE_ROW,
             )  # fmt: skip
             p = weights(values, top[:, None], log_total[:, None], scale, WIDE)
             d_p = tl.dot(gradient, tl.trans(value), input_precision=PRECISION)
+            mixing = p
             if kept is not None:
-                d_p = tl.where(unpack(kept, kept_strides, row, column, M, N, False), d_p * boost, 0.0)
+                is_kept = unpack(kept, kept_strides, row, column, M, N, False)
+                mixing, d_p = tl.where(is_kept, p, 0.0), tl.where(is_kept, d_p * boost, 0.0)
             d_scores = p * (d_p - mean[:, None])
             if FILLS and PARTIAL:
                 d_scores = tl.where(visible, d_scores, 0.0)
             if d_bias is not None:
                 columns = column + tl.arange(0, N)
                 start = at_head(d_bias, d_bias_strides, batch, head) + rows.to(tl.int64) * d_bias_strides[2]
-                inside = (rows < queries)[:, None] & (columns < bias_width)[None, :]
+                inside = (rows < queries)[:, None] & (columns < width)[None, :]
                 tl.store(start[:, None] + columns[None, :], d_scores, inside)
             summed = tl.dot(d_scores.to(key.dtype), key, summed, input_precision=PRECISION)
+            if SHORT:
+                d_key = tl.dot(tl.trans(d_scores.to(key.dtype)), query, input_precision=PRECISION) * scale
+                d_value = tl.dot(tl.trans(mixing.to(key.dtype)), gradient, input_precision=PRECISION) * boost
+                store_rows(d_k, d_k_strides, column, keys, d_key, N, QK, QK_BLOCK)
+                store_rows(d_v, d_v_strides, column, keys, d_value, N, V, V_BLOCK)
     d_q = at_head(d_q, d_q_strides, batch, head)
     store_rows(d_q, d_q_strides, row, queries, summed * scale, M, QK, QK_BLOCK)
 
@@ -166,15 +176,14 @@ def attention_backward_queries(
 @triton.jit(do_not_specialize=[*_LENGTHS, "row_spans"])
 def attention_backward_keys(
     q: tl.tensor, q_strides: tl.tuple, k: tl.tensor, k_strides: tl.tuple, v: tl.tensor, v_strides: tl.tuple,
-    bias: tl.tensor, bias_strides: tl.tuple, bits: tl.tensor, bits_strides: tl.tuple, spans: tl.tensor,
+    bias: tl.tensor, bias_strides: tl.tuple, mask: tl.tensor, mask_strides: tl.tuple, spans: tl.tensor,
     spans_strides: tl.tuple, kept: tl.tensor, kept_strides: tl.tuple, out: tl.tensor, out_strides: tl.tuple,
-    statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, bias_width: tl.tensor,
+    statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, width: tl.tensor,
     scale: tl.tensor, fill: tl.tensor, boost: tl.tensor, d_out: tl.tensor, d_out_strides: tl.tuple,
     by_row: tl.tensor, by_row_strides: tl.tuple, d_k: tl.tensor, d_k_strides: tl.tuple, d_v: tl.tensor,
     d_v_strides: tl.tuple, row_spans: tl.tensor, GROUP: tl.constexpr, QK: tl.constexpr,
     QK_BLOCK: tl.constexpr, V: tl.constexpr, V_BLOCK: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr,
-    BIAS_EVERYWHERE: tl.constexpr, ONE_ROW: tl.constexpr, PRECISION: tl.constexpr, M: tl.constexpr,
-    N: tl.constexpr,
+    ONE_ROW: tl.constexpr, PRECISION: tl.constexpr, SHORT: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
 ) -> None:  # fmt: skip
     """It works on transposed tiles, and gives a gradient for each head of the queries."""
     batch, head, block = _place(heads, keys, N)
@@ -183,8 +192,8 @@ def attention_backward_keys(
     by_row = at_head(by_row, by_row_strides, batch, head)
     if bias is not None:
         bias = at_head(bias, bias_strides, batch, head)
-    if bits is not None:
-        bits = at_head(bits, bits_strides, batch, head)
+    if mask is not None:
+        mask = at_head(mask, mask_strides, batch, head)
     if spans is not None:
         spans = at_head(spans, spans_strides, batch, head) + row_spans * 4
     if kept is not None:
@@ -208,8 +217,8 @@ def attention_backward_keys(
             top = by_query(tl.load(rows + 2 * by_row_strides[2]), True) if WIDE else 0.0
             values, visible = scores(
                 tl.dot(key, tl.trans(query), input_precision=PRECISION),
-                row, column, queries, keys, scale, fill, bias, bias_strides, bias_width, bits, bits_strides,
-                M, N, PARTIAL, True, WIDE, FILLS, BIAS_EVERYWHERE, ONE_ROW,
+                row, column, queries, keys, scale, fill, bias, bias_strides, width, mask, mask_strides,
+                M, N, PARTIAL, True, WIDE, FILLS, ONE_ROW,
             )  # fmt: skip
             p = weights(values, top, log_total, scale, WIDE)
             d_p = tl.dot(value, tl.trans(gradient), input_precision=PRECISION)

@@ -18,6 +18,7 @@ from .block_mask import TILE, padded
 from .configs import config_for
 
 _LEVELS = 1 << 16  # of a random number for dropout
+_stages_that_fit: dict[tuple[Any, ...], int] = {}
 
 
 def _by_position(like: Tensor, length: int, size: int, splits: int = 1) -> Tensor:
@@ -34,18 +35,18 @@ def _forward_outputs(q: Tensor, v: Tensor, splits: int) -> tuple[Tensor, Tensor]
 
 @torch.library.custom_op(f"{NAMESPACE}::attention", mutates_args=())
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, bits: Tensor | None, spans: Tensor | None,
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None, spans: Tensor | None,
     seed: Tensor | None, scale: float, fill: float | None, dropout: float, one_row: bool,
     empty_is_nan: bool, splits: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The result for each split of the keys, and each row's top score and the log2 of its sum of weights.
 
-    A score that `bits` masks becomes `fill`, or else minus infinity. With `spans` and no `bits`, the bias is
-    an additive mask, and so 0 in the full tiles.
+    `mask` is added to the scores, or else holds the bits of `block_mask`, where a 0 turns a score into `fill`
+    or minus infinity. The full tiles of `spans` do not read it.
     """
     out, statistics = _forward_outputs(q, v, splits)
     with torch.cuda.device_of(q):
-        launch = _Launch(q, k, v, bias, bits, spans, seed, scale, fill, dropout, one_row, out, statistics)
+        launch = _Launch(q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, out, statistics)
         launch(kernels.attention_forward, len(q) * out.stride(0), splits, empty_is_nan, splits=splits)
     return out, statistics
 
@@ -60,7 +61,7 @@ def _gradients(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, of_bias: bo
 
 @torch.library.custom_op(f"{NAMESPACE}::attention_backward", mutates_args=())
 def attention_backward(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, bits: Tensor | None, spans: Tensor | None,
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None, spans: Tensor | None,
     seed: Tensor | None, scale: float, fill: float | None, dropout: float, one_row: bool,
     out: Tensor, statistics: Tensor, d_out: Tensor, of_bias: bool,
 ) -> list[Tensor]:  # fmt: skip
@@ -71,12 +72,11 @@ def attention_backward(
     by_row = q.new_empty((*q.shape[:2], 3, padded(q.shape[2])), dtype=torch.float32)
     shared = _with_strides(d_out, by_row)
     with torch.cuda.device_of(q):
-        launch = _Launch(q, k, v, bias, bits, spans, seed, scale, fill, dropout, one_row, out, statistics)
-        launch(
-            kernels.attention_backward_queries, *shared, *_with_strides(d_q, d_bias[0] if d_bias else None)
-        )
-        row_spans = padded(1 if one_row else q.shape[2]) // TILE.value
-        launch(kernels.attention_backward_keys, *shared, *_with_strides(d_k, d_v), row_spans)
+        launch = _Launch(q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, out, statistics)
+        of_queries, of_keys = _with_strides(d_q, d_bias[0] if d_bias else None), _with_strides(d_k, d_v)
+        if not launch(kernels.attention_backward_queries, *shared, *of_queries, *of_keys):
+            row_spans = padded(1 if one_row else q.shape[2]) // TILE.value
+            launch(kernels.attention_backward_keys, *shared, *of_keys, row_spans)
     return [d_q, d_k, d_v, *d_bias]
 
 
@@ -96,42 +96,51 @@ class _Launch:
     """The arguments that the three kernels share."""
 
     def __init__(self, *arguments: Any) -> None:
-        q, k, v, bias, bits, spans, seed, scale, fill, dropout, one_row, out, statistics = arguments
+        q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, out, statistics = arguments
         (batch, heads, queries, qk_size), (_, _, keys, v_size) = q.shape, v.shape
         threshold, kept = min(round(dropout * _LEVELS), _LEVELS - 1), None
         if seed is not None:  # drawn again for the backward pass, so that nothing of this size is saved
             kept = seed.new_empty((batch, heads, padded(keys) // 32, padded(queries)), dtype=torch.int32)
             kernels.dropout_bits[(batch * heads * triton.cdiv(queries, 128),)](
-                kept, kept.stride(), seed, *_with_strides(spans), heads, queries, keys, threshold, one_row
-            )
+                kept, kept.stride(), seed, *_with_strides(spans), heads, queries, keys, threshold, one_row,
+                enable_fp_fusion=True,
+            )  # fmt: skip
+        added = [each for each in (bias, mask) if each is not None and each.is_floating_point()]
+        self._types = [each.dtype for each in (q, *added)]
         self._matrices, self._queries, self._keys = batch * heads, queries, keys
         self._arguments = (
-            *_with_strides(q, k, v, bias, bits, spans, kept, out),
-            *(statistics, heads, queries, keys, 0 if bias is None else bias.shape[3]),
+            *_with_strides(q, k, v, bias, mask, spans, kept, out),
+            *(statistics, heads, queries, keys, added[0].shape[3] if added else 0),
             *(scale, fill or 0.0, _LEVELS / (_LEVELS - threshold)),
         )
         blocks = [max(16, triton.next_power_of_2(size)) for size in (qk_size, v_size)]
         self._constants = (
             *(heads // k.shape[1], qk_size, blocks[0], v_size, blocks[1]),
-            *(
-                bias is not None or fill is not None,
-                fill is not None,
-                spans is None or bits is not None,
-                one_row,
-            ),
+            *(bool(added) or fill is not None, fill is not None, one_row),
             "tf32x3" if q.dtype == torch.float32 and not allows_tf32() else "tf32",
         )
-        is_plain = bias is None and seed is None
+        is_plain = not added and seed is None
         self._config = functools.partial(config_for, q.device, q.dtype, max(blocks), queries, keys, is_plain)
 
-    def __call__(self, kernel: Any, *arguments: Any, splits: int = 1) -> None:
+    def __call__(self, kernel: Any, *arguments: Any, splits: int = 1) -> bool:
+        """Whether one tile held all queries and keys."""
         rows, columns, warps, stages = self._config(kernel.__name__)
         by_keys = kernel is kernels.attention_backward_keys
         blocks = math.ceil(self._keys / columns if by_keys else self._queries / rows)
-        kernel[(self._matrices * blocks, splits)](
-            *self._arguments, *arguments, *self._constants, rows, columns,
-            num_warps=warps, num_stages=stages, enable_fp_fusion=True,
-        )  # fmt: skip
+        is_short: bool = self._queries <= rows and self._keys <= columns
+        key = (kernel.__name__, rows, columns, *self._constants, *self._types)
+        while True:
+            stages = _stages_that_fit.get(key, stages)
+            try:
+                kernel[(self._matrices * blocks, splits)](
+                    *self._arguments, *arguments, *self._constants, is_short, rows, columns,
+                    num_warps=warps, num_stages=stages, enable_fp_fusion=True,
+                )  # fmt: skip
+                return is_short
+            except triton.OutOfResources:  # each stage also holds a tile of the bias and of the mask
+                if stages == 1:
+                    raise
+                _stages_that_fit[key] = stages - 1
 
 
 class Attention(torch.autograd.Function):

@@ -17,7 +17,7 @@ from .costs import AttentionCosts
 from .heads import Heads
 from .masks import fixed_mask
 from .operands import unexpanded
-from .site import AttentionSite
+from .site import AttentionSite, Term
 
 _UNKNOWN_DENSITY = 0.5  # of a mask that only the GPU will see
 _BUSY_PROGRAMS, _LEAST_SPLIT = 256, 512
@@ -36,12 +36,15 @@ def replacement_for(site: AttentionSite) -> Replacement | None:
     if not (site.masks or site.biases or costs.is_unfused or heads.repeated_elements):
         return None
     _check(site, costs)
-    fixed = [fixed_mask(term, site.result) for term in (*site.masks, *site.biases)]
-    if all(each and (each.is_causal or each.hides_nothing) for each in fixed):
-        is_causal = site.is_causal or any(each and each.is_causal for each in fixed)
+    fixed = {term: fixed_mask(term, site.result) for term in (*site.masks, *site.biases)}
+    if all(each and (each.is_causal or each.hides_nothing) for each in fixed.values()):
+        is_causal = site.is_causal or any(each and each.is_causal for each in fixed.values())
         call, summary, gain_us = _by_torch(site, heads, costs, is_causal)
     else:
-        density = min(each.density if each else _UNKNOWN_DENSITY for each in fixed)
+        idle = {term for term, each in fixed.items() if each and each.hides_nothing}
+        for terms in (site.masks, site.biases):
+            terms[:] = [term for term in terms if term not in idle]
+        density = min(each.density if each else _UNKNOWN_DENSITY for each in fixed.values())
         call, summary, gain_us = _by_tiles(site, heads, costs, density)
     gain_us += rates.moving_us(2 * heads.repeated_elements * example(site.result).itemsize)
     return Replacement(site.result, heads.result(call), summary, gain_us, site.by_hand)
@@ -88,8 +91,9 @@ def _by_tiles(
     site: AttentionSite, heads: Heads, costs: AttentionCosts, density: float
 ) -> tuple[Call, str, float]:
     dtype = example(site.result).dtype
-    is_learnt = any(example(term.node).requires_grad for term in site.biases)
-    skipping = site.masks or ([] if is_learnt else site.biases)  # the terms that say which tiles to skip
+    # The terms that say which tiles to skip. A learnt one has a gradient in all of them.
+    skipping = site.masks or [term for term in site.biases if not example(term.node).requires_grad]
+    biases = [term for term in site.biases if term not in skipping]
     shapes = [(1, 1, *example(term.node).shape)[-2:] for term in skipping]
     if site.is_causal:
         raise LeftAlone("it has both a mask and is_causal")
@@ -99,35 +103,38 @@ def _by_tiles(
         raise LeftAlone("its dropout mask would take over 1 GiB")
     if skipping and all(surely(columns == 1) for _, columns in shapes):
         raise LeftAlone("its mask is the same for every key")
-    bias = summary = None
-    if site.biases:
-        factors, dtypes = [term.factor for term in site.biases], [term.dtype for term in site.biases]
-        bias = Call(functions.summed, (list(map(heads.term, site.biases)), factors, dtypes))
+    fill = site.fill if site.masks else None
     if site.masks:
-        mask = Call(
-            functions.visible, (list(map(heads.term, site.masks)), [term.hides for term in site.masks])
-        )
-        summary = Call(
-            functions.summarized, (mask, "none" if site.fill is None else "all" if bias else "empty")
-        )
-    elif skipping:
-        summary = Call(functions.summarized, (bias, "none"))
+        mask = Call(functions.visible, (list(map(heads.term, skipping)), [term.hides for term in skipping]))
+    else:
+        mask = _sum(skipping, heads)
+    summary = Call(functions.summarized, (mask, bool(biases), fill is not None)) if skipping else None
     options = {
         "dtype": dtype,
         "scale": site.scale,
         "dropout": site.dropout,
-        "fill": site.fill,
-        "has_bits": bool(site.masks),
+        "fill": fill,
         "one_row": bool(skipping) and all(surely(rows == 1) for rows, _ in shapes),
         "empty_is_nan": bool(site.by_hand),
         "splits": _splits(site, heads),
     }
-    skips = skipping and not (bias and site.fill is not None)
+    skips = skipping and not (biases and (fill is not None or not site.masks))
     gain_us = costs.as_it_is_us() - costs.by_tiles_us(density if skips else 1)
     text = (
         _BY_HAND if site.by_hand else _UNFUSED if costs.is_unfused else "attention now skips what is masked"
     )
-    return Call(functions.by_tiles, (*heads.operands, bias, summary), options), text, gain_us
+    return (
+        Call(
+            functions.by_tiles, (*heads.operands, _sum(biases, heads) if biases else None, summary), options
+        ),
+        text,
+        gain_us,
+    )
+
+
+def _sum(terms: list[Term], heads: Heads) -> Call:
+    factors, dtypes = [term.factor for term in terms], [term.dtype for term in terms]
+    return Call(functions.summed, (list(map(heads.term, terms)), factors, dtypes))
 
 
 def _splits(site: AttentionSite, heads: Heads) -> int:

@@ -27,7 +27,7 @@ class Operand:
         return example(self.node).permute(self.order) if self.order else example(self.node)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
     """A boolean mask of the scores, or a bias that is added to them."""
 

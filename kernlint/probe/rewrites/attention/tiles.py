@@ -112,27 +112,38 @@ def unpack(
 
 
 @triton.jit
+def _load_tile(
+    tensor: tl.tensor, strides: tl.tuple, row: tl.tensor, column: tl.tensor, query: tl.tensor, key: tl.tensor,
+    inside: tl.tensor,
+) -> tl.tensor:  # fmt: skip
+    tensor += row.to(tl.int64) * strides[2] + column.to(tl.int64) * strides[3]
+    return tl.load(tensor + (query * strides[2] + key * strides[3]), inside, 0.0).to(tl.float32)
+
+
+@triton.jit
 def scores(
     products: tl.tensor, row: tl.tensor, column: tl.tensor, queries: tl.tensor, keys: tl.tensor,
-    scale: tl.tensor, fill: tl.tensor, bias: tl.tensor, bias_strides: tl.tuple, bias_width: tl.tensor,
-    bits: tl.tensor, bits_strides: tl.tuple, M: tl.constexpr, N: tl.constexpr, PARTIAL: tl.constexpr,
-    TRANSPOSED: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr, BIAS_EVERYWHERE: tl.constexpr,
+    scale: tl.tensor, fill: tl.tensor, bias: tl.tensor, bias_strides: tl.tuple, width: tl.tensor,
+    mask: tl.tensor, mask_strides: tl.tuple, M: tl.constexpr, N: tl.constexpr, PARTIAL: tl.constexpr,
+    TRANSPOSED: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr,
     ONE_ROW: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """Also which of them the mask lets through. Unless `WIDE`, the exponential scales them later."""
     query, key = by_query(tl.arange(0, M), TRANSPOSED), by_query(tl.arange(0, N), not TRANSPOSED)
     values, visible = products * scale if WIDE else products, key >= 0
-    if bias is not None and (PARTIAL or BIAS_EVERYWHERE):
-        bias += row.to(tl.int64) * bias_strides[2] + column.to(tl.int64) * bias_strides[3]
-        inside = (row + query < queries) & (column + key < bias_width)
-        values += tl.load(bias + (query * bias_strides[2] + key * bias_strides[3]), inside, 0.0).to(
-            tl.float32
-        )
-    if PARTIAL and bits is not None:
-        visible = unpack(bits, bits_strides, 0 if ONE_ROW else row, column, M, N, TRANSPOSED)
-        values = tl.where(visible, values, fill if FILLS else -float("inf"))
-    if PARTIAL and (FILLS or bits is None):
-        values = tl.where(column + key < keys, values, -float("inf"))
+    inside = (row + query < queries) & (column + key < width)
+    if bias is not None:
+        values += _load_tile(bias, bias_strides, row, column, query, key, inside)
+    if PARTIAL:
+        is_bounded: tl.constexpr = mask is not None and mask.dtype.element_ty == tl.int32 and not FILLS
+        if mask is not None:
+            if mask.dtype.element_ty == tl.int32:
+                visible = unpack(mask, mask_strides, 0 if ONE_ROW else row, column, M, N, TRANSPOSED)
+                values = tl.where(visible, values, fill if FILLS else -float("inf"))
+            else:
+                values += _load_tile(mask, mask_strides, row, column, query, key, inside)
+        if not is_bounded:  # the bits past the last key are 0
+            values = tl.where(column + key < keys, values, -float("inf"))
     return values, visible
 
 
