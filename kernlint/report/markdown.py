@@ -11,6 +11,7 @@ from kernlint.report import summary
 from kernlint.report.document import document_of
 from kernlint.report.overview import overview_tables
 from kernlint.report.records import ReportedFinding, ReportedSkip
+from kernlint.report.rewrites import rewrite_table
 from kernlint.report.style import TextTable, join_sections
 from kernlint.report.whole_step import step_tables
 from kernlint.text import plural, printable
@@ -67,6 +68,7 @@ def render_markdown(report: Report | Review, notes: bool = False) -> str:
             *_drawn(overview_tables(document)),
             bullets(facts),
             *finding_sections(shown),
+            *_drawn(filter(None, [rewrite_table(document, everything=False)])),
             *_drawn(step_tables(document)),
             skipped_lines(document.skipped),
         ]

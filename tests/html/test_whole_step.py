@@ -99,3 +99,11 @@ def test_a_kernel_is_found_by_each_of_its_lines(visit, report):
     for line in lines[name]:
         page.locator("#kernels input[type=search]").fill(line.brief)
         expect(page.locator(f"#kernels tbody a.name[title={name}]").first).to_be_visible()
+
+
+@pytest.mark.browser
+def test_the_page_has_a_view_of_the_rewritten_sites(visit):
+    page = visit(render_report(report_on("rewritten")))
+    page.get_by_role("link", name="Rewrites").click()
+    expect(page.locator("#rewrites h1")).to_have_text("3 of 4 sites were rewritten")
+    expect(page.locator("#rewrites tbody tr")).to_have_count(3)

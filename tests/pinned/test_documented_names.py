@@ -18,7 +18,7 @@ IMPORTED = {
     "kernlint.analysis.patterns.ops": "Pattern",
     "kernlint.analysis.patterns.points": "read_for value_at",
     "kernlint.analysis.patterns.regions": "Region in_both_passes cost_of places",
-    "kernlint.remedy.knobs": "offer lowering",
+    "kernlint.remedy.knobs": "offer lowering rewrite",
 }
 KEYWORDS = {
     "kernlint:analyze": """gpu torch select ignore options profile compile compile_all python allow_empty

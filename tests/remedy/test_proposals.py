@@ -10,6 +10,7 @@ import kernlint
 from kernlint.analysis.cost.faults import aten_name
 from kernlint.analysis.cost.instructions import COSTLY
 from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.remedy.proposals.kernel import for_kernel
 from kernlint.remedy.proposals.ranking import ranked_proposals
 from kernlint.remedy.recommend import recommend
@@ -88,7 +89,8 @@ def test_a_slow_kernel_proposes_by_its_cause():
 )
 def test_an_unmeasured_fix_holds_nothing_that_lost(name):
     report = analyzed(name)
-    fix = recommend([finding for finding in report.findings if finding.reaches("warning")], report.program)
+    warnings = [finding for finding in report.findings if finding.reaches("warning")]
+    fix = recommend(warnings, report.program, usable=lambda change: not change.of(Rewrite))
     rows = [row for row in RESULTS if row["name"].startswith(f"{name}.")]
     lost = {row["change"].split("=")[0] for row in rows if float(row["gpu_change"].rstrip("%")) > 0}
     assert lost.isdisjoint(fix.change.options) and not fix.change.needs_apply
