@@ -3,6 +3,7 @@
 from harness import DEVICE, NARROW, assert_as_exact, left_alone, rewriting, rewritten, torch  # isort: skip
 
 from torch._dynamo.utils import counters
+from torch.fx.experimental import _config as shape_config
 
 
 def floats(*shape, dtype=torch.float32, trained=True):
@@ -31,7 +32,7 @@ def assert_rewritten(name, words, function, *inputs, count=1, **options):
 def assert_one_graph(name, words, function, batches):
     """All sizes run through the one graph that the first of them compiled."""
     counters.clear()
-    with rewriting(name) as sites:
+    with rewriting(name) as sites, shape_config.patch(use_duck_shape=False):
         compiled = torch.compile(function, fullgraph=True, dynamic=True)
         for inputs in batches:
             assert_as_exact(function, compiled, *inputs)

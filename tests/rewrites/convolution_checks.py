@@ -5,7 +5,7 @@ import random
 
 import cases
 from cases import floats, under_autocast, unfilled
-from harness import DEVICE, NARROW, main, results, rewriting, rewritten, torch
+from harness import NARROW, main, results, rewriting, rewritten, torch
 
 F = torch.nn.functional
 assert_rewritten = functools.partial(cases.assert_rewritten, "convolution")
@@ -71,12 +71,16 @@ def check_later_code_sees_the_old_layout():
         y.mul_(3)
         return flat.sum(), y.as_strided((5,), (3,)).clone()
 
+    def written_in_a_copy(x, w):
+        y = F.conv1d(F.conv1d(x, w).tanh(), w)
+        return y.transpose(1, 2).contiguous().mul_(3), y.sin()
+
     def viewed_later(x, w):
         y = F.conv1d(F.conv1d(x, w).tanh(), w)
         return torch.cat([y, y.sin()], 1).view(2, -1), y.transpose(1, 2) + 1
 
     inputs = narrow(2, 16, 9), narrow(16, 16, 3) / 8
-    for function in residual, written_through_a_view, written_after_a_view, viewed_later:
+    for function in residual, written_through_a_view, written_after_a_view, written_in_a_copy, viewed_later:
         assert_rewritten("channels last", function, *inputs, count=2)
     with rewriting("convolution") as sites:
         ours = results(torch.compile(viewed_later), inputs)
@@ -103,13 +107,25 @@ def check_dynamic_shapes():
     patch, dense, taps = narrow(16, 3, 2, 2), narrow(16, 16, 3, 3) / 8, narrow(16, 1, 4)
 
     def net(image, *weights):
+        for weight in weights:  # as parameters are
+            torch._dynamo.mark_static(weight)
         x = F.conv2d(F.conv2d(image, weights[0], stride=2), weights[1], padding=1)
         return F.conv1d(x.flatten(2), weights[2], padding=3, groups=16)
 
-    for weight in patch, dense, taps:
-        torch._dynamo.mark_static(weight)
     batches = [(narrow(b, 3, h, w), patch, dense, taps) for b, h, w in ((2, 8, 10), (5, 9, 7), (3, 4, 21))]
     cases.assert_one_graph("convolution", "channels last", net, batches)
+
+
+def check_batch_norm_with_dynamic_shapes():
+    def net(image, weight, scale, shift):
+        torch._dynamo.mark_static(weight)
+        statistics = torch.zeros_like(scale.detach()), torch.ones_like(scale.detach())
+        x = F.batch_norm(F.conv2d(image, weight), *statistics, scale, shift, training=True)
+        return F.batch_norm(x.sigmoid_(), None, None, training=True), statistics
+
+    weights = floats(16, 3, 1, 2), floats(16), floats(16)
+    batches = [(floats(b, 3, h, w), *weights) for b, h, w in ((2, 3, 17), (3, 5, 9))]
+    cases.assert_one_graph("convolution", "batch norm", under_autocast(net), batches)
 
 
 def check_checkpointing_and_inductor():
@@ -120,7 +136,7 @@ def check_checkpointing_and_inductor():
         return torch.utils.checkpoint.checkpoint(block, *inputs, use_reentrant=False)
 
     inputs = floats(2, 8, 21), floats(16, 8, 3) / 4, floats(16, 1, 3)
-    assert_rewritten("convolution", under_autocast(checkpointed), *inputs, count=2, inductor=DEVICE == "cuda")
+    assert_rewritten("convolution", under_autocast(checkpointed), *inputs, count=2, inductor=True)
 
 
 def check_only_what_pays():

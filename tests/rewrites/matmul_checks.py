@@ -24,7 +24,7 @@ def check_thin_products_in_every_spelling():
         (lambda x, y: torch.matmul(x, other=y), [(k,), (b, k, n)]),
         (F.linear, [(b, 3, n), (1, n), (1,)]),
         (lambda c, x, y: torch.addmm(c, x, y, beta=0.5, alpha=3), [(b, 1), (b, 1), (1, n)]),
-        (lambda c, x, y: c.baddbmm(x, y, beta=0), [(n,), (b, 1, k), (b, k, n)]),
+        (lambda c, x, y: c.baddbmm(x, y, beta=-1), [(n,), (b, 1, k), (b, k, n)]),
         (lambda x, y: torch.einsum("tk, tkd -> dt", x, y), [(b, k), (b, k, n)]),
         (lambda x, y: torch.einsum("...ij,...j", [x, y]), [(2, b, 3, 3), (b, 3)]),
     ):
@@ -72,13 +72,32 @@ def check_quantized_weights():
     ):
         assert_rewritten("as it is read", function, narrow(*rows, 300, trained=False), codes, scale)
 
-    def by_group(x, w, s):
-        return F.linear(x, ((w.view(37, 3, 100) - 1) * s[:, None, None]).flatten(1))
+    def with_zeros(x, w, s, z):
+        return x @ ((w.view(37, 3, 96).int() - z).view(-1, 48) * s.view(-1, 1)).view(37, -1).T
+
+    def four_bits(x, w, s, z):
+        return F.linear(x, (torch.cat([w[:, :144] & 15, w[:, :144] >> 4], 1).to(x) - 8) * s[:, 0])
+
+    by_group, zeros = narrow(37, 6, 1, trained=False) / 100, integers(0, 16, 37, 3, 1)
+    for rows, function in (
+        (1, lambda x, w, s, z: F.linear(x, (w.view(37, 6, 48).to(x.dtype) * s).flatten(1))),
+        (3, with_zeros),
+        (1, four_bits),
+        (2, lambda x, w, s, z: x @ ((w.T.contiguous().to(x.dtype) - z[:, 0, 0]) * s[:, 0, 0])),
+    ):
+        x = narrow(rows, 288, trained=False)
+        assert_rewritten("as it is read", function, x, codes[:, :288].contiguous(), by_group, zeros)
+
+    def by_odd_group(x, w, s):
+        return F.linear(x, (w.view(37, 3, 100) * s[:, None, None]).flatten(1))
+
+    def shifted_last(x, w, s):
+        return F.linear(x, w * s[:, None] - 1)
 
     def by_input(x, w, s):
         return F.linear(x, w * x)
 
-    for function in by_group, by_input:
+    for function in by_odd_group, shifted_last, by_input:
         assert_rewritten("multiply and sum", function, narrow(1, 300, trained=False), codes, scale)
 
 

@@ -43,7 +43,9 @@ def check_shared_index():
         rows, picks = choose.randint(130, 200), choose.randint(40, 90)
         in_order = (torch.arange(picks) * 3 - torch.arange(2)[:, None] * 9).clamp(0, rows - 1).to(DEVICE)
         for function, shape, index in (
-            (lambda t, i: t.gather(-1, i.expand(17, -1, -1)).mT, (17, 2, rows), in_order),
+            (lambda t, i: t.gather(-1, i.expand(17, -1, -1)).mT / 3, (17, 2, rows), in_order),
+            (lambda t, i: t.gather(-1, i.expand(17, -1, -1)).mT.contiguous(), (17, 2, rows), in_order),
+            (lambda t, i: t.index_select(1, i).mul_(i.sum() / 900), (20, rows), integers(0, rows, picks)),
             (lambda t, i: t.take_along_dim(i[:, None], 2), (2, 19, rows), integers(0, rows, 2, picks)),
             (lambda t, i: t[:, :, i], (3, 6, rows), integers(-rows, rows, 5, 9)),
         ):
@@ -84,14 +86,17 @@ def check_upsampling():
         ((9,), "linear", {"size": 31, "align_corners": True}),
         ((11,), "linear", {"scale_factor": 2.7}),
         ((1, 13), "bilinear", {"scale_factor": 2.0}),
+        ((6, 5), "bicubic", {"size": (24, 10)}),
         ((7, 12), "bicubic", {"size": (19, 12)}),
         ((10, 5), "bicubic", {"scale_factor": (1.5, 3), "align_corners": True}),
         ((9, 8), "nearest", {"scale_factor": (2, 3)}),
-        ((9, 14), "nearest-exact", {"scale_factor": 1.7, "recompute_scale_factor": True}),
+        ((9, 13), "nearest-exact", {"scale_factor": 1.7, "recompute_scale_factor": True}),
         ((3, 4, 5), "trilinear", {"scale_factor": (1, 2, 4)}),
     ):
         resize = functools.partial(F.interpolate, mode=mode, **options)
         assert_rewritten("upsampling", resize, floats(2, 3, *shape))
+    by_pixel = floats(2, 5, 6, 3)
+    assert_rewritten("upsampling", lambda x: F.interpolate(x.movedim(3, 1), (9, 12)).movedim(1, 3), by_pixel)
     assert_rewritten(
         "upsampling", torch.nn.Upsample((8, 9), mode="bilinear"), floats(1, 2, 3, 4, dtype=NARROW)
     )
@@ -99,7 +104,8 @@ def check_upsampling():
 
 def check_dynamic_shapes():
     def lookups(table, index, wide):
-        return table[index], wide.gather(2, index[:, :9].abs().expand(len(wide), -1, -1))
+        torch._dynamo.mark_static(table)
+        return table[index], wide.gather(2, index[:, :9].abs().expand(*wide.shape[:2], -1))
 
     batches = [
         (floats(5, 7), integers(-5, 5, n, m), floats(16, n, w)) for n, m, w in ((3, 70, 20), (4, 11, 150))
@@ -111,6 +117,8 @@ def check_dynamic_shapes():
 
     batches = [(floats(2, 3, n), floats(2, 3, m)) for n, m in ((5, 11), (7, 50), (30, 9), (8, 8))]
     cases.assert_one_graph("scatter", "upsampling", to_the_size_of, batches)
+    layer = torch.nn.Upsample(scale_factor=3.0, mode="linear", align_corners=True)
+    cases.assert_one_graph("scatter", "upsampling", lambda small, _: layer(small), batches)
 
 
 def check_checkpointing_and_inductor():
@@ -121,9 +129,7 @@ def check_checkpointing_and_inductor():
         return torch.utils.checkpoint.checkpoint(block, *inputs, use_reentrant=False)
 
     inputs = floats(4, 5), integers(0, 4, 99), floats(1, 2, 5, 6)
-    assert_rewritten(
-        "gradient", cases.under_autocast(checkpointed), *inputs, count=2, inductor=DEVICE == "cuda"
-    )
+    assert_rewritten("gradient", cases.under_autocast(checkpointed), *inputs, count=2, inductor=True)
 
 
 def check_near_misses():

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import heapq
 import re
+from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from . import nodes
 from .editor import laid_out
 from .nodes import example, op
+from .replacement import CACHEABLE
 
 _POINTWISE = frozenset(
     {"to", "dropout", "gelu", "silu", "mish", "elu", "selu", "relu6", "prelu", "leaky_relu", "softplus"}
@@ -31,7 +33,7 @@ def is_pointwise(node: Node) -> bool:
 
 @functools.cache
 def _is_pointwise_op(name: str) -> bool:
-    packet = getattr(torch.ops.aten, name, None) if name.isidentifier() else None
+    packet: Any = getattr(torch.ops.aten, name, None) if name.isidentifier() else None
     overloads = [getattr(packet, each) for each in packet.overloads()] if hasattr(packet, "overloads") else []
     return name in _POINTWISE or any(torch.Tag.pointwise in each.tags for each in overloads)
 
@@ -44,20 +46,47 @@ def keep_layout(made: Node) -> None:
     made.meta["example_value"] = example(restored[0])  # like those after it, it tells of the old layout
     restored[0].replace_all_uses_with(made)
     made.graph.erase_node(restored[0])
-    waiting = [made]
+    waiting, lent = [made], _lent(made.graph)
     while waiting:
         if _CARRIED not in (node := heapq.heappop(waiting)).meta:
-            for reader in _carry(node):
+            for reader in _carry(node, lent):
                 if _inherits(reader, node):
                     heapq.heappush(waiting, reader)
             node.meta[_CARRIED] = True
 
 
-def _carry(node: Node) -> list[Node]:
+def has_any_layout(node: Node) -> bool:
+    return _CARRIED in node.meta
+
+
+def is_written(node: Node) -> bool:
+    """Whether anything in the graph may write to its memory."""
+    return _is_written(example(node), _lent(node.graph))
+
+
+def _is_written(value: Any, lent: list[Any]) -> bool:
+    return bool(value._version) or any(nodes.shares_memory(value, each) for each in lent)
+
+
+def _lent(graph: Graph) -> list[Any]:
+    """What is given to a user's kernel or the like, whose writes leave no trace."""
+    opaque = [
+        node
+        for node in graph.nodes
+        if node.op == "call_function" and not op(node) and not _is_graph_function(node.target)
+    ]
+    return nodes.tensors_in([node.all_input_nodes for node in opaque])
+
+
+def _is_graph_function(target: Any) -> bool:
+    return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', '')}" in CACHEABLE
+
+
+def _carry(node: Node, lent: list[Any]) -> list[Node]:
     """The readers that get the node as it is. The others get it in its old layout."""
     readers, value = nodes.readers(node), example(node)
-    free = [reader for reader in readers if _takes_any_layout(reader)]
-    if value._version:  # it is written to, so all that shares its memory must go on doing so
+    free = [reader for reader in readers if _takes_any_layout(reader, lent)]
+    if _is_written(value, lent):  # all that shares its memory must go on doing so
         aliases = [reader for reader in free if nodes.shares_memory(example(reader), value)]
         is_chain = not aliases or aliases == [max(readers)] and is_pointwise(aliases[0])
         free = free if is_chain and len(free) == len(readers) else []
@@ -71,12 +100,15 @@ def _carry(node: Node) -> list[Node]:
     return free
 
 
-def _takes_any_layout(reader: Node) -> bool:
+def _takes_any_layout(reader: Node, lent: list[Any]) -> bool:
     if reader.target is laid_out:
         return True
     name = op(reader)
     is_known = is_pointwise(reader) or name in _HAS_ITS_OWN_LAYOUT or _FOLLOWS_ITS_INPUT.fullmatch(name)
-    return bool(is_known and nodes.is_tensor(reader) and "out" not in reader.kwargs)
+    if not is_known or not nodes.is_tensor(reader) or "out" in reader.kwargs:
+        return False
+    may_become_a_view = name in ("reshape", "flatten", "contiguous") or "memory_format" in reader.kwargs
+    return not (may_become_a_view and _is_written(example(reader), lent))
 
 
 def _inherits(reader: Node, node: Node) -> bool:
@@ -86,3 +118,11 @@ def _inherits(reader: Node, node: Node) -> bool:
     others = [each for each in nodes.tensors_in(reader.all_input_nodes) if each is not example(node)]
     writes_another = any(example(reader) is each for each in others)
     return not writes_another
+
+
+def swaps_last_dimensions(node: Node) -> bool:
+    if op(node) not in ("t", "transpose", "permute", "getattr") or not nodes.is_view(node):
+        return False
+    new, old = example(node).stride(), example(nodes.source(node)).stride()
+    is_unambiguous = len({nodes.hint(stride) for stride in old}) == len(old) > 1
+    return is_unambiguous and nodes.surely_equal(new, (*old[:-2], old[-1], old[-2]))

@@ -6,7 +6,7 @@ from torch.fx import Node
 
 from ..choice import best
 from ..replacement import Matcher, Replacement
-from . import calls, channels_last, depthwise, patches
+from . import batch_norms, calls, channels_last, depthwise, patches
 
 
 def _match(node: Node) -> Replacement | None:
@@ -17,4 +17,4 @@ def _match(node: Node) -> Replacement | None:
     )
 
 
-MATCHERS: dict[str, Matcher] = dict.fromkeys(calls.OPS, _match)
+MATCHERS: dict[str, Matcher] = {**dict.fromkeys(calls.OPS, _match), "batch_norm": batch_norms.match}

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch._inductor.inductor_prims import force_stride_order
 from torch.fx import Graph, Node
 
 from .. import nodes, rates
@@ -16,6 +17,7 @@ from . import calls
 from .calls import Convolution
 
 _NORMS_BY_PLANE = "group_norm", "instance_norm"  # Inductor's code for them is slower with channels last
+_NODES_A_CONVOLUTION = 100  # Inductor gives up at 300, and has about three nodes for each of Dynamo's
 _LEFT_FIRST = "kernlint_leaves_channels_first"
 
 
@@ -62,6 +64,8 @@ def _predict(graph: Graph) -> bool:
         return False  # those are slower with channels last, and layouts that alternate gain nothing
     if any(not nodes.surely(size == hint(size)) for conv in found for size in example(conv.input).shape):
         return True
+    if len(graph.nodes) > _NODES_A_CONVOLUTION * len(found):
+        return True
     weights = [example(conv.weight).shape for conv in found]
     narrows = any(2 * hint(shape[0]) <= hint(shape[1]) and hint(shape[2]) > 1 for shape in weights)
     is_small = all(max(hint(shape[0]), hint(shape[1])) <= 64 for shape in weights)
@@ -70,8 +74,8 @@ def _predict(graph: Graph) -> bool:
 
 @graph_function
 def channels_last_convolution(
-    image: Any, weight: Any, bias: Any, stride: list[int], padding: list[tuple[int, int]], dilation: list[int],
-    output_padding: list[int] | None, groups: int, dtype: Any,
+    image: Any, weight: Any, bias: Any, stride: list[int], padding: list[tuple[int, int]],
+    dilation: list[int], output_padding: list[int] | None, groups: int, dtype: Any,
 ) -> Any:  # fmt: skip
     image, weight = image.to(dtype), weight.to(dtype)
     if any(before != after for before, after in padding):
@@ -99,6 +103,8 @@ class _Convolve(torch.autograd.Function):
     def forward(ctx: Any, image: Any, weight: Any, geometry: Any) -> Any:
         ctx.save_for_backward(image, weight)
         ctx.geometry = geometry
+        # Inductor may choose the strides of a copy itself, and in three dimensions it takes channels first.
+        image, weight = (force_stride_order(each, each.stride()) for each in (image, weight))
         return torch.convolution(image, weight, None, *geometry)
 
     @staticmethod

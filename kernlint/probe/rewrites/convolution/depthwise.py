@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch._inductor.inductor_prims import force_stride_order
 from torch.fx import Node
 
 from .. import nodes, rates
-from ..layouts import keep_layout
-from ..nodes import arguments, example, op, surely
+from ..layouts import is_written, keep_layout
+from ..nodes import arguments, op, surely
 from ..replacement import Call, Replacement, graph_function, without_autocast
 from .calls import Convolution
 
@@ -32,10 +33,10 @@ def match(conv: Convolution) -> Replacement | None:
 
 
 def _zero_padding(node: Node) -> tuple[int, int] | None:
-    if op(node) != "pad" or len(nodes.readers(node)) > 1 or example(node)._version:
+    if op(node) != "pad" or len(nodes.readers(node)) > 1:
         return None
     given = arguments(node, "input pad mode value", mode="constant")
-    if given.mode != "constant" or given.value or example(given.input)._version:
+    if given.mode != "constant" or given.value or is_written(node) or is_written(given.input):
         return None
     sides = list(given.pad) if isinstance(given.pad, (list, tuple)) else []
     is_plain = len(sides) >= 2 and all(isinstance(side, int) and side >= 0 for side in sides)
@@ -80,6 +81,8 @@ class _Shifts(torch.autograd.Function):
     @without_autocast
     def backward(ctx: Any, grad: Any) -> Any:
         (signal, weight), dim, gradients = ctx.saved_tensors, ctx.dim, [None] * 6
+        grad = grad.contiguous()
+        grad = force_stride_order(grad, grad.stride())  # stored, or each shift would compute it again
         # Shifts of the signal would be stored by the forward pass, so both gradients use these.
         shifted = [_shifted(grad, dim, -shift, signal.shape[dim]).to(weight.dtype) for shift in ctx.shifts]
         if ctx.needs_input_grad[0]:

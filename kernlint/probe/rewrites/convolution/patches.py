@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 
 from .. import nodes, rates
@@ -40,21 +41,38 @@ def match(conv: Convolution) -> Replacement | None:
 
 @graph_function
 def patch_product(image: Any, weight: Any, bias: Any, padding: list[tuple[int, int]], dtype: Any) -> Any:
-    image, weight, rank = image.to(dtype), weight.to(dtype), weight.ndim - 2
+    image, weight, kernel = image.to(dtype), weight.to(dtype), [hint(size) for size in weight.shape[2:]]
     if any(map(any, padding)):
         image = F.pad(image, [side for sides in reversed(padding) for side in sides])
-    for dim in reversed(range(2, image.ndim)):
-        size = hint(weight.shape[dim])
-        count = image.shape[dim] // size
-        whole = image if surely(image.shape[dim] == count * size) else image.narrow(dim, 0, count * size)
-        image = whole.unflatten(dim, (count, size))
-    grid, within = range(2, 2 + 2 * rank, 2), range(3, 3 + 2 * rank, 2)
+    grid = [size // step for size, step in zip(image.shape[2:], kernel, strict=True)]
+    is_static = all(surely(size == hint(size)) for size in image.shape[2:])
+    patches = (_viewed if is_static else _indexed)(image, grid, kernel)
+    width = hint(weight.shape[1]) * math.prod(kernel)
     if surely(image.stride(1) == 1):  # the copy reads runs as long as it can
-        patches, weight = image.permute(0, *grid, *within, 1), weight.movedim(1, -1)
-    else:
-        patches = image.permute(0, *grid, 1, *within)
-    patches, weight = patches.flatten(rank + 1), weight.flatten(1)
-    if more := -hint(weight.shape[1]) % _ALIGNMENT:
+        patches, weight = patches.movedim(len(grid) + 1, -1), weight.movedim(1, -1)
+    weight = weight.flatten(1)
+    patches = patches.contiguous().view(image.shape[0] * math.prod(grid), width)
+    if more := -width % _ALIGNMENT:
         patches, weight = F.pad(patches, (0, more)), F.pad(weight, (0, more))
-    product = F.linear(patches.flatten(0, rank), weight, None if bias is None else bias.to(dtype))
-    return product.unflatten(0, patches.shape[:-1]).movedim(-1, 1)
+    product = F.linear(patches, weight, None if bias is None else bias.to(dtype))
+    return product.view(image.shape[0], *grid, weight.shape[0]).movedim(-1, 1)
+
+
+def _viewed(image: Any, grid: list[Any], kernel: list[int]) -> Any:
+    """By batch, place in the grid, channel and place in the patch."""
+    pairs = list(zip(map(hint, grid), kernel, strict=True))
+    whole = image[(..., *(slice(count * size) for count, size in pairs))]
+    split = whole.view(*image.shape[:2], *(size for pair in pairs for size in pair))
+    return split.permute(0, *range(2, split.ndim, 2), 1, *range(3, split.ndim, 2))
+
+
+def _indexed(image: Any, grid: list[Any], kernel: list[int]) -> Any:
+    """The same for sizes that vary, where a view would add a guard on whether the patches fit exactly."""
+    sizes = [image.shape[0], *grid, image.shape[1], *kernel]
+    batch, *places = (
+        torch.arange(size, device=image.device).view(size, *[1] * (len(sizes) - dim - 1))
+        for dim, size in enumerate(sizes)
+    )
+    corners, channel, offsets = places[: len(grid)], places[len(grid)], places[len(grid) + 1 :]
+    pixels = [corner * size + offset for corner, size, offset in zip(corners, kernel, offsets, strict=True)]
+    return torch.ops.aten._unsafe_index(image, [batch, channel, *pixels])

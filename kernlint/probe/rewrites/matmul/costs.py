@@ -24,7 +24,11 @@ def method_for(extents: list[Any], dtype: Any) -> str:
     is_batch, is_narrow = hint(batch) >= 16, dtype.itemsize == 2
     if least == 1 or least * middle * most <= 64 and is_batch:
         return "sum"
-    if is_batch and is_narrow and middle <= 64 and (least <= 8 or is_unaligned(extents, dtype)):
+    if (
+        is_batch
+        and is_narrow
+        and (least <= 8 and middle <= 64 or least <= 64 and is_unaligned(extents, dtype))
+    ):
         return "tiles"
     return "sum" if surely(inner <= _UNROLLED) or is_batch and middle <= 8 else "library"
 
@@ -59,7 +63,9 @@ def library_us(extents: list[Any], dtype: Any) -> float:
         return memory_us(extents, dtype)
     if batch > 1 and min(rows, inner, columns) <= 8:
         return 3 * ideal_us(extents, dtype)
-    return (2 if inner <= _UNROLLED or is_unaligned(extents, dtype) else 1) * ideal_us(extents, dtype)
+    if not is_unaligned(extents, dtype):
+        return (1.5 if inner <= _UNROLLED else 1) * ideal_us(extents, dtype)
+    return (2 if inner % 2 or columns % 2 else 1.6) * ideal_us(extents, dtype)
 
 
 def method_us(extents: list[Any], dtype: Any) -> float:

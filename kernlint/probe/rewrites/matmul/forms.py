@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from .. import nodes, rates
 from ..choice import best
-from ..layouts import is_pointwise
+from ..layouts import is_pointwise, swaps_last_dimensions
 from ..nodes import example, hint, op, surely
 from ..replacement import Call, Replacement
 from . import costs, products, quantized
@@ -21,9 +21,21 @@ from .products import MatrixProduct
 def match(node: Node) -> Replacement | None:
     if not (product := products.read(node)):
         return None
-    return best(quantized.match(product)) or best(
-        *(form(product) for form in (_thin, _folded, _padded, _biased))
-    )
+    others = _thin, _folded, _padded, _biased
+    new = best(quantized.match(product)) or best(*(form(product) for form in others))
+    return new if new and _is_needed(node) else None
+
+
+def _is_needed(node: Node) -> bool:
+    """One that another rewrite has absorbed stays in the graph while its shape is read."""
+    waiting, seen = [node], {node}
+    while waiting:
+        for reader in set(nodes.readers(waiting.pop())) - seen:
+            if not nodes.is_tensor(reader) or example(reader)._version:
+                return True
+            seen.add(reader)
+            waiting.append(reader)
+    return False
 
 
 def _replacement(product: MatrixProduct, method: str, summary: str, gain_us: float) -> Replacement:
@@ -52,6 +64,8 @@ def _thin(product: MatrixProduct) -> Replacement | None:
     methods = [costs.method_for(each, dtype) for each in passes]
     if set(methods) == {"library"} or _is_fused_already(product):
         return None
+    if product.alpha != 1 and methods[0] != "sum":
+        return None  # float16 could overflow before it is scaled
     gain_us = sum(costs.library_us(each, dtype) - costs.method_us(each, dtype) for each in passes)
     if set(methods) == {"sum"}:
         gain_us += sum(quantized.conversion_us(each, dtype) for each in (product.left, product.right))
@@ -65,12 +79,12 @@ def _thin(product: MatrixProduct) -> Replacement | None:
 def _is_gram(product: MatrixProduct) -> bool:
     """Whether the right operand is the left one, with its columns in place of the rows."""
     equation, left, right = Equation(product.equation), product.left, product.right
-    if len(equation.rows) != 1 or len(equation.columns) != 1 or example(left)._version:
+    if len(equation.rows) != 1 or len(equation.columns) != 1:
         return False
     labels = equation.right.replace(equation.columns[0], equation.rows[0])
     if right is left:
         return labels == equation.left
-    is_transposed = products.swaps_last_dimensions(right) and nodes.source(right) is left
+    is_transposed = swaps_last_dimensions(right) and nodes.source(right) is left
     is_differentiated = example(right).requires_grad == example(left).requires_grad
     return is_transposed and is_differentiated and labels[:-2] + labels[:-3:-1] == equation.left
 
@@ -111,7 +125,8 @@ def _padded(product: MatrixProduct) -> Replacement | None:
         gain_us = (passes - 1) * copies_us / 2 - 2 * rates.KERNEL_US  # Inductor pads these, anew in each pass
     else:
         padded = [batch, rows, inner + more_inner, columns + more_columns]
-        gain_us = passes * (2 * costs.ideal_us(extents, dtype) - costs.ideal_us(padded, dtype)) - copies_us
+        gain_us = passes * (costs.library_us(extents, dtype) - costs.ideal_us(padded, dtype))
+        gain_us -= copies_us * (1 if passes == 1 else 1.5)
     return _replacement(product, "padded", f"{_describe(product)} is padded to aligned sizes", gain_us)
 
 

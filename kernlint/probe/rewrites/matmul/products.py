@@ -10,6 +10,7 @@ import torch
 from torch.fx import Node
 
 from .. import nodes
+from ..layouts import is_written
 from ..nodes import arguments, example, hint, op, surely
 from .equations import BROADCAST, Equation
 
@@ -62,13 +63,16 @@ def read(node: Node) -> MatrixProduct | None:
     alpha, beta = node.kwargs.get("alpha", 1), node.kwargs.get("beta", 1)
     if not all(isinstance(factor, (int, float)) for factor in (alpha, beta)) or not alpha:
         return None
+    if not beta and example(bias).requires_grad:
+        return None  # it gets a gradient of zeros
     if not all(nodes.elements(example(each)) for each in (left, right)):
         return None
     sources = (left, right) if op(node) == "einsum" else (_unexpanded(left, right), _unexpanded(right, left))
     is_expanded = sources != (left, right)
-    if not (equation := _equation(*example(sources), *labels)):
+    first, second = example(sources)
+    if not (equation := _equation(first, second, *labels)):
         return None
-    repeats = _repeats(node, Equation(equation), *example(sources), is_expanded)
+    repeats = _repeats(node, Equation(equation), first, second, is_expanded)
     return MatrixProduct(node, equation, *sources, bias if beta else None, alpha, beta, repeats)
 
 
@@ -116,7 +120,7 @@ def _unexpanded(operand: Node, other: Node) -> Node:
     if op(operand) not in _EXPANSIONS or op(other) in _EXPANSIONS:
         return operand
     source, whole = example(nodes.source(operand)), example(operand)
-    if source._version or whole._version or whole.ndim != example(other).ndim or source.ndim < 2:
+    if whole.ndim != example(other).ndim or source.ndim < 2:
         return operand
     shape = [1] * (whole.ndim - source.ndim) + list(source.shape)
     grown = [at for at in range(whole.ndim) if not surely(shape[at] == whole.shape[at])]
@@ -124,7 +128,8 @@ def _unexpanded(operand: Node, other: Node) -> Node:
         at < whole.ndim - 2 and surely(shape[at] == 1) and surely(example(other).shape[at] == whole.shape[at])
         for at in grown
     )
-    return nodes.source(operand) if grown and is_shared else operand
+    is_same = grown and is_shared and not is_written(operand) and not is_written(nodes.source(operand))
+    return nodes.source(operand) if is_same else operand
 
 
 def _equation(left: Any, right: Any, first: str, second: str, result: str) -> str | None:
@@ -160,11 +165,3 @@ def is_folded(stack: Any, shared: Any) -> bool:
         hint(stack.stride(outer)) == hint(stack.stride(inner)) * hint(stack.shape[inner])
         for outer, inner in zip(dims, dims[1:], strict=False)
     )
-
-
-def swaps_last_dimensions(node: Node) -> bool:
-    if op(node) not in ("t", "transpose", "permute", "getattr") or not nodes.is_view(node):
-        return False
-    new, old = example(node).stride(), example(nodes.source(node)).stride()
-    is_unambiguous = len({hint(stride) for stride in old}) == len(old) > 1
-    return is_unambiguous and nodes.surely_equal(new, (*old[:-2], old[-1], old[-2]))

@@ -8,6 +8,7 @@ from torch.fx import Node
 
 from .. import nodes
 from ..choice import best
+from ..layouts import is_written
 from ..nodes import arguments, example, hint, op
 from ..replacement import Call, Replacement, graph_function
 from . import costs
@@ -23,7 +24,7 @@ def match(node: Node) -> Replacement | None:
         return None
     if (
         stack.ndim != 3
-        or stack._version
+        or is_written(node)
         or not nodes.elements(stack)
         or len(set(map(hint, stack.stride()))) < 3
     ):

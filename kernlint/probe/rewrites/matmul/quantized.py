@@ -2,117 +2,144 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Node
 
 from .. import nodes, rates
-from ..layouts import is_pointwise
-from ..nodes import example, op, surely
+from ..layouts import is_pointwise, swaps_last_dimensions
+from ..nodes import example, hint, op, surely
 from ..replacement import Call, Replacement, graph_function
 from .equations import Equation
 from .few_rows import MOST_ROWS, few_rows_product
 from .methods import finished
-from .products import MatrixProduct, swaps_last_dimensions
+from .products import MatrixProduct
 
 _CODES = torch.int8, torch.uint8  # float16 and bfloat16 hold each of their values
 _NARROW = torch.float16, torch.bfloat16
+_LEAST_GROUP = 16
+
+
+@dataclass
+class _Weight:
+    """`(codes - zeros) * scales`, read from the product back to the codes."""
+
+    codes: Node
+    is_transposed: bool  # its columns are its last dimension
+    # Each is a number or a tensor, with the shape that it has for every group.
+    zeros: tuple[Any, list[int]] | None = None
+    scales: tuple[Any, list[int]] | None = None
 
 
 def match(product: MatrixProduct) -> Replacement | None:
-    """Codes of one byte with a scale for each column. Inductor fuses any other scheme into a sum."""
-    batch, rows, _, _ = product.extents
-    equation = Equation(product.equation)
-    if (
-        example(product.node).requires_grad
-        or product.dtype not in _NARROW
-        or example(product.right).ndim != 2
-    ):
+    """For codes of one byte. Inductor fuses any other scheme into a sum."""
+    (batch, rows, inner, columns), equation = product.extents, Equation(product.equation)
+    is_few_rows = surely(batch == 1) and surely(rows <= MOST_ROWS) and product.dtype in _NARROW
+    is_matrix = example(product.right).ndim == 2 and len(equation.columns) == len(equation.inner) == 1
+    if not (is_few_rows and is_matrix) or example(product.node).requires_grad:
         return None
-    if not (
-        surely(batch == 1) and surely(rows <= MOST_ROWS) and len(equation.columns) == len(equation.inner) == 1
-    ):
+    if not all(surely(size == hint(size)) for size in (inner, columns)) or hint(inner * columns) >= 2**31:
         return None
-    at, column_dim, scale, chain = product.right, equation.right.index(equation.columns[0]), None, []
-    while example(at).dtype not in _CODES:
-        chain.append(at)
-        if op(at) == "mul" and scale is None and (parts := _scaled(at, column_dim)):
-            at, scale = parts
-        elif swaps_last_dimensions(at):
-            at, column_dim = nodes.source(at), 1 - column_dim
-        elif (
-            op(at) == "to"
-            and example(at).itemsize >= 2
-            and example(at).device == example(nodes.source(at)).device
-        ):
-            if not example(at).is_floating_point():
-                return None
-            at = nodes.source(at)
-        else:
+    weight, chain = _Weight(product.right, equation.right[1] == equation.columns[0]), []
+    while example(weight.codes).dtype not in _CODES:
+        chain.append(weight.codes)
+        if len(nodes.readers(weight.codes)) > 1 or not _step_back(weight, hint(inner), hint(columns)):
             return None
-    if any(len(nodes.readers(each)) > 1 for each in chain) or not surely(
-        example(at).stride(1 - column_dim) == 1
-    ):
-        return None
-    operands = product.equation, product.left, at, column_dim, scale, product.bias
-    call = Call(dequantized_product, (*operands, product.alpha, product.beta, product.dtype))
-    gain_us = rates.moving_us(2 * nodes.elements(example(at)) * product.dtype.itemsize)
-    return Replacement(product.node, call, "a quantized weight is converted as it is read", gain_us, chain)
+    operands = product.equation, product.left, weight.codes, weight.is_transposed, weight.zeros, weight.scales
+    options = hint(columns), product.bias, product.alpha, product.beta, product.dtype
+    gain_us = rates.moving_us(2 * hint(inner * columns) * product.dtype.itemsize)
+    summary = "a quantized weight is converted as it is read"
+    return Replacement(
+        product.node, Call(dequantized_product, (*operands, *options)), summary, gain_us, chain
+    )
 
 
-def _scaled(node: Node, column_dim: int) -> tuple[Node, Any] | None:
-    if len(node.args) != 2 or not example(node).is_floating_point():
+def _step_back(weight: _Weight, inner: int, columns: int) -> bool:
+    node, name = weight.codes, op(weight.codes)
+    if not name or not node.all_input_nodes or not nodes.is_tensor(source := nodes.source(node)):
+        return False
+    new, old, weight.codes = example(node), example(source), source
+    if name == "to":
+        is_exact = new.is_floating_point() and new.itemsize >= 2 or old.dtype in _CODES and new.itemsize >= 4
+        return bool(is_exact and new.device == old.device)
+    if nodes.is_reshape(node):
+        return not weight.is_transposed
+    if swaps_last_dimensions(node):
+        is_whole = [hint(size) for size in new.shape] == [columns, inner][
+            :: -1 if weight.is_transposed else 1
+        ]
+        weight.is_transposed = not weight.is_transposed
+        return is_whole
+    if name not in ("mul", "sub") or len(node.args) != 2 or node.kwargs:
+        return False
+    for codes, other in [node.args, node.args[::-1]][: 2 if name == "mul" else 1]:
+        is_whole = nodes.is_tensor(codes) and nodes.surely_equal(example(codes).shape, new.shape)
+        if is_whole and (shape := _shape_by_group(new, other, weight.is_transposed, inner)):
+            weight.codes = codes
+            if name == "mul" and not (weight.scales or weight.zeros) and new.is_floating_point():
+                weight.scales = other, shape
+                return True
+            if name == "sub" and not weight.zeros:
+                weight.zeros = other, shape
+                return True
+    return False
+
+
+def _shape_by_group(weight: Any, other: Any, is_transposed: bool, inner: int) -> list[int] | None:
+    """None unless `other` is the same within each group, and no group spans two columns."""
+    if not weight.ndim or isinstance(other, Node) and not nodes.is_tensor(other):
         return None
-    for weight, scale in node.args, node.args[::-1]:
-        if not (nodes.is_tensor(weight) and nodes.surely_equal(example(weight).shape, example(node).shape)):
-            continue
-        shape = [1, 1, *example(scale).shape][-2:] if nodes.is_tensor(scale) else [1, 1]
-        if surely(shape[1 - column_dim] == 1):
-            return weight, scale
-    return None
+    shape, dim = [hint(size) for size in weight.shape], -2 if is_transposed else -1
+    given = [1, 1, *example(other).shape] if isinstance(other, Node) else [1, 1]
+    is_group = shape[dim] == inner or inner % shape[dim] == 0 == shape[dim] % _LEAST_GROUP
+    shape[dim] = 1
+    return shape if is_group and surely(given[dim] == 1) else None
 
 
 def conversion_us(operand: Node, dtype: Any) -> float:
-    """Of writing out an operand that is computed from a narrower one or cast by autocast, and reading it back."""
+    """Of writing out an operand that is widened, or cast by autocast, and of reading it back."""
     value = example(operand)
-    if value.dtype == dtype and not _is_widened(operand, dtype):
-        return 0.0
+    if torch._inductor.config.freezing or value.dtype == dtype and not _is_widened(operand, dtype):
+        return 0.0  # freezing converts a weight once
     return rates.moving_us(2 * nodes.elements(value) * dtype.itemsize)
 
 
 def _is_widened(node: Node, dtype: Any, depth: int = 12) -> bool:
-    if not nodes.is_tensor(node):
-        return False
     if example(node).itemsize < dtype.itemsize or not example(node).is_floating_point():
         return True
-    is_fused = (
-        is_pointwise(node) or nodes.is_view(node) or nodes.is_reshape(node) or op(node) in ("cat", "stack")
-    )
-    if not (depth and is_fused) or len(nodes.readers(node)) > 1:
+    is_moved = nodes.is_view(node) or nodes.is_reshape(node) or op(node) in ("cat", "stack")
+    inputs = [each for each in node.all_input_nodes if nodes.is_tensor(each)]
+    if not (depth and inputs and (is_moved or is_pointwise(node))) or len(nodes.readers(node)) > 1:
         return False
-    largest = max(
-        filter(nodes.is_tensor, node.all_input_nodes), key=lambda each: nodes.elements(example(each))
-    )
-    return _is_widened(largest, dtype, depth - 1)
+    return _is_widened(max(inputs, key=lambda each: nodes.elements(example(each))), dtype, depth - 1)
 
 
 @graph_function
 def dequantized_product(
-    text: str,
-    left: Any,
-    codes: Any,
-    column_dim: int,
-    scale: Any,
-    bias: Any,
-    alpha: float,
-    beta: float,
-    dtype: Any,
-) -> Any:
-    equation = Equation(text)
-    right = codes if equation.right.index(equation.columns[0]) == column_dim else codes.T
-    rows, weight = equation.matrices(left.to(dtype), right)
-    product = few_rows_product(rows[0], weight[0].T)
-    if scale is not None:
-        product = product * (scale.flatten() if isinstance(scale, torch.Tensor) and scale.ndim else scale)
+    text: str, left: Any, codes: Any, is_transposed: bool, zeros: Any, scales: Any,
+    columns: int, bias: Any, alpha: float, beta: float, dtype: Any,
+) -> Any:  # fmt: skip
+    def by_group(value: Any, shape: list[int]) -> Any:
+        if not isinstance(value, torch.Tensor) or not value.ndim:
+            value = torch.ones((), dtype=torch.float32, device=codes.device) * value
+        return value.expand(shape).reshape(columns, -1)
+
+    equation, codes = Equation(text), codes.T if is_transposed else codes.reshape(columns, -1)
+    right = codes if equation.right[0] == equation.columns[0] else codes.T
+    rows = equation.matrices(left.to(dtype), right)[0].squeeze(0)
+    scales = by_group(*scales or (1, [columns, 1]))
+    if not zeros and scales.shape[1] == 1:
+        product = few_rows_product(rows, codes, None, None).sum(0) * scales.T
+    else:
+        zeros = by_group(*zeros) if zeros else None
+        groups = math.lcm(*(hint(each.shape[1]) for each in (zeros, scales) if each is not None))
+        alike = (each if each is None else _for_each_group(each, groups) for each in (zeros, scales))
+        product = few_rows_product(rows, codes, *alike).sum(0)
     return finished(equation.shaped(product, left, right), bias, alpha, beta, dtype)
+
+
+def _for_each_group(values: Any, groups: int) -> Any:
+    return values[..., None].expand(-1, -1, groups // values.shape[1]).flatten(1)

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ..nodes import surely
+from ..nodes import hint, surely
 from ..triton_ops import block_for, blocks, launch, triton_op
 
 
@@ -44,11 +44,12 @@ def small_products(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
         (each.mT if flip else each).contiguous()
         for each, flip in zip((first, second), by_column, strict=True)
     )
-    tall, deep, wide = (block_for(size, 128) for size in (rows, inner, columns))
+    most = 128 if sum(hint(size) > 16 for size in (rows, inner, columns)) == 1 else 64
+    tall, deep, wide = (block_for(size, most) for size in (rows, inner, columns))
     launch(
         _small_products_kernel, batch * blocks(rows, tall) * blocks(columns, wide),
         first, second, result, rows, inner, columns,
         FIRST_BY_COLUMN=by_column[0], SECOND_BY_COLUMN=by_column[1], ROWS=tall, INNER=deep, COLUMNS=wide,
-        num_warps=1 if tall * deep * wide <= 2**15 else 4, num_stages=1,
+        num_warps=1 if tall * wide <= 512 else 4, num_stages=1,
     )  # fmt: skip
     return result

@@ -9,55 +9,63 @@ import torch
 
 from ..nodes import surely
 from ..replacement import graph_function, without_autocast
-from .one_hot import one_hot_sums
+from .one_hot import one_hot_sums, transposed_copy
+
+ELEMENTWISE = "gather", "take_along_dim"  # their index has the shape of their result
 
 
 @graph_function
 def looked_up(
     kind: str, table: Any, indices: list[Any], dim: int, method: str, copies: int, padding: Any = None
 ) -> Any:
-    return _Lookup.apply(table, kind, dim, method, copies, padding, *indices)
+    return _Lookup.apply(table, None, (kind, dim, method, copies, padding), *indices)
+
+
+@graph_function
+def scaled_lookup(
+    kind: str, table: Any, indices: list[Any], dim: int, scale: Any, divides: bool, is_transposed: bool
+) -> Any:
+    one = torch.ones((), dtype=torch.float32, device=table.device)
+    result = _Lookup.apply(
+        table, one / scale if divides else one * scale, (kind, dim, "one_hot", 0, None), *indices
+    )
+    return result.mT if is_transposed else result
 
 
 class _Lookup(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: Any, kind: str, dim: int, *rest: Any) -> Any:
-        ctx.method, ctx.copies, ctx.padding, *indices = rest
-        ctx.kind, ctx.dim, ctx.shape = kind, dim, table.shape
-        if kind in ("gather", "take_along_dim"):
-            ctx.save_for_backward(_unexpanded(indices[0], dim))
-            return (
-                table.gather(dim, indices[0]) if kind == "gather" else table.take_along_dim(indices[0], dim)
-            )
-        ctx.save_for_backward(*indices)
+    def forward(ctx: Any, table: Any, factor: Any, plan: tuple[Any, ...], *indices: Any) -> Any:
+        ctx.plan, ctx.shape, (kind, dim, *_) = plan, table.shape, plan
+        ctx.save_for_backward(factor, *([_unexpanded(indices[0], dim)] if kind in ELEMENTWISE else indices))
         if kind == "embedding":
-            return torch.embedding(table, indices[0])
-        if kind == "index_select":
-            return table.index_select(dim, indices[0])
-        return torch.ops.aten.index(table, [None] * dim + indices)
+            found = torch.embedding(table, indices[0])
+        elif kind == "getitem":
+            found = torch.ops.aten.index(table, [*[None] * dim, *indices])
+        elif kind == "take_along_dim":
+            found = table.take_along_dim(indices[0], dim)
+        else:
+            found = getattr(table, kind)(dim, indices[0])
+        return found if factor is None else (found.float() * factor).to(found.dtype)
 
     @staticmethod
     @without_autocast
     def backward(ctx: Any, grad: Any) -> Any:
-        indices, dim = ctx.saved_tensors, ctx.dim
-        before, chosen, after = (
-            ctx.shape[:dim],
-            ctx.shape[dim:][: len(indices)],
-            ctx.shape[dim + len(indices) :],
-        )
+        (factor, *indices), (kind, dim, method, copies, padding) = ctx.saved_tensors, ctx.plan
+        end = dim + len(indices)
+        before, chosen, after = ctx.shape[:dim], ctx.shape[dim:end], ctx.shape[end:]
         index, rows = _flat_index(indices, chosen), math.prod(chosen)
-        if ctx.kind not in ("gather", "take_along_dim"):
+        if kind not in ELEMENTWISE:
             index = index.reshape(*[1] * len(before), index.numel(), *[1] * len(after))
             grad = grad.reshape(*before, index.numel(), *after)
-        if ctx.padding is not None:
-            grad = grad.masked_fill(index == ctx.padding % rows, 0)
-        if ctx.method == "one_hot":
-            sums = _by_one_hot(grad, index, rows)
-        elif ctx.method == "slots":
+        if padding is not None:
+            grad = grad.masked_fill(index == padding % rows, 0)
+        if method == "one_hot":
+            sums = _by_one_hot(grad, index, rows, factor)
+        elif method == "slots":
             sums = _by_slots(grad, index, dim, rows)
         else:
-            sums = _by_copies(grad, index, dim, rows, ctx.copies)
-        return sums.to(grad.dtype).reshape(ctx.shape), *[None] * (5 + len(indices))
+            sums = _by_copies(grad, index, dim, rows, copies)
+        return sums.to(grad.dtype).reshape(ctx.shape), None, None, *[None] * len(indices)
 
 
 def _unexpanded(index: Any, dim: int) -> Any:
@@ -101,10 +109,13 @@ def _by_slots(grad: Any, index: Any, dim: int, rows: Any) -> Any:
     return torch.where(slots >= 0, sums.gather(dim, slots.clamp(min=0).expand(_resized(grad, dim, rows))), 0)
 
 
-def _by_one_hot(grad: Any, index: Any, rows: Any) -> Any:
+def _by_one_hot(grad: Any, index: Any, rows: Any, factor: Any) -> Any:
     last = grad.ndim - 1
     order = sorted(range(last), key=lambda at: not surely(index.shape[at] == 1)) + [last]
     index, grad = index.permute(order), grad.permute(order)
     groups, picks = math.prod(index.shape[:-1]), index.shape[-1]
-    sums = one_hot_sums(grad.reshape(-1, groups, picks), index.reshape(groups, picks).int(), rows)
+    lines = grad.reshape(-1, groups, picks)
+    if surely(lines.stride(1) == 1) and not surely(groups == 1):
+        lines = transposed_copy(lines.mT)
+    sums = one_hot_sums(lines, index.reshape(groups, picks).int(), factor, rows)
     return sums.view(*grad.shape[:-1], rows).permute([order.index(at) for at in range(grad.ndim)])

@@ -11,9 +11,10 @@ from torch.fx import Node
 
 from .. import nodes, rates
 from ..choice import best
+from ..layouts import is_written, swaps_last_dimensions
 from ..nodes import arguments, example, hint, op
 from ..replacement import Call, LeftAlone, Replacement
-from .gradients import looked_up
+from .gradients import ELEMENTWISE, looked_up, scaled_lookup
 
 OPS = ("embedding", "index_select", "getitem", "gather", "take_along_dim")
 _LINE = 32  # floats in a line of the L2 cache, which takes the atomics on it one request at a time
@@ -36,7 +37,7 @@ class _Lookup:
 
     @property
     def is_elementwise(self) -> bool:
-        return self.kind in ("gather", "take_along_dim")
+        return self.kind in ELEMENTWISE
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,31 @@ def match(node: Node) -> Replacement | None:
         return Replacement(node, Call(looked_up, operands, lookup.options), summary, gain_us)
 
     one_hot = candidate(_by_one_hot(lookup, sizes, result))
-    atomic = best(candidate(_by_copies(sizes)), candidate(_by_slots(lookup, sizes)))
+    atomic = best(candidate(_by_copies(lookup, sizes)), candidate(_by_slots(lookup, sizes)))
     if torch.are_deterministic_algorithms_enabled():
         if atomic and not best(one_hot):
             raise LeftAlone("it would add with atomics, and deterministic algorithms are on")
         atomic = None
     if (chosen := best(one_hot, atomic)) and lookup.obstacle:
         raise LeftAlone(lookup.obstacle)
-    return chosen
+    return _with_its_scale(chosen, lookup) if chosen and chosen is one_hot else chosen
+
+
+def _with_its_scale(new: Replacement, lookup: _Lookup) -> Replacement:
+    """The product applies a factor for free. Otherwise the scaled gradient is written out first."""
+    chain = [new.node]
+    if len(readers := nodes.readers(new.node)) == 1 and swaps_last_dimensions(readers[0]):
+        chain, readers = [*chain, readers[0]], nodes.readers(readers[0])
+    if len(readers) != 1 or op(last := readers[0]) not in ("mul", "div") or last.kwargs:
+        return new
+    scale = example(last.args[1])
+    is_scalar = isinstance(scale, torch.Tensor) and not scale.ndim and not scale.requires_grad
+    if not (is_scalar or isinstance(scale, (int, float))) or example(last).dtype != example(new.node).dtype:
+        return new
+    operands = lookup.kind, lookup.table, lookup.indices, lookup.dim, last.args[1]
+    call = Call(scaled_lookup, (*operands, op(last) == "div", len(chain) > 1))
+    is_plain = last.args[0] is chain[-1] and not any(map(is_written, [lookup.table, *lookup.indices]))
+    return Replacement(last, call, new.summary, new.gain_us, chain) if is_plain else new
 
 
 def _read(node: Node) -> _Lookup | None:
@@ -150,9 +168,10 @@ def _sizes(lookup: _Lookup, result: Any) -> _Sizes:
     return _Sizes(rows, nodes.elements(result) // (groups * sharers), groups, sharers, run, result.itemsize)
 
 
-def _by_copies(sizes: _Sizes) -> tuple[str, int, str, float] | None:
+def _by_copies(lookup: _Lookup, sizes: _Sizes) -> tuple[str, int, str, float] | None:
     copies = min(_COPIED_ELEMENTS // sizes.table, sizes.picks // (4 * sizes.rows), 256)
-    if copies < 4:
+    chosen = example(lookup.table).shape[lookup.dim :][: len(lookup.indices)]
+    if copies < 4 or not nodes.surely(math.prod(chosen) == sizes.rows):  # copies of a table that may grow
         return None
     # A narrow row shares its line with others, and each of its elements may be a request of its own.
     requests = sizes.picks / sizes.rows * (1 if sizes.run >= _LINE else min(_LINE, sizes.rows * sizes.run))

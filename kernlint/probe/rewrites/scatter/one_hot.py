@@ -9,8 +9,8 @@ from ..triton_ops import block_for, blocks, launch, triton_op
 
 @triton.jit
 def _one_hot_sums_kernel(  # type: ignore[no-untyped-def]
-    grad, index, sums, sharers, groups, picks, rows,
-    SHARERS: tl.constexpr, PICKS: tl.constexpr, ROWS: tl.constexpr,
+    grad, index, factor, sums, sharers, groups, picks, rows,
+    IS_SCALED: tl.constexpr, SHARERS: tl.constexpr, PICKS: tl.constexpr, ROWS: tl.constexpr,
 ):  # fmt: skip
     program, row_blocks, sharer_blocks = tl.program_id(0), tl.cdiv(rows, ROWS), tl.cdiv(sharers, SHARERS)
     first_row = program % row_blocks * ROWS
@@ -46,7 +46,8 @@ def _one_hot_sums_kernel(  # type: ignore[no-untyped-def]
             total = tl.dot(values, hot.to(values.dtype), total)
 
     sums += line * rows
-    tl.store(sums + row[None, :], total, is_real & (row < rows)[None, :])
+    scale = tl.load(factor) if IS_SCALED else 1.0
+    tl.store(sums + row[None, :], total * scale, is_real & (row < rows)[None, :])
 
     # Zero times an infinity has spread a NaN to rows that it does not belong to. Sum them one by one.
     if tl.max(tl.where(total != total, 1, 0)) > 0:
@@ -57,18 +58,43 @@ def _one_hot_sums_kernel(  # type: ignore[no-untyped-def]
                 few = start + tl.arange(0, 16)
                 is_own = tl.load(index + few, few < picks, -1) == own
                 exact += tl.load(grad + few[None, :], is_real & is_own[None, :], 0.0).to(tl.float32)
-            tl.store(sums + own, tl.sum(exact, 1)[:, None], is_real)
+            tl.store(sums + own, tl.sum(exact, 1)[:, None] * scale, is_real)
 
 
 @triton_op
-def one_hot_sums(grad: torch.Tensor, index: torch.Tensor, rows: int) -> torch.Tensor:
-    """`sums[s, g, index[g, p]] += grad[s, g, p]`, in float32."""
+def one_hot_sums(
+    grad: torch.Tensor, index: torch.Tensor, factor: torch.Tensor | None, rows: int
+) -> torch.Tensor:
+    """`sums[s, g, index[g, p]] += grad[s, g, p] * factor`, in float32."""
     sharers, groups, picks = grad.shape
     sums = grad.new_empty(sharers, groups, rows)
     tall, wide = block_for(sharers, 128 if grad.itemsize == 2 else 64), block_for(rows, 128)
     launch(
         _one_hot_sums_kernel, groups * blocks(sharers, tall) * blocks(rows, wide),
-        grad.contiguous(), index.contiguous(), sums, sharers, groups, picks, rows,
-        SHARERS=tall, PICKS=block_for(picks, 32), ROWS=wide, num_warps=4, num_stages=3,
+        grad.contiguous(), index.contiguous(), index if factor is None else factor, sums,
+        sharers, groups, picks, rows,
+        IS_SCALED=factor is not None, SHARERS=tall, PICKS=block_for(picks, 32), ROWS=wide,
+        num_warps=4, num_stages=3,
     )  # fmt: skip
     return sums
+
+
+@triton.jit
+def _transposing_kernel(source, result, rows, columns, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+    program, row_blocks, column_blocks = tl.program_id(0), tl.cdiv(rows, BLOCK), tl.cdiv(columns, BLOCK)
+    column = (program % column_blocks * BLOCK + tl.arange(0, BLOCK))[None, :].to(tl.int64)
+    row = (program // column_blocks % row_blocks * BLOCK + tl.arange(0, BLOCK))[:, None].to(tl.int64)
+    matrix = (program // column_blocks // row_blocks).to(tl.int64) * rows * columns
+    is_real = (row < rows) & (column < columns)
+    values = tl.load(source + matrix + row * columns + column, is_real)
+    tl.store(result + matrix + column * rows + row, values, is_real)
+
+
+@triton_op
+def transposed_copy(source: torch.Tensor) -> torch.Tensor:
+    """Inductor's own copy is ten times as slow when it fuses with one that does not transpose."""
+    batch, rows, columns = source.shape
+    result = source.new_empty(batch, columns, rows)
+    programs = batch * blocks(rows, 64) * blocks(columns, 64)
+    launch(_transposing_kernel, programs, source.contiguous(), result, rows, columns, BLOCK=64, num_warps=4)
+    return result

@@ -12,11 +12,13 @@ from torch.fx import Node
 
 from .. import nodes, rates
 from ..choice import best
+from ..layouts import has_any_layout, keep_layout
 from ..nodes import arguments, example, hint, surely
 from ..replacement import Call, LeftAlone, Replacement, graph_function, without_autocast
 
 # How many inputs an output reads along one dimension.
 _SUPPORT = {"nearest": 1, "nearest-exact": 1, "linear": 2, "bilinear": 2, "trilinear": 2, "bicubic": 4}
+_EXACT_FACTORS = 1, 2, 4, 8, 16  # in floating point, as a third is not
 _ATOMICS_A_US = 1.5e5
 _LOADS_A_US = 1e6
 
@@ -38,7 +40,10 @@ def match(node: Node) -> Replacement | None:
     gain_us = outputs * support**rank * (1 / _ATOMICS_A_US - 1 / _LOADS_A_US) - 2 * rank * rates.KERNEL_US
     options = given.mode, given.align_corners, given.recompute_scale_factor
     call = Call(resized, (given.input, given.size, factors, *options, result.dtype))
-    new = best(Replacement(node, call, f"the gradient of {given.mode} upsampling is gathered", gain_us))
+    summary = f"the gradient of {given.mode} upsampling is gathered"
+    new = best(
+        Replacement(node, call, summary, gain_us, finish=keep_layout if has_any_layout(node) else None)
+    )
     if new and any(isinstance(factor, Node) for factor in factors or ()):
         raise LeftAlone("its scale factor is not a constant")
     return new
@@ -62,20 +67,23 @@ class _Resize(torch.autograd.Function):
     @without_autocast
     def backward(ctx: Any, grad: Any) -> Any:
         wide = grad.to(torch.promote_types(grad.dtype, torch.float32))
-        for dim, factor in enumerate(ctx.factors, 2):
-            wide = _gathered(wide, dim, ctx.shape[dim], factor, ctx.mode, ctx.aligned)
-        return wide.to(grad.dtype), None, None, None, None, None
+        channels = grad.ndim - 1 if surely(grad.stride(1) == 1) else 1  # Inductor lays out by this order
+        wide = wide.movedim(1, channels)
+        for dim, (inputs, factor) in enumerate(
+            zip(ctx.shape[2:], ctx.factors, strict=True), 1 + (channels == 1)
+        ):
+            wide = _gathered(wide, dim, inputs, factor, ctx.mode, ctx.aligned)
+        return wide.to(grad.dtype).movedim(channels, 1), None, None, None, None, None
 
 
 def _gathered(grad: Any, dim: int, inputs: Any, factor: Any, mode: str, aligned: Any) -> Any:
     outputs, support = grad.shape[dim], _SUPPORT[mode]
-    for times in 1, 2, 4, 8, 16:  # exact in floating point, as a third is not
-        if factor in (None, times) and surely(outputs == times * inputs) and 1 in (support, times):
+    for times in _EXACT_FACTORS:
+        if _is_times(times, inputs, outputs, factor) and 1 in (support, times):
             return grad.unflatten(dim, (inputs, times)).sum(dim + 1)
     first, last, taps = _windows(inputs, outputs, factor, mode, aligned, grad.device)
-    first = force_stride_order(first.int(), [1])  # stored, or each element would work it out again
     output = first[:, None] + torch.arange(taps, device=grad.device)
-    is_inside = (output <= last[:, None]) & (output < outputs)
+    is_inside = (output >= 0) & (output <= last[:, None]) & (output < outputs)
     # torch's own weights: teeth this far apart never reach the same window.
     period = support + 4
     own = torch.arange(inputs, device=grad.device) % period
@@ -89,27 +97,34 @@ def _gathered(grad: Any, dim: int, inputs: Any, factor: Any, mode: str, aligned:
     return (near * weights).sum(dim + 1)
 
 
+def _is_times(times: int, inputs: Any, outputs: Any, factor: Any) -> bool:
+    return factor in (None, times) and surely(outputs == times * inputs)
+
+
 def _windows(
     inputs: Any, outputs: Any, factor: Any, mode: str, aligned: Any, device: Any
 ) -> tuple[Any, Any, Any]:
     """The first and last output that may read each input, and a bound on how many those are."""
-    support, at = _SUPPORT[mode], torch.arange(inputs, device=device, dtype=torch.float64)
-    if surely(inputs == 1) or aligned and surely(outputs == 1):
-        return torch.zeros_like(at).long(), torch.full_like(at, outputs).long(), outputs
-    if aligned:
-        above, below, centre = outputs - 1, inputs - 1, at * (outputs - 1) / (inputs - 1)
+    support, at = _SUPPORT[mode], torch.arange(inputs, device=device)
+    factor = None if aligned else factor  # as in torch
+    for times in () if aligned else _EXACT_FACTORS:
+        if _is_times(times, inputs, outputs, factor):  # Inductor sees through these indices
+            first = at * times - (support - 1) * times // 2
+            return first, first + support * times - 1, support * times
+    at = at.double()
+    if factor:
+        centre, ratio, width = (at + 0.5) * factor, factor, math.ceil(support * factor)
     else:
-        above, below = float(factor).as_integer_ratio() if factor else (outputs, inputs)
-        centre = (at + 0.5) * factor if factor else (at + 0.5) * outputs / inputs
-        centre = centre if mode == "nearest" else centre - 0.5
-    ratio = factor if factor and not aligned else torch.full_like(at, above) / below
+        above, below = (outputs - 1, torch.sym_max(inputs - 1, 1)) if aligned else (outputs, inputs)
+        ratio, width = torch.full_like(at, above) / below, (support * above + below - 1) // below
+        centre = (at if aligned else at + 0.5) * ratio
+    centre = centre if aligned or mode == "nearest" else centre - 0.5
     # torch rounds positions to float32, and its kernels differ on a factor that the sizes do not bear out.
-    is_rough = bool(factor and not aligned and factor % 1)
-    reach = ratio * support / 2 + centre.abs() * 2**-21 + 2**-10 + is_rough
+    slack = 1 if factor and factor % 1 else 0
+    reach = ratio * support / 2 + centre.abs() * 2**-21 + 2**-10 + slack
     first, last = (centre - reach).ceil().clamp(min=0).long(), (centre + reach).floor().long()
-    width = math.ceil(support * factor) if factor and not aligned else (support * above + below - 1) // below
-    ends_between_outputs = factor and not aligned and not factor % 2
-    return first, last, width + (not ends_between_outputs) + 2 * is_rough + (outputs + 2**11 + 2**8) // 2**20
+    first = force_stride_order(first.int(), [1])  # stored, or each element would work it out again
+    return first, last, width + 1 + 2 * slack + (outputs + 2**12) // 2**20
 
 
 def _along_one_dimension(rows: Any, outputs: Any, factor: Any, mode: str, aligned: Any) -> Any:
