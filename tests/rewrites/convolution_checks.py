@@ -97,7 +97,7 @@ def check_the_layout_carries_over_to_the_next_convolution():
 
         lower = compile_fx._maybe_wrap_and_compile_fx_main
         compile_fx._maybe_wrap_and_compile_fx_main = lambda m, *a, **k: graphs.append(m) or lower(m, *a, **k)
-        torch.compile(stack)(floats(1, 16, 2, 4, 4, dtype=NARROW), narrow(16, 16, 1, 1, 1))
+        torch.compile(stack)(floats(1, 16, 3, 4, 4, dtype=NARROW), narrow(16, 16, 2, 1, 1))
     assert [node.name for node in graphs[0].graph.nodes if "laid_out" in node.name] == [
         graphs[0].graph.output_node().args[0][0].name
     ]
@@ -152,6 +152,7 @@ def check_only_what_pays():
     assert count(F.conv2d, (64, 128, 56, 56), (256, 128, 2, 2), stride=2) == [0, 0]
     assert count(F.conv2d, (64, 128, 56, 56), (128, 4, 3, 3), groups=32) == [0, 0]
     assert count(F.conv1d, (64, 512, 1024), (512, 1, 31), groups=512) == [0, 0]
+    assert count(F.conv1d, (64, 512, 1024), (512, 512, 1)) == [0, 0]
     assert count(F.conv1d, (2, 64, 100), (64, 64, 3)) == [0, 0]
 
 

@@ -10,7 +10,7 @@ from torch._inductor.inductor_prims import force_stride_order
 from torch.fx import Graph, Node
 
 from .. import nodes, rates
-from ..layouts import keep_layout
+from ..layouts import has_any_layout, keep_layout
 from ..nodes import example, hint, op
 from ..replacement import Call, Replacement, graph_function, without_autocast
 from . import calls
@@ -26,6 +26,9 @@ def match(conv: Convolution) -> Replacement | None:
         return None
     is_planar = len(conv.kernel) == 2
     if conv.groups > 1 and not (conv.is_depthwise and is_planar) or max(conv.channels) < 16:
+        return None
+    is_matmul = set(conv.kernel + conv.stride) == {1}  # which cuDNN runs in either layout
+    if conv.channels[0] == 1 or is_matmul and not has_any_layout(conv.input):
         return None
     if is_planar and not _leaves_channels_first(conv.node):
         return None
