@@ -23,6 +23,7 @@ _FOLLOWS_ITS_INPUT = re.compile(
     r"batch_norm|cat|pad|interpolate|sum|mean|permute|transpose|flatten|reshape|dropout\dd"
     r"|(adaptive_)?(max|avg)_pool\dd|conv(_transpose)?\dd"
 )
+_TRANSPOSES = frozenset({"t", "transpose", "permute", "getattr", "numpy_T", "mT"})
 _CARRIED = "kernlint_any_layout"  # in the `meta` of a node whose readers are ready for that
 _HAS_ITS_OWN_LAYOUT = frozenset({"linear", "layer_norm", "contiguous"})
 
@@ -121,7 +122,7 @@ def _inherits(reader: Node, node: Node) -> bool:
 
 
 def swaps_last_dimensions(node: Node) -> bool:
-    if op(node) not in ("t", "transpose", "permute", "getattr") or not nodes.is_view(node):
+    if op(node) not in _TRANSPOSES or not nodes.is_view(node):
         return False
     new, old = example(node).stride(), example(nodes.source(node)).stride()
     is_unambiguous = len({nodes.hint(stride) for stride in old}) == len(old) > 1
