@@ -1,5 +1,7 @@
 """rewrite=attention against float64 eager code."""
 
+import copy
+import functools
 import itertools
 import math
 import random
@@ -298,6 +300,28 @@ def check_dropout():
     for dim in range(4):
         alike = (kept == kept.roll(1, dim)).float().mean()
         assert abs(alike - (0.75**2 + 0.25**2)) < 0.025, dim
+
+
+def check_torchs_own_modules():
+    def padded(layer, x, padding):
+        return layer(x, src_key_padding_mask=padding)
+
+    def unread_weights(layer, x, padding):
+        return layer.self_attn(x, x, x, padding, attn_mask=~causal(x.shape[1]))[0]
+
+    def read_weights(layer, x, padding):
+        return layer.self_attn(x, x, x, padding)
+
+    narrow = torch.nn.TransformerEncoderLayer(32, 2, 32, 0.0, "gelu", batch_first=True, device=DEVICE)
+    layers = {torch.float32: narrow, torch.float64: copy.deepcopy(narrow).double()}
+    for function, says in ((padded, SKIPS), (unread_weights, FUSED), (read_weights, "also read by")):
+        with rewriting("attention") as sites:
+            compiled = functools.partial(torch.compile(function, dynamic=True, fullgraph=True), narrow)
+            for length in (70, 33):
+                padding = positions(length) >= torch.tensor([[5], [length], [20]], device=DEVICE)
+                eager = lambda x, padding, f=function: f(layers[x.dtype], x, padding)  # noqa: E731
+                assert_as_exact(eager, compiled, tensor(3, length, 32, dtype=torch.float32), padding)
+        assert [says in site["summary"] for site in sites] == [True], sites
 
 
 def check_near_misses():

@@ -45,8 +45,9 @@ def rewriting(*names, any_size=True, inductor=False):
     sites, lower = [], compile_fx._maybe_wrap_and_compile_fx_main
 
     def spy(module, inputs, *args, **kwargs):
-        sites.extend(module.meta.get(SITES, ()))
-        return lower(module, inputs, *args, **kwargs) if inductor else aot_eager(module, inputs)
+        compiled = lower(module, inputs, *args, **kwargs) if inductor else aot_eager(module, inputs)
+        sites.extend(module.meta.get(SITES, ()))  # only now, since Dynamo may have been told to start again
+        return compiled
 
     torch.compiler.reset()
     with (

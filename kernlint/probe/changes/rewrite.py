@@ -33,6 +33,7 @@ class Rewrite(ScopedEdit):
     def installers(cls, edits: Sequence[Edit]) -> list[Installer]:
         """`pre_grad_custom_pass` would not do: the program may set it, and a cache hit may skip it."""
         find("torch._inductor.config:unsafe_marked_cacheable_functions")
+        find(f"{_package()}.passes")
         for name, _ in (split_scope(edit.target) for edit in edits):
             find(f"{_package()}.{name}:MATCHERS")
         installers = [wrapping("torch._inductor.compile_fx:compile_fx", "model_ example_inputs_", _compile)]

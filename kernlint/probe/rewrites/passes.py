@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch.fx import GraphModule, Node
 
 from ..changes.internals import warn_once
@@ -27,7 +28,9 @@ def compile_rewritten(module: Any, edits: Sequence[Rewrite], compile_graph: Call
     if not isinstance(module, GraphModule) or SITES in module.meta:  # `compile_fx` calls itself
         return compile_graph()
     module.meta = dict(module.meta)  # the parts into which DDP cuts a graph share theirs
-    rewrite_graph(module, edits)
+    # A `checkpoint` around the compiled call must not count what a replacement saves on fake tensors.
+    with _disable_saved_tensors_hooks_during_tracing():
+        rewrite_graph(module, edits)
     config = torch._inductor.config
     cacheable = {**config.unsafe_marked_cacheable_functions, **dict.fromkeys(sorted(CACHEABLE), "")}
     with config.patch(unsafe_marked_cacheable_functions=cacheable):
@@ -41,13 +44,15 @@ def rewrite_graph(module: Any, edits: Sequence[Rewrite]) -> None:
     sites: list[dict[str, Any]] = module.meta.setdefault(SITES, [])
     if any(nodes.op(node) in _OTHER_DERIVATIVES for node in module.graph.nodes):
         return
+    rewrites = {name: own for name in REWRITES if (own := [edit for edit in edits if edit.subject == name])}
     for part in dict.fromkeys(_parts(module)):
         _follow_writes(part.graph)
         editor = GraphEditor(part.graph)
-        for name in REWRITES:
-            if own := [edit for edit in edits if edit.subject == name]:
-                matchers = importlib.import_module(f".{name}", __package__).MATCHERS
-                sites += _rewrite(part.graph, editor, matchers, own)
+        for name, own in rewrites.items():
+            rewrite = importlib.import_module(f".{name}", __package__)
+            if hasattr(rewrite, "prepare"):
+                rewrite.prepare(part.graph)
+            sites += _rewrite(part.graph, editor, rewrite.MATCHERS, own)
         part.recompile()
 
 

@@ -34,6 +34,8 @@ def read_by_hand(softmax: Node) -> AttentionSite | None:
         return None
     if example(first).dtype != example(last).dtype:
         raise LeftAlone("its two products are of different types")
+    if any(example(node).dtype == torch.float64 for node in (*before, *after)):
+        raise LeftAlone("it computes in float64")
     if not nodes.surely(
         example(last).numel() == example(softmax)[..., 0].numel() * mixing[0].value.shape[-1]
     ):

@@ -6,6 +6,7 @@ import torch
 from torch.fx import Node
 
 from ..nodes import arguments, example
+from .contexts import autocast_type
 from .site import AttentionSite, Operand, Term, number
 
 
@@ -23,22 +24,7 @@ def read_fused(node: Node) -> AttentionSite:
     if given.attn_mask is not None and example(given.attn_mask).dtype == torch.bool:
         site.masks.append(Term(given.attn_mask, site.batch))
     elif given.attn_mask is not None:
-        dtype = example(given.attn_mask).dtype
         # Autocast rounds the mask as it does the queries. Otherwise it may be float32 beside narrow queries.
-        is_cast = result.dtype != example(given.query).dtype or _is_autocast(node)
-        site.biases.append(Term(given.attn_mask, site.batch, dtype=result.dtype if is_cast else dtype))
+        dtype = result.dtype if autocast_type(node) else example(given.attn_mask).dtype
+        site.biases.append(Term(given.attn_mask, site.batch, dtype=dtype))
     return site
-
-
-def _is_autocast(node: Node) -> bool:
-    device = example(node).device.type
-    states = [torch.is_autocast_enabled(device)]
-    for earlier in node.graph.nodes:
-        if earlier is node:
-            break
-        if earlier.target is torch.amp._enter_autocast:
-            given = arguments(earlier, "device dtype enabled")
-            states.append(given.enabled is not False if given.device == device else states[-1])
-        elif earlier.target is torch.amp._exit_autocast and len(states) > 1:
-            states.pop()
-    return bool(states[-1])

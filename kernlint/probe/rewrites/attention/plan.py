@@ -6,13 +6,13 @@ import math
 from dataclasses import replace
 
 import torch
-from torch.fx import Node
 
-from .. import nodes, rates
+from .. import rates
 from ..nodes import example, hint, surely
 from ..replacement import Call, LeftAlone, Replacement
 from . import functions
 from .configs import WIDEST_HEAD_BYTES
+from .contexts import backends
 from .costs import AttentionCosts
 from .heads import Heads
 from .masks import fixed_mask
@@ -61,8 +61,9 @@ def _check(site: AttentionSite, costs: AttentionCosts) -> None:
     if not costs.scores:
         raise LeftAlone("a size is 0, or depends on the data")
     # A fused kernel rounds more than MATH does, and torch falls back on MATH where no other takes the call.
-    backends = _backends(site.result)
-    if backends <= {"MATH"} or (site.by_hand and "MATH" not in backends):
+    allowed = backends(site.result)
+    is_square = surely(site.q.value.shape[-2] == site.k.value.shape[-2])
+    if allowed <= {"MATH"} or ("MATH" not in allowed and (site.by_hand or not is_square)):
         raise LeftAlone("the program restricts the kernels that attention may use")
 
 
@@ -119,7 +120,7 @@ def _by_tiles(
         "splits": _splits(site, heads),
     }
     skips = skipping and not (biases and (fill is not None or not site.masks))
-    gain_us = costs.as_it_is_us() - costs.by_tiles_us(density if skips else 1)
+    gain_us = costs.as_it_is_us() - costs.by_tiles_us(density if skips else 1, bool(biases))
     text = (
         _BY_HAND if site.by_hand else _UNFUSED if costs.is_unfused else "attention now skips what is masked"
     )
@@ -144,12 +145,3 @@ def _splits(site: AttentionSite, heads: Heads) -> int:
     keys, size = map(hint, site.k.value.shape[-2:])
     programs = heads.key_elements // (keys * size)
     return max(1, min(math.ceil(_BUSY_PROGRAMS / programs), keys // _LEAST_SPLIT))
-
-
-def _backends(at: Node) -> set[str]:
-    """Those that torch's attention may use here. Dynamo records `sdpa_kernel` on entry and on exit."""
-    switches = [node for node in at.graph.nodes if node < at and nodes.op(node) == "sdpa_kernel"]
-    if switches:
-        return {name.args[0] for name in switches[-1].args[0]}
-    flags = {"MATH": "math", "FLASH": "flash", "EFFICIENT": "mem_efficient", "CUDNN": "cudnn"}
-    return {name for name, flag in flags.items() if getattr(torch.backends.cuda, f"{flag}_sdp_enabled")()}
