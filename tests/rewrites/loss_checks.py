@@ -19,9 +19,10 @@ from loss_support import (
     wide,
     with_ignored,
 )
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
-from kernlint.probe.rewrites.loss import op
+from kernlint.probe.rewrites.loss import gain, op
 
 
 def flat_loss(logits, labels, **options):
@@ -89,10 +90,11 @@ def check_spellings_of_the_loss():
         ),
         lambda x, y: F.cross_entropy(x.view(5, 2, 37).narrow(0, 1, 3)[:, 1], y[0, :3]),
         lambda x, y: F.nll_loss(F.log_softmax(x, -1).view(-1, 37), y.view(-1)),
-        lambda x, y: F.nll_loss(x.permute(0, 2, 1).log_softmax(dim=1), y, reduction="sum") / (y > 3).sum(),
+        lambda x, y: F.nll_loss(x.mT.log_softmax(dim=1), y, reduction="sum") / (y > 3).sum(),
         lambda x, y: chosen(x.log_softmax(-1)[:, :-1], y[:, 1:]).squeeze(-1),
         lambda x, y: chosen(x, y)[..., 0] - torch.logsumexp(x, -1),
         lambda x, y: (x.logsumexp(-1, keepdim=True) - chosen(x, y)).mean(),
+        lambda x, y: x.flatten(0, 1).log_softmax(1)[torch.arange(10, device=DEVICE), y.flatten() - 9],
         lambda x, y: -F.logsigmoid(chosen(x.log_softmax(2), y).sum((1, 2)).diff()),
     ):
         assert_rewritten(lambda h, w, b, y, loss=loss: loss(F.linear(h, w, b) / 0.7, y), *layer())
@@ -114,6 +116,43 @@ def check_a_weighted_total_makes_the_logits_once():
         assert passes.call_count == 1
 
 
+def check_each_rows_gradient():
+    """By keeping the logits' gradient, by making the logits again, or with a frozen layer by neither."""
+
+    def each(hidden, weight, bias, labels):
+        return flat_loss(2 * torch.tanh(F.linear(hidden, weight, bias)), labels, reduction="none").square()
+
+    for keeps, trains, passes in (True, True, 1), (False, True, 2), (False, False, 1):
+        for dtype, fused in WAYS[keeps:]:
+            hidden, weight, bias, labels = layer(dtype)
+            inputs = hidden, weight.requires_grad_(trains), bias.requires_grad_(trains), with_ignored(labels)
+            with (
+                small_chunks(fused),
+                mock.patch.object(gain, "predict", return_value=(0, keeps)),
+                mock.patch.object(op, "CountedRows", wraps=op.CountedRows) as counted,
+            ):
+                assert_rewritten(each, *inputs)
+            assert counted.call_count == passes
+
+
+def check_what_is_predicted_to_pay():
+    def summary(rows, width, dtype, is_total):
+        def loss(hidden, weight, labels):
+            logits = F.linear(hidden, weight)
+            return flat_loss(logits, labels) if is_total else logits.log_softmax(1).gather(1, labels[:, None])
+
+        with FakeTensorMode(), torch.device(DEVICE), rewriting("loss", any_size=False) as sites:
+            layer = [torch.empty(size, width, dtype=dtype, requires_grad=True) for size in (rows, 128000)]
+            torch.compile(loss)(*layer, torch.empty(rows, dtype=torch.long))
+        return sites[0]["summary"]
+
+    assert "a chunk of rows at a time" in summary(32768, 2048, torch.bfloat16, is_total=True)
+    assert "too small" in summary(256, 2048, torch.bfloat16, is_total=True)
+    assert "a chunk of rows at a time" in summary(32768, 64, torch.bfloat16, is_total=False)
+    assert "in place of its logits" in summary(32768, 4096, torch.bfloat16, is_total=False)
+    assert "making the logits twice" in summary(32768, 4096, torch.float16, is_total=False)
+
+
 def check_near_misses():
     def near(reason, loss, dtype=torch.float32):
         assert_left_alone(reason, lambda h, w, b, y: loss(F.linear(h, w, b), y), *layer(dtype))
@@ -128,6 +167,8 @@ def check_near_misses():
     near("", lambda x, y: F.cross_entropy(x, y[:, :1].expand(2, 37) % 5))
     near("", lambda x, y: F.cross_entropy(x.view(2, 37, 5), y))
     near("", lambda x, y: F.nll_loss(x.log_softmax(1).flatten(0, 1), y.flatten()))
+    near("", lambda x, y: x[0].log_softmax(1)[torch.arange(4, -1, -1, device=DEVICE), y[0]])
+    near("", lambda x, y: flat_loss(x[..., :-1] + x.new_ones(36), y % 30))
     near("", lambda x, y: flat_loss(x[..., 1:], y % 30))
     near("", lambda x, y: x.log_softmax(-1)[..., :30].gather(-1, y[..., None] % 30))
     near("", lambda x, y: x.log_softmax(-1).gather(-1, y[:, :3, None]))
@@ -146,10 +187,14 @@ def check_extreme_logits():
             assert_rewritten(plain, hidden, weight, bias, labels.clamp(min=300))
 
 
+def worth_counting():
+    return mock.patch.object(op.rates, "multiplying_us", lambda *_: 1e6)
+
+
 def check_all_rows_ignored():
     for dtype, fused in WAYS:
         *floats, labels = layer(dtype)
-        with small_chunks(fused), rewriting("loss") as sites:
+        with small_chunks(fused), worth_counting(), rewriting("loss") as sites:
             loss, *gradients = results(torch.compile(plain), [*floats, torch.full_like(labels, -100)])
         assert rewritten(sites) and loss.isnan() and not any(each.any() for each in gradients)
 
@@ -159,11 +204,21 @@ def check_ignored_rows_are_not_multiplied():
     labels[:, 2:] = -100
     with (
         small_chunks(True),
-        mock.patch.object(op.rates, "multiplying_us", lambda *_: 1e4),
+        worth_counting(),
         mock.patch.object(op, "_multiply", wraps=op._multiply) as multiply,
     ):
         assert_rewritten(plain, *floats, labels)
     assert [call.args[0].shape for call in multiply.call_args_list] == [(8, 64), (64, 8)]
+
+
+def check_batches_with_and_without_ignored_rows():
+    """On a GPU, whether rows are skipped depends on the batches before."""
+    with small_chunks(True), worth_counting(), rewriting("loss") as sites:
+        compiled = torch.compile(plain)
+        for share in 0, 0.9, 0.5, 0:
+            *floats, labels = layer(FUSED, (3, 300) if DEVICE == "cuda" else (3, 8), width=24)
+            assert_as_exact(plain, compiled, *floats, with_ignored(labels, share))
+    assert rewritten(sites)
 
 
 def check_a_label_out_of_range_fails():
@@ -192,13 +247,13 @@ def check_float16_under_a_grad_scaler():
         )
 
 
-def check_autocast_with_inductor():
+def check_autocast():
     def loss(*inputs):
         with torch.autocast(DEVICE, NARROW):
             return plain(*inputs)
 
     *floats, labels = layer(shape=(3, 100), classes=1001, width=64) if DEVICE == "cuda" else layer()
-    assert_rewritten(loss, *floats, with_ignored(labels), inductor=True)
+    assert_rewritten(loss, *floats, with_ignored(labels), inductor=DEVICE == "cuda")
 
 
 def check_evaluation_and_checkpointing():
@@ -206,6 +261,21 @@ def check_evaluation_and_checkpointing():
         with small_chunks(fused), torch.no_grad():
             assert_rewritten(plain, *layer(dtype))
     assert_rewritten(lambda *inputs: checkpoint(plain, *inputs, use_reentrant=False), *layer())
+
+
+def check_a_product_in_place_is_still_written():
+    def loss(hidden, weight, bias, labels):
+        running = hidden.new_ones(())
+        return running.mul_(plain(hidden, weight, bias, labels)) + 1, running
+
+    with torch.no_grad():
+        assert_rewritten(loss, *layer())
+
+
+def check_an_empty_batch():
+    for dtype, fused in WAYS:
+        with small_chunks(fused):
+            assert_rewritten(plain, *layer(dtype, (0, 5)))
 
 
 def check_dynamic_shapes_compile_once():

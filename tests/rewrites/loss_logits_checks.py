@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import logging
 import pickle
 import tempfile
 from unittest import mock
@@ -17,6 +18,8 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from kernlint.probe.rewrites.loss.recipe import PendingLogits
+
+LOGGER = logging.getLogger(__name__)
 
 
 def loss_of(logits, labels):
@@ -80,8 +83,17 @@ def check_values_and_gradients_of_each_form():
     def detached(h, w, b, y):
         return loss_of(logits := F.linear(h, w.type_as(h)), y), logits.detach()
 
-    for function in capped, cast, normalized, detached:
+    def log_probabilities(h, w, b, y):
+        with torch.autocast(DEVICE, NARROW):
+            values = F.log_softmax(F.linear(h, w, b), -1)
+            return F.nll_loss(values.flatten(0, 1), y.flatten()), values
+
+    def two_heads(h, w, b, y):
+        return *normalized(h, w, b, y), *capped(h.cos(), w * 2, b, y)
+
+    for function in capped, cast, normalized, detached, log_probabilities:
         assert_rewritten(function, *layer())
+    assert_rewritten(two_heads, *layer(), count=2)
 
 
 def check_near_misses():
@@ -115,7 +127,7 @@ def check_casts_and_shapes_compute_nothing():
     with compiled_model() as (model, compiled, computed):
         loss, logits = compiled(batch := tokens())
         loss.backward()
-        later = logits.double().float().detach().clone().to(DEVICE).contiguous().data
+        later = logits.double().float().clone().detach().to(DEVICE).contiguous().data
         assert (later.shape, later.device, len(later)) == ((2, 5, 37), batch.device, 2)
         assert logits.requires_grad and not computed.called
         assert_close(later, model(batch)[1])
@@ -166,8 +178,9 @@ def check_changed_weights_are_an_error():
             (loss, unread), (_, read), expected = compiled(batch), compiled(batch), model(batch)[1]
             loss.backward()
             read.sum()
+            kept = compiled(batch)[1].detach().clone()
             change(model)
-            assert_close(read, expected)
+            assert_close([read, kept], [expected, expected])
             with raises("weights had changed"):
                 unread.float().argmax()
 
@@ -191,6 +204,17 @@ def check_other_compiled_code_reads_them():
             torch.compile(broken)(model, batch).backward()
             broken(reference, batch).backward()
         assert_same_gradients(model, reference, 2)
+
+
+def check_a_log_message_does_not_split_the_pair():
+    def logging_loss(h, w, b, y):
+        logits = F.linear(h, w, b)
+        LOGGER.warning("using the default loss")
+        return loss_of(logits, y), logits
+
+    with mock.patch.object(LOGGER, "handle") as handle:
+        assert_rewritten(lambda *inputs: logging_loss(*inputs), *layer())
+    assert [call.args[0].msg for call in handle.call_args_list] == ["using the default loss"] * 3
 
 
 def check_cuda_graphs():

@@ -15,8 +15,8 @@ WAYS = [(NARROW, False), (torch.float32, False), (FUSED, True)]
 
 @contextlib.contextmanager
 def small_chunks(fused):
-    def suits(hidden, formula, real=exponentials.suits):
-        return fused and (real(hidden, formula) if DEVICE == "cuda" else not formula.smoothing)
+    def suits(hidden, dtype, formula, real=exponentials.suits):
+        return fused and (real(hidden, dtype, formula) if DEVICE == "cuda" else not formula.smoothing)
 
     with (
         mock.patch.multiple(op, CHUNK_LOGITS=0, CHUNK_ROWS=8, ROW_MULTIPLE=4),
@@ -41,10 +41,10 @@ def with_ignored(labels, share=0.3, value=-100):
     return labels.masked_fill(torch.rand(labels.shape).to(DEVICE) < share, value)
 
 
-def assert_rewritten(function, *inputs, **options):
+def assert_rewritten(function, *inputs, count=1, **options):
     with rewriting("loss", **options) as sites:
         assert_as_exact(function, torch.compile(function, fullgraph=True), *inputs)
-    assert len(rewritten(sites)) == 1 and not left_alone(sites), sites
+    assert len(rewritten(sites)) == count and not left_alone(sites), sites
 
 
 def assert_left_alone(reason, function, *inputs, **options):

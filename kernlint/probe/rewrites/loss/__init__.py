@@ -7,5 +7,6 @@ MATCHERS: dict[str, Matcher] = {
     "cross_entropy": match.cross_entropy,
     "nll_loss": match.cross_entropy,
     "gather": match.chosen_log_softmax,
+    "getitem": match.chosen_log_softmax,
     "sub": match.chosen_less_logsumexp,
 }

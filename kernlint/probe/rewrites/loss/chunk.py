@@ -14,3 +14,4 @@ class RowChunk(NamedTuple):
     block: Any  # a column for each row of the padded weight. None if no gradient is needed
     losses: Any
     factors: Any
+    limit: Any = None  # how many rows count, on the GPU. Whole tiles of `block` after them are not filled

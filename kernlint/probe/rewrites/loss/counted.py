@@ -10,7 +10,7 @@ import triton.language as tl
 
 _LEAST_SAVING_US = 150.0  # below it, the host keeps its lead over the GPU instead
 _MEMORY = 0.9  # of the share of ignored rows, from one batch to the next
-_histories: dict[Any, tuple[_Count, float]] = {}
+_histories: dict[Any, tuple[RowCount, float]] = {}
 
 
 class CountedRows:
@@ -21,56 +21,50 @@ class CountedRows:
 
     def __init__(self, targets: Any, weights: Any, classes: int, ignore_index: int | None) -> None:
         rows = len(targets)
-        self.places = targets.new_empty(rows, dtype=torch.int32)
-        numbers = targets.new_empty(2 * rows + 2, dtype=torch.int32)
-        self.order, self.targets, self._count, in_range = numbers.split([rows, rows, 1, 1])
+        self.places, self.order, self.targets, status = (
+            targets.new_empty(size, dtype=torch.int32) for size in (rows, rows, rows, 2)
+        )
+        self.count = status[:1]
         _sort[(1,)](
-            targets, weights, self.order, self.places, self.targets, self._count, in_range,
+            targets, weights, self.order, self.places, self.targets, status,
             rows, classes, ignore_index or 0, IGNORES=ignore_index is not None, BLOCK=4096, num_warps=16,
         )  # fmt: skip
-        torch._assert_async(in_range, "a target of the loss is out of bounds")
+        torch._assert_async(status[1], "a target of the loss is out of bounds")
 
-    def to_compute(self, site: Any, cost_us: float) -> int:
-        """At least as many rows as count.
-
-        To know how many do, the host must wait for the GPU. It does where earlier batches say that this pays.
-        """
+    def count_if_it_pays(self, site: Any, cost_us: float) -> RowCount | None:
+        """To skip rows, the host must wait for the GPU. It does where earlier batches say that this pays."""
         rows = len(self.order)
         if not self.order.is_cuda:
-            return int(self._count)
+            return RowCount(self.count, rows) if rows else None
         if cost_us < _LEAST_SAVING_US or torch.cuda.is_current_stream_capturing():
-            return rows
-        count = _Count(self._count, rows)
-        ignored = 1.0
-        if site in _histories and not torch.are_deterministic_algorithms_enabled():
-            last, earlier = _histories[site]
-            ignored = max(1 - last.wait() / last.rows, _MEMORY * earlier)
-        _histories[site] = count, ignored if site in _histories else 0.0
-        return count.wait() if ignored * cost_us >= _LEAST_SAVING_US else rows
+            return None
+        count = RowCount(self.count, rows)
+        if torch.are_deterministic_algorithms_enabled():  # then no result depends on an earlier batch
+            return count
+        last, earlier = _histories.get(site, (count, 0.0))
+        ignored = max(1 - last.wait() / last.rows, _MEMORY * earlier)
+        _histories[site] = count, ignored
+        return count if ignored * cost_us >= _LEAST_SAVING_US else None
 
 
-class _Count:
-    """On its way to the host."""
+class RowCount:
+    """How many rows count, on its way to the host."""
 
     def __init__(self, count: Any, rows: int) -> None:
         self.rows, self._value = rows, count.to("cpu", non_blocking=True)
-        self._arrived = torch.cuda.current_stream().record_event()
+        self._arrived = torch.cuda.current_stream().record_event() if count.is_cuda else None
 
     def wait(self) -> int:
-        self._arrived.synchronize()
+        if self._arrived:
+            self._arrived.synchronize()
         return int(self._value)
 
 
 @triton.jit
 def _classify(
-    targets: tl.tensor,
-    weights: tl.tensor,
-    at: tl.tensor,
-    rows: tl.tensor,
-    classes: tl.tensor,
-    ignored: tl.tensor,
-    IGNORES: tl.constexpr,
-) -> Any:
+    targets: tl.tensor, weights: tl.tensor, at: tl.tensor, rows: tl.tensor, classes: tl.tensor,
+    ignored: tl.tensor, IGNORES: tl.constexpr,
+) -> Any:  # fmt: skip
     target = tl.load(targets + at, at < rows, 0)
     wanted = at < rows
     if IGNORES:
@@ -82,8 +76,9 @@ def _classify(
 
 @triton.jit(do_not_specialize=["rows", "classes", "ignored"])
 def _sort(
-    targets: tl.tensor, weights: tl.tensor, order: tl.tensor, places: tl.tensor, sorted_targets: tl.tensor, count: tl.tensor, in_range: tl.tensor,
-    rows: tl.tensor, classes: tl.tensor, ignored: tl.tensor, IGNORES: tl.constexpr, BLOCK: tl.constexpr,
+    targets: tl.tensor, weights: tl.tensor, order: tl.tensor, places: tl.tensor, sorted_targets: tl.tensor,
+    status: tl.tensor, rows: tl.tensor, classes: tl.tensor, ignored: tl.tensor, IGNORES: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Counted rows fill the list from its start, and the others from its end."""
     counted, faults = 0, 0
@@ -97,5 +92,5 @@ def _sort(
         tl.store(sorted_targets + place, tl.where(counts, target, -1).to(tl.int32), at < rows)
         counted += tl.sum(counts.to(tl.int32))
         faults += tl.sum(fault.to(tl.int32))
-    tl.store(count, counted)
-    tl.store(in_range, (faults == 0).to(tl.int32))
+    tl.store(status, counted)
+    tl.store(status + 1, tl.where(faults == 0, 1, 0))

@@ -1,4 +1,4 @@
-"""Tells whether a weight has changed. Its version does not: fused optimizers and `.data` leave that as it is."""
+"""Tells whether a weight has changed. Its version does not, under a fused optimizer or through `.data`."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def fingerprint(tensor: Any) -> Any:
 
 @triton.jit
 def _hash(
-    words: tl.tensor, hashes: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr, BLOCKS: tl.constexpr
-) -> None:
+    words: tl.tensor, hashes: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr, BLOCKS: tl.constexpr,
+) -> None:  # fmt: skip
     first = tl.program_id(0).to(tl.int64) * (BLOCK * BLOCKS)
     sums = tl.zeros([BLOCK], tl.uint32)
     for block in tl.static_range(BLOCKS):

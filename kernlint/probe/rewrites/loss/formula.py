@@ -19,10 +19,19 @@ class Formula(NamedTuple):
     smoothing: float = 0.0
     ignore_index: int | None = None
 
+    @property
+    def steepness(self) -> float:
+        """The largest slope of a logit."""
+        return self.scale * (self.cap or 1.0)
+
 
 @triton.jit
-def tanh(x: tl.tensor) -> Any:
-    """Near zero the closed form cancels, so a continued fraction takes over."""
-    square, growth = x * x, tl.exp2(tl.minimum(x, 20.0, tl.PropagateNan.ALL) * (2 * LOG2_E))
-    above = tl.where(square < 0.8, x * (945 + square * (105 + square)), growth - 1)
-    return above / tl.where(square < 0.8, 945 + square * (420 + 15 * square), growth + 1)
+def tanh(x: tl.tensor, EXACT: tl.constexpr) -> Any:
+    """Near zero the closed form is off by 1e-7. For float32's sake a continued fraction takes over there."""
+    if EXACT:
+        square, growth = x * x, tl.exp2(tl.minimum(x, 20.0, tl.PropagateNan.ALL) * (2 * LOG2_E))
+        above = tl.where(square < 0.8, x * (945 + square * (105 + square)), growth - 1)
+        result = above / tl.where(square < 0.8, 945 + square * (420 + 15 * square), growth + 1)
+    else:
+        result = 1 - 2 / (tl.exp2(x * (2 * LOG2_E)) + 1)
+    return result

@@ -13,7 +13,7 @@ from .. import nodes
 from ..nodes import arguments, example, op, source, surely
 from ..replacement import LeftAlone
 
-_PERMUTES = frozenset({"transpose", "permute", "t", "movedim", "moveaxis"})
+_PERMUTES = frozenset({"transpose", "permute", "t", "movedim", "moveaxis", "T", "numpy_T", "mT"})
 
 
 @dataclass
@@ -33,7 +33,7 @@ class LogitsPath:
         self.passed.append(self.node)
         self.node, self.axis = to, self.axis if axis is None else axis
 
-    def pass_views(self, slices_classes: bool = True) -> None:
+    def pass_views(self, slices_classes: bool) -> None:
         while self._pass_view(self.node, slices_classes):
             pass
 
@@ -99,7 +99,7 @@ def output_layer(path: LogitsPath) -> OutputLayer | None:
     """None unless a product of a hidden state and a matrix made the logits."""
     scale, cap, bias, obstacle = 1.0, 0.0, None, None
     while True:
-        path.pass_views()
+        path.pass_views(slices_classes=bias is None)
         node = path.node
         if found := _product(node, path.axis):
             break
@@ -151,14 +151,13 @@ def _same_shape(first: Any, second: Node) -> bool:
 
 def _permutation(node: Node) -> list[int] | None:
     name = node.args[1] if op(node) == "getattr" else op(node)
-    if not (name in _PERMUTES or name in ("T", "mT")) or len(node.all_input_nodes) != 1:
+    if name not in _PERMUTES or len(node.all_input_nodes) != 1:
         return None
     # Each dimension of a tensor with no memory is told by its size.
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
         marked = torch.empty([dim + 2 for dim in range(example(node).ndim)], device="meta")
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lambda _: marked)
-        function = getattr(torch.Tensor, node.target) if node.op == "call_method" else node.target
-        return [size - 2 for size in function(*args, **kwargs).shape]
+        return [size - 2 for size in nodes.call(node, args, kwargs).shape]
 
 
 def _full_index(node: Node) -> list[Any] | None:
@@ -181,6 +180,7 @@ def _full_index(node: Node) -> list[Any] | None:
 def _product(node: Node, axis: int) -> tuple[Node, Node, Node | None, bool] | None:
     if axis != example(node).ndim - 1:
         return None
+    found: Any
     if op(node) == "linear":
         given = arguments(node, "input weight bias")
         found = given.input, given.weight, given.bias, False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -87,11 +86,8 @@ class LazyLogits(torch.Tensor):
         kwargs = kwargs or {}
         if function is aten.detach.default:
             return cls(args[0]._values_cell, args[0], args[0].device)
-        is_copy = function in (aten._to_copy.default, aten.clone.default)
-        if is_copy and args[0]._values_cell.known is None and kwargs.get("device") in (None, args[0].device):
-            return args[0]._lazy_copy(
-                functools.partial(function, **{k: v for k, v in kwargs.items() if k != "device"})
-            )
+        if function in (aten._to_copy.default, aten.clone.default) and args[0]._copies_lazily(kwargs):
+            return args[0]._lazy_copy(function, {key: kwargs[key] for key in kwargs.keys() - {"device"}})
         if torch.Tag.inplace_view in function.tags and isinstance(args[0], cls):
             args[0]._values_cell = _known(args[0].computed.detach())  # its aliases keep their shape
         plain_args, plain_kwargs = tree_map_only(cls, lambda each: each.computed, (args, kwargs))
@@ -102,13 +98,17 @@ class LazyLogits(torch.Tensor):
             else result
         )
 
-    def _lazy_copy(self, make: Callable[[Any], Any]) -> Any:
-        """It computes its own values, which a later write to this tensor then cannot reach."""
-        blank, compute = self.new_blank(), self._values_cell.compute
-        return LazyLogits(_Values(lambda: make(compute())), make(blank), self.device)
+    def _copies_lazily(self, options: Any) -> bool:
+        """Accelerate and DDP copy every output. A copy that is detached or moved is one that will be read."""
+        stays = options.get("device") in (None, self.device)
+        return bool(self._values_cell.known is None and self.requires_grad and stays)
 
-    def new_blank(self) -> Any:
-        return torch.empty_strided(self.shape, self.stride(), dtype=self.dtype, device="meta")
+    def _lazy_copy(self, function: Any, options: Any) -> Any:
+        """It computes its own values, which a later write to this tensor then cannot reach."""
+        blank = torch.empty_strided(self.shape, self.stride(), dtype=self.dtype, device="meta")
+        compute = self._values_cell.compute
+        values = _Values(lambda: function(compute(), **options))
+        return LazyLogits(values, function(blank, **options), self.device)
 
     def _plain(self) -> Any:
         return self.computed.detach().requires_grad_(self.requires_grad)

@@ -8,16 +8,17 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .. import nodes, rates
+from .. import nodes
 from ..nodes import arguments, example, op, source
 from ..replacement import Call, LeftAlone, Replacement
-from . import returned, totals
+from . import gain, returned, totals
+from .formula import Formula
 from .layer import LogitsPath, OutputLayer, output_layer, written_shape
 from .traced import output_layer_loss
 
 _OPTIONS = "input target weight size_average ignore_index reduce reduction label_smoothing"
-_KERNELS = 12
-_HOST_US = 6 * rates.CUSTOM_OP_US
+_CHUNKED = "the output layer and its loss run a chunk of rows at a time"
+_KEPT = "the output layer writes its loss's gradient in place of its logits"
 
 
 @dataclass
@@ -31,6 +32,7 @@ class _Loss:
     ignore_index: int | None = None
     smoothing: float = 0.0
     class_weights: Node | None = None
+    wraps: bool = False  # a negative target counts from the end
 
 
 def cross_entropy(node: Node) -> Replacement | None:
@@ -59,7 +61,7 @@ def chosen_log_softmax(node: Node) -> Replacement | None:
     path, targets = chosen
     if not _pass_log_softmax(path) or not (layer := output_layer(path)):
         return None
-    return _replacement(_Loss(node, layer, targets, sign=-1))
+    return _replacement(_Loss(node, layer, targets, sign=-1, wraps=op(node) == "getitem"))
 
 
 def chosen_less_logsumexp(node: Node) -> Replacement | None:
@@ -80,7 +82,8 @@ def chosen_less_logsumexp(node: Node) -> Replacement | None:
     layer, other = output_layer(path), output_layer(LogitsPath(given.input, dims[0]))
     if not (layer and other) or _meaning(layer) != _meaning(other):
         return None
-    return _replacement(_Loss(node, layer, targets, [*absorbs, picked, summed, *other.path.passed], sign))
+    absorbs += [picked, summed, *other.path.passed]
+    return _replacement(_Loss(node, layer, targets, absorbs, sign, wraps=op(picked) == "getitem"))
 
 
 def _meaning(layer: OutputLayer) -> tuple[Any, ...]:
@@ -96,6 +99,8 @@ def _before_reshapes(node: Node, passed: list[Node]) -> Node:
 
 def _chosen(node: Node) -> tuple[LogitsPath, Node] | None:
     """If it takes one class from every row."""
+    if op(node) == "getitem":
+        return _indexed(*node.args)
     if op(node) != "gather":
         return None
     given = arguments(node, "input dim index")
@@ -104,6 +109,26 @@ def _chosen(node: Node) -> tuple[LogitsPath, Node] | None:
     path, shape = LogitsPath(given.input, given.dim), list(example(given.input).shape)
     shape[path.axis] = 1
     return (path, given.index) if nodes.surely_equal(shape, example(given.index).shape) else None
+
+
+def _indexed(values: Node, index: Any) -> tuple[LogitsPath, Node] | None:
+    """As in `values[arange(rows), targets]`."""
+    if not (isinstance(index, tuple) and len(index) == 2 and all(map(nodes.is_tensor, (values, *index)))):
+        return None
+    rows, targets = index
+    if (
+        op(rows) != "arange"
+        or len(rows.args) != 1
+        or {"end", "step"} & set(rows.kwargs)
+        or example(rows)._version
+    ):
+        return None
+    is_each_row = all(
+        each.dtype in (torch.int32, torch.int64)
+        and nodes.surely_equal(each.shape, example(values).shape[:-1])
+        for each in example(index)
+    )
+    return (LogitsPath(values, 1), targets) if is_each_row else None
 
 
 def _pass_log_softmax(path: LogitsPath) -> bool:
@@ -122,11 +147,23 @@ def _replacement(loss: _Loss) -> Replacement:
     absorbs = [*loss.absorbs, *path.passed, path.node]
     if any(example(node).dtype == torch.float64 for node in (loss.node, *absorbs)):
         raise LeftAlone("it computes in float64")
+    if any("out" in node.kwargs for node in (loss.node, *absorbs)):
+        raise LeftAlone("one of its results is written to a given tensor")
     if (shape := written_shape(example(loss.node).shape, loss.node)) is None:
         raise LeftAlone("the shape of its result is not known before it runs")
     total, tail = totals.following(loss.node)
-    sign = [("mul", -1)] * (loss.sign < 0)
-    node = tail[-1] if tail else loss.node
+    *inner, node = loss.node, *tail
+    handover = returned.hand_over(layer, node)
+    formula = Formula(float(layer.scale), float(layer.cap), loss.smoothing, loss.ignore_index)
+    gain_us, keeps = gain.predict(
+        layer,
+        formula,
+        loss.node,
+        nodes.elements(example(loss.targets)),
+        is_total=total is not None,
+        gathers=loss.ignore_index is None,
+        is_returned=bool(handover),
+    )
     call = Call(
         output_layer_loss,
         (layer.hidden, layer.weight, layer.bias, loss.targets, loss.class_weights),
@@ -135,31 +172,19 @@ def _replacement(loss: _Loss) -> Replacement:
             "transposed": layer.transposed,
             "classes": path.classes,
             "rows": path.rows,
-            "formula": (float(layer.scale), float(layer.cap), loss.smoothing, loss.ignore_index),
+            "formula": tuple(formula),
+            "wraps": loss.wraps,
             "reduction": loss.reduction,
-            "total": None if total is None else [*sign, *total],
+            "total": None if total is None else [("mul", loss.sign), *total],
+            "keeps": keeps,
             "shape": shape,
             "dtype": example(node).dtype,
         },
     )
-    if total is None and sign:
+    if total is None and loss.sign < 0:
         call = Call(totals.negated, (call,))
-    absorbs += [loss.node, *tail][:-1]
-    handover = returned.hand_over(layer, absorbs, node)
-    summary = "the output layer and its loss run a chunk of rows at a time"
-    return Replacement(
-        node,
-        call,
-        summary + ", and the returned logits are computed only if they are read" * bool(handover),
-        _gain_us(loss, is_total=total is not None, is_returned=bool(handover)),
-        absorbs,
-        *((handover.finish, handover.readers) if handover else ()),
-    )
-
-
-def _gain_us(loss: _Loss, is_total: bool, is_returned: bool) -> float:
-    """Inductor's code reads the logits for the loss, and reads and writes them for the gradient."""
-    weight, size = example(loss.layer.weight), loss.layer.dtype.itemsize
-    rows, classes = nodes.elements(example(loss.targets)), nodes.hint(weight.shape[loss.layer.transposed])
-    passes = 1 + 2 * example(loss.node).requires_grad + 2 * is_returned
-    return rates.moving_us(passes * rows * classes * size) - _HOST_US
+    summary = _KEPT if keeps else _CHUNKED
+    if not handover:
+        return Replacement(node, call, summary, gain_us, absorbs + inner)
+    summary += ", and the returned logits are computed only if they are read"
+    return Replacement(node, call, summary, gain_us, absorbs + inner, handover.finish, handover.readers)

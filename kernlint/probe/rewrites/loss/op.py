@@ -1,4 +1,4 @@
-"""The custom op: each row's loss, and the gradients of their weighted sum, a chunk of rows at a time."""
+"""The custom ops: each row's loss, and what its gradients need."""
 
 from __future__ import annotations
 
@@ -17,16 +17,66 @@ from .formula import Formula
 CHUNK_LOGITS = 2**28
 CHUNK_ROWS = 4096  # with fewer, adding to the weight's gradient waits for memory
 ROW_MULTIPLE = 128  # cuBLAS picks a kernel anew for each size that it has not seen
-NARROW_CHUNKS = 2
 
 _library = torch.library.Library(NAMESPACE, "FRAGMENT")
-_library.define(
-    "linear_loss(Tensor hidden, Tensor weight, Tensor? bias, Tensor targets, Tensor row_weights, SymInt classes,"
-    " float scale, float cap, float smoothing, int? ignore_index, bool for_hidden, ScalarType? for_weight,"
-    " bool for_bias) -> (Tensor places, Tensor losses, Tensor factors, Tensor d_hidden, Tensor d_weight,"
-    " Tensor d_bias)",
-    tags=[torch.Tag.needs_contiguous_strides],
+_OPERANDS = (
+    "Tensor hidden, Tensor weight, Tensor? bias, Tensor targets, Tensor row_weights, SymInt classes,"
+    " float scale, float cap, float smoothing, int? ignore_index"
 )
+
+
+def _linear_loss(
+    hidden: Any, weight: Any, bias: Any, targets: Any, row_weights: Any, classes: int, *constants: Any
+) -> tuple[Any, ...]:
+    """Each row's loss and the gradients of their weighted sum, a chunk of rows at a time.
+
+    Row i's loss is `losses[places[i]]`, and its gradient is likewise in `factors * d_hidden` unless that
+    factor is 0. A row of weight 0 is ignored. `weight` may have more rows than there are classes.
+    """
+    formula, (for_hidden, for_weight, for_bias) = Formula(*constants[:4]), constants[4:]
+    hidden, weight = _aligned(hidden), _aligned(weight)
+    with torch.cuda.device_of(hidden), torch._C._DisableAutocast():
+        counted = CountedRows(targets, row_weights, classes, formula.ignore_index)
+        results = losses, factors, d_hidden, d_weight, d_bias = _results(hidden, weight, *constants[4:])
+        flops = 2 * hidden.numel() * len(weight) * (1 + for_hidden + bool(for_weight))
+        site = hidden.device, weight.shape, constants
+        count = counted.count_if_it_pays(site, rates.multiplying_us(flops, hidden.dtype))
+        way, rows, total = _way(hidden, formula), len(hidden), d_weight
+        step = _chunk_rows(rows, len(weight))
+        inputs = hidden.new_empty(step, hidden.shape[1])
+        block: Any = hidden.new_empty(step, len(weight)) if for_hidden or for_weight or for_bias else None
+
+        def fill(start: int, size: int, limit: Any = None) -> None:
+            part = slice(start, start + size)
+            chunk = RowChunk(
+                counted.order[part], counted.targets[part], inputs[:size],
+                None if block is None else block[:size], losses[part], factors[part], limit,
+            )  # fmt: skip
+            way.fill(chunk, hidden, weight, bias, row_weights, classes, formula)
+
+        is_ahead = count is not None and way is exponentials
+        if is_ahead:  # so that the GPU has work while the host waits
+            fill(0, step, counted.count)
+        if count is not None:
+            rows = min(rows, _round_up(count.wait(), ROW_MULTIPLE))
+        if not rows:
+            d_weight.zero_()
+        elif rows > 2 * step and d_weight.dtype != torch.float32:  # each chunk would round the sum once more
+            total = torch.empty_like(d_weight, dtype=torch.float32)
+        for start in range(0, rows, step or 1):
+            size = min(step, rows - start)
+            if start or not is_ahead:
+                fill(start, size)
+            if for_hidden:
+                _multiply(block[:size], weight, d_hidden[start : start + size], adds=False)
+            if for_weight:
+                _multiply(block[:size].T, inputs[:size], total, adds=start > 0)
+            if for_bias:
+                grid = (triton.cdiv(len(weight), 64),)
+                _add_rows[grid](block, factors[start:], d_bias, size, len(weight), ROWS=128, COLUMNS=64)
+        if total is not d_weight:
+            d_weight.copy_(total)
+    return counted.places, *results
 
 
 def _results(hidden: Any, weight: Any, for_hidden: bool, for_weight: Any, for_bias: bool) -> tuple[Any, ...]:
@@ -40,71 +90,55 @@ def _results(hidden: Any, weight: Any, for_hidden: bool, for_weight: Any, for_bi
     )
 
 
-def _shapes(hidden: Any, weight: Any, *arguments: Any) -> tuple[Any, ...]:
-    return hidden.new_empty(hidden.shape[0], dtype=torch.int32), *_results(hidden, weight, *arguments[-3:])
+def _fake_linear_loss(hidden: Any, weight: Any, *others: Any) -> tuple[Any, ...]:
+    return _row_numbers(hidden), *_results(hidden, weight, *others[-3:])
 
 
-def _linear_loss(
+def _linear_loss_whole(
     hidden: Any, weight: Any, bias: Any, targets: Any, row_weights: Any, classes: int, *constants: Any
 ) -> tuple[Any, ...]:
-    """Row i's loss is `losses[places[i]]`. Its gradient is likewise in `factors * d_hidden`, where that
-    factor is not 0. A row of weight 0 is ignored. `weight` may have more rows than there are classes.
-    """
-    formula, (for_hidden, for_weight, for_bias) = Formula(*constants[:4]), constants[4:]
-    hidden, weight, targets, row_weights = map(_aligned, (hidden, weight, targets, row_weights))
+    """All rows as one chunk, which is kept for the backward pass."""
+    formula, hidden, weight = Formula(*constants), _aligned(hidden), _aligned(weight)
     with torch.cuda.device_of(hidden), torch._C._DisableAutocast():
         counted = CountedRows(targets, row_weights, classes, formula.ignore_index)
-        results = losses, factors, d_hidden, d_weight, d_bias = _results(hidden, weight, *constants[4:])
-        way = exponentials if exponentials.suits(hidden, formula) else softmax
-        flops = 2 * hidden.numel() * len(weight) * (1 + for_hidden + bool(for_weight))
-        site = hidden.device, weight.shape, constants
-        rows = counted.to_compute(site, rates.multiplying_us(flops, hidden.dtype)) if len(hidden) else 0
-        if not rows:
-            d_weight.zero_()
-            return counted.places, *results
-        rows = min(len(hidden), _round_up(rows, ROW_MULTIPLE))
-        step = _chunk_rows(rows, len(hidden), len(weight))
-        inputs = hidden.new_empty(step, hidden.shape[1])
-        block = hidden.new_empty(step, len(weight)) if for_hidden or for_weight or for_bias else None
-        # Each chunk rounds the sum once more.
-        total = d_weight if rows <= NARROW_CHUNKS * step else _wide_like(d_weight)
-        for start in range(0, rows, step):
-            part, size = slice(start, min(start + step, rows)), min(step, rows - start)
-            chunk = RowChunk(
-                counted.order[part], counted.targets[part], inputs[:size],
-                None if block is None else block[:size], losses[part], factors[part],
-            )  # fmt: skip
-            way.fill(chunk, hidden, weight, bias, row_weights, classes, formula)
-            if for_hidden:
-                _multiply(chunk.block, weight, d_hidden[part], adds=False)
-            if for_weight:
-                _multiply(chunk.block.T, chunk.inputs, total, adds=start > 0)
-            if for_bias:
-                grid = (triton.cdiv(len(weight), 64),)
-                _add_rows[grid](chunk.block, chunk.factors, d_bias, size, len(weight), ROWS=128, COLUMNS=64)
-        if total is not d_weight:
-            d_weight.copy_(total)
-    return counted.places, *results
+        losses, factors, block = _whole_results(hidden, weight)
+        if len(hidden):
+            chunk = RowChunk(counted.order, counted.targets, torch.empty_like(hidden), block, losses, factors)
+            _way(hidden, formula).fill(chunk, hidden, weight, bias, row_weights, classes, formula)
+    return counted.places, losses, factors, counted.order, block
+
+
+def _whole_results(hidden: Any, weight: Any) -> tuple[Any, ...]:
+    losses, factors = (hidden.new_zeros(hidden.shape[0], dtype=torch.float32) for _ in range(2))
+    return losses, factors, hidden.new_empty(hidden.shape[0], weight.shape[0])
+
+
+def _fake_linear_loss_whole(hidden: Any, weight: Any, *_: Any) -> tuple[Any, ...]:
+    losses, factors, block = _whole_results(hidden, weight)
+    return _row_numbers(hidden), losses, factors, _row_numbers(hidden), block
+
+
+def _row_numbers(hidden: Any) -> Any:
+    return hidden.new_empty(hidden.shape[0], dtype=torch.int32)
+
+
+def _way(hidden: Any, formula: Formula) -> Any:
+    return exponentials if exponentials.suits(hidden, hidden.dtype, formula) else softmax
 
 
 def _aligned(tensor: Any) -> Any:
     """A parameter may be a view into a flat buffer, at any offset."""
-    is_fit = tensor.is_contiguous() and tensor.data_ptr() % 16 == 0
-    return tensor if is_fit else tensor.clone(memory_format=torch.contiguous_format)
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor
 
 
 def _round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def _chunk_rows(rows: int, all_rows: int, classes: int) -> int:
-    """Chunks are about equal, and none has much over half of the batch."""
-    most = min(max(CHUNK_ROWS, CHUNK_LOGITS // classes), _round_up(-(-all_rows // 2), ROW_MULTIPLE))
-    return min(rows, _round_up(-(-rows // -(-rows // most)), ROW_MULTIPLE))
-
-
-def _wide_like(tensor: Any) -> Any:
-    return tensor if tensor.dtype == torch.float32 else torch.empty_like(tensor, dtype=torch.float32)
+def _chunk_rows(rows: int, classes: int) -> int:
+    """Chunks are about equal, and there are at least two."""
+    chunks = max(2, triton.cdiv(rows, max(CHUNK_ROWS, CHUNK_LOGITS // classes)))
+    return min(rows, _round_up(triton.cdiv(rows, chunks), ROW_MULTIPLE))
 
 
 def _multiply(left: Any, right: Any, out: Any, adds: bool) -> None:
@@ -118,14 +152,9 @@ def _multiply(left: Any, right: Any, out: Any, adds: bool) -> None:
 
 @triton.jit(do_not_specialize=["rows"])
 def _add_rows(
-    block: tl.tensor,
-    factors: tl.tensor,
-    total: tl.tensor,
-    rows: tl.tensor,
-    stride: tl.tensor,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> None:
+    block: tl.tensor, factors: tl.tensor, total: tl.tensor, rows: tl.tensor, stride: tl.tensor,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     column = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
     sums = tl.zeros([ROWS, COLUMNS], tl.float32)
     for start in range(0, rows, ROWS):
@@ -135,6 +164,22 @@ def _add_rows(
     tl.store(total + column, tl.load(total + column, column < stride) + tl.sum(sums, 0), column < stride)
 
 
-_library.impl("linear_loss", _linear_loss, "CompositeExplicitAutograd")
-torch.library.register_fake(f"{NAMESPACE}::linear_loss", _shapes, lib=_library)
-linear_loss = getattr(torch.ops, NAMESPACE).linear_loss.default
+def _define(function: Any, fake: Any, more_operands: str, more_results: str) -> Any:
+    name, results = (
+        function.__name__.lstrip("_"),
+        f"Tensor places, Tensor losses, Tensor factors, {more_results}",
+    )
+    schema = f"{name}({_OPERANDS}{more_operands}) -> ({results})"
+    _library.define(schema, tags=[torch.Tag.needs_contiguous_strides])
+    _library.impl(name, function, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"{NAMESPACE}::{name}", fake, lib=_library)
+    return getattr(getattr(torch.ops, NAMESPACE), name).default
+
+
+linear_loss = _define(
+    _linear_loss,
+    _fake_linear_loss,
+    ", bool for_hidden, ScalarType? for_weight, bool for_bias",
+    "Tensor d_hidden, Tensor d_weight, Tensor d_bias",
+)
+linear_loss_whole = _define(_linear_loss_whole, _fake_linear_loss_whole, "", "Tensor order, Tensor block")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,18 +28,14 @@ class LogitsRecipe:
         graph = Graph()
         copies = {leaf: graph.placeholder(f"leaf_{at}") for at, leaf in enumerate(leaves)}
         for node in made:
-            dtype = example(node).dtype
-
-            def operand(each: Node, casts: bool = node is product, dtype: Any = dtype) -> Node:
-                return (
-                    graph.call_method("to", (copies[each], dtype)) if casts else copies[each]
-                )  # as autocast
-
+            dtype, operands = example(node).dtype, {each: copies.get(each) for each in node.all_input_nodes}
             if op(node) == "to" and nodes.is_copy(node):
-                copies[node] = graph.call_method("to", (copies[source(node)], dtype))
-            else:
-                arguments = torch.fx.node.map_arg((node.args, node.kwargs), operand)
-                copies[node] = graph.create_node(node.op, node.target, *arguments)
+                copies[node] = graph.call_method("to", (operands[source(node)], dtype))
+                continue
+            if node is product or op(node) == "log_softmax":  # as autocast did
+                operands = {each: graph.call_method("to", (copy, dtype)) for each, copy in operands.items()}
+            arguments = torch.fx.node.map_arg((node.args, node.kwargs), operands.get)
+            copies[node] = graph.create_node(node.op, node.target, *arguments)
         graph.output(copies[made[-1]])
         self.has_gradient = example(made[-1]).requires_grad
         self._forward = GraphModule({}, graph).forward
@@ -84,9 +80,11 @@ class PendingLogits:
         return self.recipe.run(self.leaves())
 
     def blank(self) -> Any:
-        layout: Callable[[Any], Any] = lambda each: (each.shape, each.stride(), each.dtype)  # noqa: E731
-        layouts = tuple(layout(each) if torch.is_tensor(each) else each for each in self._leaves)
-        return self.recipe.blank(layouts)
+        return self.recipe.blank(tuple(map(_layout, self._leaves)))
+
+
+def _layout(leaf: Any) -> Any:
+    return (leaf.shape, leaf.stride(), leaf.dtype) if torch.is_tensor(leaf) else leaf
 
 
 def _uses_fsdp() -> bool:

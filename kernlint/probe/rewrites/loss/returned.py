@@ -17,10 +17,10 @@ from .lazy import defer_logits
 from .recipe import LogitsRecipe
 
 
-def hand_over(layer: OutputLayer, absorbs: Sequence[Node], loss: Node) -> Handover | None:
+def hand_over(layer: OutputLayer, loss: Node) -> Handover | None:
     """None unless the graph returns the logits, or a cast or view of them."""
     output, product = loss.graph.output_node(), layer.path.node
-    returned = [node for node in output.all_input_nodes if node is not loss and _origin(node, absorbs)]
+    returned = [node for node in output.all_input_nodes if _origin(node, [product, *layer.path.passed])]
     if not returned:
         return None
     if len(returned) > 1:
@@ -41,8 +41,8 @@ def _is_form(node: Node) -> bool:
     return nodes.is_copy(node) or nodes.is_reshape(node) or nodes.is_view(node)
 
 
-def _origin(node: Node, absorbs: Sequence[Node]) -> Node | None:
-    while node not in absorbs:
+def _origin(node: Node, among: Sequence[Node]) -> Node | None:
+    while node not in among:
         if not _is_form(node):
             return None
         node = source(node)
@@ -65,7 +65,8 @@ def _is_read_by_next_part(position: int) -> bool:
 class Handover:
     def __init__(self, layer: OutputLayer, logits: Node, product: Node) -> None:
         self._layer, self._logits = layer, logits
-        self._leaves, self._made = [layer.hidden], []
+        self._leaves = [layer.hidden]
+        self._made: list[Node] = []
         self._trace(logits)
         self._made.sort()
         self._forms = [node for node in self._made if node > product]

@@ -11,7 +11,7 @@ import triton.language as tl
 from .chunk import RowChunk
 from .formula import LN_2, LOG2_E, Formula, tanh
 
-BLOCK, WARPS = 16384, 32  # so few rows are under way at once that the second pass finds its row in L2
+BLOCK, WARPS = 8192, 16  # so few rows are under way at once that the second pass finds its row in L2
 
 
 def fill(
@@ -36,16 +36,37 @@ def _logit(x: tl.tensor, scale: tl.tensor, cap: tl.tensor, CAPS: tl.constexpr) -
     """And its slope."""
     logit, slope = x.to(tl.float32) * scale, scale
     if CAPS:
-        bounded = tanh(logit)
+        bounded = tanh(logit, x.dtype == tl.float32)
         logit, slope = cap * bounded, cap * scale * (1 - bounded * bounded)
     return logit, slope
 
 
 @triton.jit
+def _sums(
+    logits: tl.tensor, shift: tl.tensor, classes: tl.tensor, stride: tl.tensor, scale: tl.tensor,
+    cap: tl.tensor, CAPS: tl.constexpr, SMOOTHS: tl.constexpr, BLOCK: tl.constexpr,
+) -> Any:  # fmt: skip
+    """The sum of a row's exponentials, its largest logit and its mean one."""
+    totals, plain = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
+    tops = tl.full([BLOCK], -float("inf"), tl.float32)
+    for start in range(0, stride, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        x = tl.load(logits + at, at < stride, 0, eviction_policy="evict_last")
+        logit, _ = _logit(x, scale, cap, CAPS)
+        if SMOOTHS:
+            plain += tl.where(at < classes, logit, 0)
+        logit = tl.where(at < classes, logit, -float("inf"))
+        tops = tl.maximum(tops, logit)
+        totals += tl.exp2((logit - shift) * LOG2_E)
+    return tl.sum(totals), tl.max(tops), tl.sum(plain) / classes
+
+
+@triton.jit
 def _loss_and_gradient(
-    logits: tl.tensor, order: tl.tensor, targets: tl.tensor, row_weights: tl.tensor, losses: tl.tensor, factors: tl.tensor,
-    classes: tl.tensor, stride: tl.tensor, scale: tl.tensor, cap: tl.tensor, smoothing: tl.tensor,
-    CAPS: tl.constexpr, SMOOTHS: tl.constexpr, GRADIENT: tl.constexpr, BLOCK: tl.constexpr,
+    logits: tl.tensor, order: tl.tensor, targets: tl.tensor, row_weights: tl.tensor, losses: tl.tensor,
+    factors: tl.tensor, classes: tl.tensor, stride: tl.tensor, scale: tl.tensor, cap: tl.tensor,
+    smoothing: tl.tensor, CAPS: tl.constexpr, SMOOTHS: tl.constexpr, GRADIENT: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0)
     logits += row.to(tl.int64) * stride
@@ -56,33 +77,27 @@ def _loss_and_gradient(
                 at = start + tl.arange(0, BLOCK)
                 tl.store(logits + at, 0.0, at < stride)
         return
-    top, total, plain_sum = -3e38, 0.0, 0.0
-    for start in range(0, stride, BLOCK):
-        at = start + tl.arange(0, BLOCK)
-        logit, _ = _logit(
-            tl.load(logits + at, at < stride, 0, eviction_policy="evict_last"), scale, cap, CAPS
-        )
-        if SMOOTHS:
-            plain_sum += tl.sum(tl.where(at < classes, logit, 0))
-        logit = tl.where(at < classes, logit, -float("inf"))
-        higher = tl.maximum(top, tl.max(logit))
-        total = total * tl.exp2(tl.maximum(top - higher, -200.0) * LOG2_E)
-        total += tl.sum(tl.exp2((logit - higher) * LOG2_E))
-        top = higher
-    chosen, _ = _logit(tl.load(logits + target), scale, cap, CAPS)
-    below_top = top - chosen
+    chosen, steepness = _logit(tl.load(logits + target), scale, cap, CAPS)
+    # The target's logit nearly always serves as the shift, and then no pass looks for the largest.
+    shift = tl.maximum(chosen, -1e30)
+    total, top, mean = _sums(logits, shift, classes, stride, scale, cap, CAPS, SMOOTHS, BLOCK)
+    if top > shift + 20:
+        shift = top
+        total, top, mean = _sums(logits, shift, classes, stride, scale, cap, CAPS, SMOOTHS, BLOCK)
+    loss = shift - chosen
     if SMOOTHS:
-        below_top = (1 - smoothing) * below_top + smoothing * (top - plain_sum / classes)
-    tl.store(losses + row, below_top + tl.log2(total) * LN_2)
+        loss = (1 - smoothing) * loss + smoothing * (shift - mean)
+    tl.store(losses + row, loss + tl.log2(total) * LN_2)
     if GRADIENT:
         tl.store(factors + row, 1.0)
-        row_weight, share = tl.load(row_weights + tl.load(order + row)), 1 / total
-        tl.debug_barrier()  # every thread has read the target's logit
+        row_weight = tl.load(row_weights + tl.load(order + row))
+        share, floor = row_weight / total, row_weight * smoothing / classes
         for start in range(0, stride, BLOCK):
             at = start + tl.arange(0, BLOCK)
             x = tl.load(logits + at, at < stride, 0, eviction_policy="evict_first")
             logit, slope = _logit(x, scale, cap, CAPS)
-            gradient = tl.exp2((logit - top) * LOG2_E) * share - tl.where(at == target, 1 - smoothing, 0)
-            if SMOOTHS:
-                gradient -= smoothing / classes
-            tl.store(logits + at, tl.where(at < classes, gradient * (slope * row_weight), 0), at < stride)
+            gradient = (tl.exp2((logit - shift) * LOG2_E) * share - floor) * slope
+            tl.store(logits + at, tl.where(at < classes, gradient, 0), at < stride)
+        tl.debug_barrier()  # another thread has just written the target's entry
+        own = tl.exp2((chosen - shift) * LOG2_E) / total - (1 - smoothing)
+        tl.store(logits + target, (own * row_weight - floor) * steepness)

@@ -22,7 +22,7 @@ def following(node: Node) -> tuple[list[tuple[str, Any]] | None, list[Node]]:
     """The linear steps from it to a single number, and their nodes. None if they reach no such number."""
     steps: list[tuple[str, Any]] = []
     passed: list[Node] = []
-    found = ([], []) if not example(node).ndim else (None, [])
+    found: tuple[Any, list[Node]] = None if example(node).ndim else [], []
     while len(node.users) == 1 and nodes.is_tensor(user := next(iter(node.users))):
         new, old = example(user), example(node)
         is_alike = new.requires_grad == old.requires_grad and new.device == old.device
@@ -57,6 +57,8 @@ def _steps(node: Node, values: Node) -> list[tuple[str, Any]] | None:
         return [("mul", -1)]
     others = [each for each in node.args if each is not values]
     if len(others) != len(node.args) - 1 or not all(map(_is_constant, others)):
+        return None
+    if any(nodes.shares_memory(example(node), each) for each in nodes.tensors_in(others)):  # it writes there
         return None
     if name == "mul" or (name == "div" and node.args[0] is values):
         return [(name, others[0])]
