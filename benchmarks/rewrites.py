@@ -25,7 +25,7 @@ from pathlib import Path
 PROGRAMS = Path(__file__).resolve().parent.parent / "fixtures" / "programs"
 CUT_DOWN = """llama_train neox_train olmo2_train qwen3_moe_train whisper_train qwen2_prefill deberta_train
     mpnet_train ranking_train swin_train""".split()
-LARGE = ["llama_whole", "gpt2_whole", "llama_packed", "llama_padded"]
+LARGE = ["llama_whole", "gpt2_whole", "llama_packed", "llama_repacked", "llama_padded"]
 REPORTS = sorted(path.stem for path in (PROGRAMS / "reports").glob("*.py"))
 WAYS = ("plain", "rewritten", "max-autotune", "liger", "flex", "cured")
 STEPS = 3
@@ -173,16 +173,19 @@ def run(job, out, deadline):
 
 def report(out):
     results = {tuple(path.name.split(".")[:2]): json.loads(path.read_text()) for path in out.glob("*.json")}
-    print("| Program | Way | GPU ms | Change | Step ms | Peak GiB | First steps, s |\n|---|---|" + "--:|" * 5)
+    print(
+        "| Program | Way | GPU ms | Change | Step ms | Peak GiB | First steps, s | Graphs |\n|---|---|"
+        + "--:|" * 6
+    )
     ratios = {}
     for job in sorted(tuple(path.name.split(".")[:2]) for path in out.glob("*.log")):
         if not (own := results.get(job)):
-            print(f"| {job[0]} | {job[1]} | failed, or out of time | | | | |")
+            print(f"| {job[0]} | {job[1]} | failed, or out of time | | | | | |")
             continue
         plain = results.get((job[0], "plain"))
         ratios[job] = plain and own["gpu_ms"] / plain["gpu_ms"]
         gain = f"{ratios[job] - 1:+.1%}" if plain and own is not plain else ""
-        rest = f"{own['step_ms']:.2f} | {own['peak_gib']:.2f} | {own['first_steps_s']:.0f}"
+        rest = f"{own['step_ms']:.2f} | {own['peak_gib']:.2f} | {own['first_steps_s']:.0f} | {own['graphs']}"
         print(f"| {job[0]} | {job[1]} | {own['gpu_ms']:.2f} | {gain} | {rest} |")
     if all(ten := [ratios.get((program, "rewritten")) for program in CUT_DOWN]):
         print(f"The ten cut-down models: {statistics.geometric_mean(ten) - 1:+.1%}; the target is -25%.")

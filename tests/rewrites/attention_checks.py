@@ -219,7 +219,14 @@ def check_spellings_by_hand():
         scores = torch.einsum("...id,...jd->...ij", q, k[:, :1]).mul(0.2).masked_fill(~mask, -math.inf)
         return scores.softmax(dim=-1).matmul(v[:, :1])
 
-    for function in (plain, filled, summed, flat, windows, one_key_head):
+    def capped(q, k, v, mask, bias):
+        scores = 3 * torch.tanh(q @ k.mT * 0.5 / 3) + bias
+        return scores.masked_fill(~mask, -math.inf).softmax(-1) @ v
+
+    def only_capped(q, k, v, mask, bias):
+        return (q @ k.mT).div(4).tanh().mul(2).softmax(-1) @ v
+
+    for function in (capped, only_capped, plain, filled, summed, flat, windows, one_key_head):
         mask = (
             causal(70) & (torch.rand(2, 1, 70, 70, device=DEVICE) < 0.8) | torch.eye(70, device=DEVICE).bool()
         )
@@ -345,7 +352,7 @@ def check_near_misses():
     stays(returned, *operands(), because="also returned")
     stays(overwritten, *operands(grad=False), because="changed in place")
     stays(only_math, *operands(), because="restricts")
-    stays(lambda q, k, v: scores(q, k).tanh().softmax(-1) @ v, *operands(), because="tanh")
+    stays(lambda q, k, v: (scores(q, k) + q[..., :1]).tanh().softmax(-1) @ v, *operands(), because="tanh")
     stays(
         lambda q, k, v: scores(q, k).masked_fill(~causal(70), -5).softmax(-1) @ v,
         *operands(),

@@ -16,8 +16,8 @@ from ..replacement import LeftAlone
 from .site import MASKED, AttentionSite, Operand, Term, number
 
 _PRODUCTS = ("matmul", "bmm", "baddbmm", "einsum")
-_ELEMENTWISE = ("add", "sub", "mul", "div", "masked_fill", "where")
-_NEAR_MISSES = ("tanh", "clamp", "clip", "maximum", "max", "nan_to_num")
+_ELEMENTWISE = ("add", "sub", "mul", "div", "masked_fill", "where", "tanh")
+_NEAR_MISSES = ("clamp", "clip", "maximum", "max", "nan_to_num")
 _LONGEST_CHAIN = 16
 
 
@@ -162,7 +162,11 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
     name = op(node)
     if _keeps_matrices(node):
         return
-    if name in _NEAR_MISSES:
+    is_shifted = any(op(each) in ("amax", "max") for each in site.by_hand)
+    if name == "tanh" and not (site.masks or site.biases or site.cap is not None or is_shifted):
+        site.cap = 1.0
+        return
+    if name in ("tanh", *_NEAR_MISSES):
         raise LeftAlone(f"the scores pass through {name}")
     if name in ("masked_fill", "where"):
         _take_mask(site, scores, node)
@@ -178,7 +182,10 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
         raise LeftAlone(f"the scores pass through {name} in a way that is no scale and no bias")
     if name in ("mul", "div"):
         factor = _scalar(other, node, "the scores are multiplied by a tensor") ** (1 if name == "mul" else -1)
-        site.scale *= factor
+        if site.cap is None:
+            site.scale *= factor
+        else:
+            site.cap *= factor
         site.biases = [replace(bias, factor=bias.factor * factor) for bias in site.biases]
         if site.fill is not None:
             site.fill *= factor
@@ -191,6 +198,8 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
     elif is_tensor(other):
         factor = number(given.alpha) * (1 if name == "add" else -1)
         site.biases.append(Term(other, _batch(node), factor, example(node).dtype))
+    elif number(other):  # softmax would not feel it, but a later tanh would
+        raise LeftAlone("a number is added to the scores")
 
 
 def _take_mask(site: AttentionSite, scores: Node, node: Node) -> None:

@@ -17,6 +17,7 @@ _TUNED: dict[tuple[int, bool], tuple[_Config, ...]] = {
     (128, True): ((64, 64, 4, 3), (128, 64, 8, 3), (32, 64, 4, 3)),
     (128, False): ((128, 64, 8, 2), (64, 32, 4, 3), (32, 128, 8, 3)),
     (256, True): ((64, 32, 4, 2), (64, 32, 4, 2), (64, 32, 4, 2)),
+    (256, False): ((64, 32, 4, 2), (64, 32, 4, 2), (32, 32, 4, 2)),
 }
 # By the bytes of a head. With one stage these fit in 99 KiB of shared memory, as on the smallest cards.
 _SMALL: dict[int, tuple[_Config, ...]] = {

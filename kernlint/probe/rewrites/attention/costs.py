@@ -46,7 +46,7 @@ class AttentionCosts:
         return self._torch_us(_CUDNN_PLAIN) * (0.55 if is_causal else 1)
 
     def by_tiles_us(self, density: float, has_bias: bool) -> float:
-        slowness = _BY_TILES
+        slowness = _BY_TILES * (2 if max(self._sizes) > 128 else 1)  # wide heads spill
         if self._result.dtype == torch.float32:
             slowness = _BY_TILES_FLOAT32 / (2 if rates.allows_tf32() else 1)
         slowness += _BIAS * has_bias + _DROPOUT * bool(self._site.dropout)

@@ -105,18 +105,20 @@ def takes_shared_heads(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> bool
 @graph_function
 def by_tiles(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, summary: tuple[Tensor, Tensor] | None, *,
-    dtype: Any, scale: float, dropout: float, fill: float | None, one_row: bool,
+    dtype: Any, scale: float, dropout: float, fill: float | None, one_row: bool, cap: float | None,
     empty_is_nan: bool, splits: int,
 ) -> Tensor:  # fmt: skip
     q, k, v = _alike(q, k, v, dtype)
     mask, spans = summary or (None, None)
     shape = (*q.shape[:3], v.shape[3])
-    is_wide = bias is not None or fill is not None or (mask is not None and mask.is_floating_point())
+    is_wide = any(each is not None for each in (bias, fill, cap)) or (
+        mask is not None and mask.is_floating_point()
+    )
     bias = None if bias is None else _aligned(bias.expand(-1, -1, -1, k.shape[2]))
     if q.shape[2] == 1 and all(each is None or each.shape[1] == 1 for each in (bias, spans)):
         q = q.reshape(q.shape[0], k.shape[1], -1, q.shape[3])  # a group's heads then read their keys once
     seed = torch.randint(1 << 62, (1,), device=q.device) if dropout else None
-    arguments = (q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row)
+    arguments = (q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, cap)
     if splits == 1:
         return Attention.apply(*arguments, empty_is_nan).reshape(shape)
     parts, statistics = attention(*arguments, False, splits)

@@ -37,10 +37,11 @@ def attention_forward(
     bias: tl.tensor, bias_strides: tl.tuple, mask: tl.tensor, mask_strides: tl.tuple, spans: tl.tensor,
     spans_strides: tl.tuple, kept: tl.tensor, kept_strides: tl.tuple, out: tl.tensor, out_strides: tl.tuple,
     statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, width: tl.tensor,
-    scale: tl.tensor, fill: tl.tensor, boost: tl.tensor, split_stride: tl.tensor, SPLITS: tl.constexpr,
-    EMPTY_IS_NAN: tl.constexpr, GROUP: tl.constexpr, QK: tl.constexpr, QK_BLOCK: tl.constexpr,
-    V: tl.constexpr, V_BLOCK: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr, ONE_ROW: tl.constexpr,
-    PRECISION: tl.constexpr, SHORT: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
+    scale: tl.tensor, fill: tl.tensor, cap: tl.tensor, boost: tl.tensor, split_stride: tl.tensor,
+    SPLITS: tl.constexpr, EMPTY_IS_NAN: tl.constexpr, GROUP: tl.constexpr, QK: tl.constexpr,
+    QK_BLOCK: tl.constexpr, V: tl.constexpr, V_BLOCK: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr,
+    ONE_ROW: tl.constexpr, PRECISION: tl.constexpr, EXACT: tl.constexpr, SHORT: tl.constexpr, M: tl.constexpr,
+    N: tl.constexpr,
 ) -> None:  # fmt: skip
     batch, head, block = _place(heads, queries, M)
     row = (tl.cdiv(queries, M) - 1 - block) * M  # under a causal mask, the longest first
@@ -64,10 +65,10 @@ def attention_forward(
         for n in range(1 if SHORT else partial if PARTIAL else full):
             column = row * 0 if SHORT else nth_tile(n, begin, full_begin, full, PARTIAL) * N
             key = load_rows(k, k_strides, column, keys, N, QK, QK_BLOCK, PARTIAL)
-            values, _ = scores(
+            values, _, _ = scores(
                 tl.dot(query, tl.trans(key), input_precision=PRECISION),
-                row, column, queries, keys, scale, fill, bias, bias_strides, width, mask, mask_strides,
-                M, N, PARTIAL, False, WIDE, FILLS, ONE_ROW,
+                row, column, queries, keys, scale, fill, cap, bias, bias_strides, width,
+                mask, mask_strides, M, N, PARTIAL, False, WIDE, FILLS, ONE_ROW, EXACT,
             )  # fmt: skip
             higher = tl.maximum(top, tl.max(values, 1))
             shift = tl.where(higher == -float("inf"), 0.0, higher)
@@ -95,12 +96,12 @@ def attention_backward_queries(
     bias: tl.tensor, bias_strides: tl.tuple, mask: tl.tensor, mask_strides: tl.tuple, spans: tl.tensor,
     spans_strides: tl.tuple, kept: tl.tensor, kept_strides: tl.tuple, out: tl.tensor, out_strides: tl.tuple,
     statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, width: tl.tensor,
-    scale: tl.tensor, fill: tl.tensor, boost: tl.tensor, d_out: tl.tensor, d_out_strides: tl.tuple,
-    by_row: tl.tensor, by_row_strides: tl.tuple, d_q: tl.tensor, d_q_strides: tl.tuple, d_bias: tl.tensor,
-    d_bias_strides: tl.tuple, d_k: tl.tensor, d_k_strides: tl.tuple, d_v: tl.tensor, d_v_strides: tl.tuple,
-    GROUP: tl.constexpr, QK: tl.constexpr, QK_BLOCK: tl.constexpr, V: tl.constexpr, V_BLOCK: tl.constexpr,
-    WIDE: tl.constexpr, FILLS: tl.constexpr, ONE_ROW: tl.constexpr, PRECISION: tl.constexpr,
-    SHORT: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
+    scale: tl.tensor, fill: tl.tensor, cap: tl.tensor, boost: tl.tensor, d_out: tl.tensor,
+    d_out_strides: tl.tuple, by_row: tl.tensor, by_row_strides: tl.tuple, d_q: tl.tensor,
+    d_q_strides: tl.tuple, d_bias: tl.tensor, d_bias_strides: tl.tuple, d_k: tl.tensor, d_k_strides: tl.tuple,
+    d_v: tl.tensor, d_v_strides: tl.tuple, GROUP: tl.constexpr, QK: tl.constexpr, QK_BLOCK: tl.constexpr,
+    V: tl.constexpr, V_BLOCK: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr, ONE_ROW: tl.constexpr,
+    PRECISION: tl.constexpr, EXACT: tl.constexpr, SHORT: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
 ) -> None:  # fmt: skip
     """It fills `by_row` for the other kernel, or does that one's work if one tile holds all (`SHORT`)."""
     batch, head, block = _place(heads, queries, M)
@@ -144,10 +145,10 @@ def attention_backward_queries(
             column = row * 0 if SHORT else nth_tile(n, begin, full_begin, full, PARTIAL) * N
             key = load_rows(k, k_strides, column, keys, N, QK, QK_BLOCK, PARTIAL)
             value = load_rows(v, v_strides, column, keys, N, V, V_BLOCK, PARTIAL)
-            values, visible = scores(
+            values, visible, slopes = scores(
                 tl.dot(query, tl.trans(key), input_precision=PRECISION),
-                row, column, queries, keys, scale, fill, bias, bias_strides, width, mask, mask_strides,
-                M, N, PARTIAL, False, WIDE, FILLS, ONE_ROW,
+                row, column, queries, keys, scale, fill, cap, bias, bias_strides, width,
+                mask, mask_strides, M, N, PARTIAL, False, WIDE, FILLS, ONE_ROW, EXACT,
             )  # fmt: skip
             p = weights(values, top[:, None], log_total[:, None], scale, WIDE)
             d_p = tl.dot(gradient, tl.trans(value), input_precision=PRECISION)
@@ -163,6 +164,8 @@ def attention_backward_queries(
                 start = at_head(d_bias, d_bias_strides, batch, head) + rows.to(tl.int64) * d_bias_strides[2]
                 inside = (rows < queries)[:, None] & (columns < width)[None, :]
                 tl.store(start[:, None] + columns[None, :], d_scores, inside)
+            if cap is not None:
+                d_scores *= slopes
             summed = tl.dot(d_scores.to(key.dtype), key, summed, input_precision=PRECISION)
             if SHORT:
                 d_key = tl.dot(tl.trans(d_scores.to(key.dtype)), query, input_precision=PRECISION) * scale
@@ -179,11 +182,12 @@ def attention_backward_keys(
     bias: tl.tensor, bias_strides: tl.tuple, mask: tl.tensor, mask_strides: tl.tuple, spans: tl.tensor,
     spans_strides: tl.tuple, kept: tl.tensor, kept_strides: tl.tuple, out: tl.tensor, out_strides: tl.tuple,
     statistics: tl.tensor, heads: tl.tensor, queries: tl.tensor, keys: tl.tensor, width: tl.tensor,
-    scale: tl.tensor, fill: tl.tensor, boost: tl.tensor, d_out: tl.tensor, d_out_strides: tl.tuple,
-    by_row: tl.tensor, by_row_strides: tl.tuple, d_k: tl.tensor, d_k_strides: tl.tuple, d_v: tl.tensor,
-    d_v_strides: tl.tuple, row_spans: tl.tensor, GROUP: tl.constexpr, QK: tl.constexpr,
-    QK_BLOCK: tl.constexpr, V: tl.constexpr, V_BLOCK: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr,
-    ONE_ROW: tl.constexpr, PRECISION: tl.constexpr, SHORT: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
+    scale: tl.tensor, fill: tl.tensor, cap: tl.tensor, boost: tl.tensor, d_out: tl.tensor,
+    d_out_strides: tl.tuple, by_row: tl.tensor, by_row_strides: tl.tuple, d_k: tl.tensor,
+    d_k_strides: tl.tuple, d_v: tl.tensor, d_v_strides: tl.tuple, row_spans: tl.tensor, GROUP: tl.constexpr,
+    QK: tl.constexpr, QK_BLOCK: tl.constexpr, V: tl.constexpr, V_BLOCK: tl.constexpr, WIDE: tl.constexpr,
+    FILLS: tl.constexpr, ONE_ROW: tl.constexpr, PRECISION: tl.constexpr, EXACT: tl.constexpr,
+    SHORT: tl.constexpr, M: tl.constexpr, N: tl.constexpr,
 ) -> None:  # fmt: skip
     """It works on transposed tiles, and gives a gradient for each head of the queries."""
     batch, head, block = _place(heads, keys, N)
@@ -215,10 +219,10 @@ def attention_backward_keys(
             rows = by_row + row + tl.arange(0, M)
             mean, log_total = by_query(tl.load(rows), True), by_query(tl.load(rows + by_row_strides[2]), True)
             top = by_query(tl.load(rows + 2 * by_row_strides[2]), True) if WIDE else 0.0
-            values, visible = scores(
+            values, visible, slopes = scores(
                 tl.dot(key, tl.trans(query), input_precision=PRECISION),
-                row, column, queries, keys, scale, fill, bias, bias_strides, width, mask, mask_strides,
-                M, N, PARTIAL, True, WIDE, FILLS, ONE_ROW,
+                row, column, queries, keys, scale, fill, cap, bias, bias_strides, width,
+                mask, mask_strides, M, N, PARTIAL, True, WIDE, FILLS, ONE_ROW, EXACT,
             )  # fmt: skip
             p = weights(values, top, log_total, scale, WIDE)
             d_p = tl.dot(value, tl.trans(gradient), input_precision=PRECISION)
@@ -230,6 +234,8 @@ def attention_backward_keys(
             d_scores = p * (d_p - mean)
             if FILLS and PARTIAL:
                 d_scores = tl.where(visible, d_scores, 0.0)
+            if cap is not None:
+                d_scores *= slopes
             d_key = tl.dot(d_scores.to(query.dtype), query, d_key, input_precision=PRECISION)
     d_k, d_v = at_head(d_k, d_k_strides, batch, head), at_head(d_v, d_v_strides, batch, head)
     store_rows(d_k, d_k_strides, column, keys, d_key * scale, N, QK, QK_BLOCK)

@@ -50,7 +50,7 @@ def _permutation(node: Node) -> list[int] | None:
         return [dims[dim] for dim in (given[0] if isinstance(given[0], (list, tuple)) else given)]
     if op(node) == "transpose" and len(node.args) == 3:
         _, first, second = node.args
-    elif op(node) == "getattr" and node.args[1] == "mT":
+    elif op(node) == "mT" or (op(node) == "getattr" and node.args[1] == "mT"):
         first, second = -1, -2
     else:
         return None

@@ -36,17 +36,19 @@ def _forward_outputs(q: Tensor, v: Tensor, splits: int) -> tuple[Tensor, Tensor]
 @torch.library.custom_op(f"{NAMESPACE}::attention", mutates_args=())
 def attention(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None, spans: Tensor | None,
-    seed: Tensor | None, scale: float, fill: float | None, dropout: float, one_row: bool,
+    seed: Tensor | None, scale: float, fill: float | None, dropout: float, one_row: bool, cap: float | None,
     empty_is_nan: bool, splits: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The result for each split of the keys, and each row's top score and the log2 of its sum of weights.
 
     `mask` is added to the scores, or else holds the bits of `block_mask`, where a 0 turns a score into `fill`
-    or minus infinity. The full tiles of `spans` do not read it.
+    or minus infinity. The full tiles of `spans` do not read it. With `cap`, a score is `cap * tanh(score)`.
     """
     out, statistics = _forward_outputs(q, v, splits)
     with torch.cuda.device_of(q):
-        launch = _Launch(q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, out, statistics)
+        launch = _Launch(
+            q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, cap, out, statistics
+        )
         launch(kernels.attention_forward, len(q) * out.stride(0), splits, empty_is_nan, splits=splits)
     return out, statistics
 
@@ -62,7 +64,7 @@ def _gradients(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, of_bias: bo
 @torch.library.custom_op(f"{NAMESPACE}::attention_backward", mutates_args=())
 def attention_backward(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None, spans: Tensor | None,
-    seed: Tensor | None, scale: float, fill: float | None, dropout: float, one_row: bool,
+    seed: Tensor | None, scale: float, fill: float | None, dropout: float, one_row: bool, cap: float | None,
     out: Tensor, statistics: Tensor, d_out: Tensor, of_bias: bool,
 ) -> list[Tensor]:  # fmt: skip
     """The gradients of the queries, keys, values and perhaps the bias, for each head of the queries."""
@@ -72,7 +74,9 @@ def attention_backward(
     by_row = q.new_empty((*q.shape[:2], 3, padded(q.shape[2])), dtype=torch.float32)
     shared = _with_strides(d_out, by_row)
     with torch.cuda.device_of(q):
-        launch = _Launch(q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, out, statistics)
+        launch = _Launch(
+            q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, cap, out, statistics
+        )
         of_queries, of_keys = _with_strides(d_q, d_bias[0] if d_bias else None), _with_strides(d_k, d_v)
         if not launch(kernels.attention_backward_queries, *shared, *of_queries, *of_keys):
             row_spans = padded(1 if one_row else q.shape[2]) // TILE.value
@@ -96,7 +100,7 @@ class _Launch:
     """The arguments that the three kernels share."""
 
     def __init__(self, *arguments: Any) -> None:
-        q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, out, statistics = arguments
+        q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, cap, out, statistics = arguments
         (batch, heads, queries, qk_size), (_, _, keys, v_size) = q.shape, v.shape
         threshold, kept = min(round(dropout * _LEVELS), _LEVELS - 1), None
         if seed is not None:  # drawn again for the backward pass, so that nothing of this size is saved
@@ -111,15 +115,16 @@ class _Launch:
         self._arguments = (
             *_with_strides(q, k, v, bias, mask, spans, kept, out),
             *(statistics, heads, queries, keys, added[0].shape[3] if added else 0),
-            *(scale, fill or 0.0, _LEVELS / (_LEVELS - threshold)),
+            *(scale, fill or 0.0, cap, _LEVELS / (_LEVELS - threshold)),
         )
         blocks = [max(16, triton.next_power_of_2(size)) for size in (qk_size, v_size)]
         self._constants = (
             *(heads // k.shape[1], qk_size, blocks[0], v_size, blocks[1]),
-            *(bool(added) or fill is not None, fill is not None, one_row),
+            *(bool(added) or fill is not None or cap is not None, fill is not None, one_row),
             "tf32x3" if q.dtype == torch.float32 and not allows_tf32() else "tf32",
+            q.dtype == torch.float32,
         )
-        is_plain = not added and seed is None
+        is_plain = not added and seed is None and cap is None
         self._config = functools.partial(config_for, q.device, q.dtype, max(blocks), queries, keys, is_plain)
 
     def __call__(self, kernel: Any, *arguments: Any, splits: int = 1) -> bool:
@@ -162,4 +167,4 @@ class Attention(torch.autograd.Function):
         )
         if k.shape[1] != d_k.shape[1]:
             d_k, d_v = (each.unflatten(1, (k.shape[1], -1)).sum(2) for each in (d_k, d_v))
-        return d_q, d_k, d_v, d_bias[0].sum_to_size(bias.shape) if d_bias else None, *[None] * 8
+        return d_q, d_k, d_v, d_bias[0].sum_to_size(bias.shape) if d_bias else None, *[None] * 9

@@ -37,14 +37,14 @@ def replacement_for(site: AttentionSite) -> Replacement | None:
         return None
     _check(site, costs)
     fixed = {term: fixed_mask(term, site.result) for term in (*site.masks, *site.biases)}
-    if all(each and (each.is_causal or each.hides_nothing) for each in fixed.values()):
+    if site.cap is None and all(each and (each.is_causal or each.hides_nothing) for each in fixed.values()):
         is_causal = site.is_causal or any(each and each.is_causal for each in fixed.values())
         call, summary, gain_us = _by_torch(site, heads, costs, is_causal)
     else:
         idle = {term for term, each in fixed.items() if each and each.hides_nothing}
         for terms in (site.masks, site.biases):
             terms[:] = [term for term in terms if term not in idle]
-        density = min(each.density if each else _UNKNOWN_DENSITY for each in fixed.values())
+        density = min(each.density if each else _UNKNOWN_DENSITY for each in fixed.values()) if fixed else 1
         call, summary, gain_us = _by_tiles(site, heads, costs, density)
     gain_us += rates.moving_us(2 * heads.repeated_elements * example(site.result).itemsize)
     return Replacement(site.result, heads.result(call), summary, gain_us, site.by_hand)
@@ -115,12 +115,13 @@ def _by_tiles(
         "scale": site.scale,
         "dropout": site.dropout,
         "fill": fill,
+        "cap": site.cap,
         "one_row": bool(skipping) and all(surely(rows == 1) for rows, _ in shapes),
         "empty_is_nan": bool(site.by_hand),
         "splits": _splits(site, heads),
     }
     skips = skipping and not (biases and (fill is not None or not site.masks))
-    gain_us = costs.as_it_is_us() - costs.by_tiles_us(density if skips else 1, bool(biases))
+    gain_us = costs.as_it_is_us() - costs.by_tiles_us(density if skips else 1, bool(biases or site.cap))
     text = (
         _BY_HAND if site.by_hand else _UNFUSED if costs.is_unfused else "attention now skips what is masked"
     )

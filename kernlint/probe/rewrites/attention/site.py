@@ -49,6 +49,7 @@ class AttentionSite:
     masks: list[Term] = field(default_factory=list)
     biases: list[Term] = field(default_factory=list)
     fill: float | None = None  # what a masked score becomes, if not minus infinity
+    cap: float | None = None  # the scaled scores become `cap * tanh(scores)`, before any bias or mask
     dropout: float = 0.0
     is_causal: bool = False
     order: tuple[int, ...] | None = None  # the permutation that gives the result

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from ..loss.formula import tanh
 from .block_mask import TILE
 
 LOG2_E = tl.constexpr(1.4426950408889634)
@@ -123,14 +124,21 @@ def _load_tile(
 @triton.jit
 def scores(
     products: tl.tensor, row: tl.tensor, column: tl.tensor, queries: tl.tensor, keys: tl.tensor,
-    scale: tl.tensor, fill: tl.tensor, bias: tl.tensor, bias_strides: tl.tuple, width: tl.tensor,
-    mask: tl.tensor, mask_strides: tl.tuple, M: tl.constexpr, N: tl.constexpr, PARTIAL: tl.constexpr,
-    TRANSPOSED: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr,
-    ONE_ROW: tl.constexpr,
+    scale: tl.tensor, fill: tl.tensor, cap: tl.tensor, bias: tl.tensor, bias_strides: tl.tuple,
+    width: tl.tensor, mask: tl.tensor, mask_strides: tl.tuple, M: tl.constexpr, N: tl.constexpr,
+    PARTIAL: tl.constexpr, TRANSPOSED: tl.constexpr, WIDE: tl.constexpr, FILLS: tl.constexpr,
+    ONE_ROW: tl.constexpr, EXACT: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """Also which of them the mask lets through. Unless `WIDE`, the exponential scales them later."""
+    """Also which of them the mask lets through, and the slope of the soft cap.
+
+    Unless `WIDE`, the exponential scales them later.
+    """
     query, key = by_query(tl.arange(0, M), TRANSPOSED), by_query(tl.arange(0, N), not TRANSPOSED)
     values, visible = products * scale if WIDE else products, key >= 0
+    slopes = 1.0
+    if cap is not None:
+        bounded = tanh(values, EXACT)
+        values, slopes = cap * bounded, cap * (1 - bounded * bounded)
     inside = (row + query < queries) & (column + key < width)
     if bias is not None:
         values += _load_tile(bias, bias_strides, row, column, query, key, inside)
@@ -144,7 +152,7 @@ def scores(
                 values += _load_tile(mask, mask_strides, row, column, query, key, inside)
         if not is_bounded:  # the bits past the last key are 0
             values = tl.where(column + key < keys, values, -float("inf"))
-    return values, visible
+    return values, visible, slopes
 
 
 @triton.jit
