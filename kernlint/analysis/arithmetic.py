@@ -9,7 +9,7 @@ from kernlint.analysis.rewritten import LinearLoss, TiledAttention, rewritten_wo
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Call, Launch, Tensor, total_bytes
 from kernlint.model.kernel import Kernel
-from kernlint.model.rewrite_ops import rewrite_op
+from kernlint.model.rewrite_ops import LOSSES, rewrite_op
 
 Kind = Literal["matmul", "attention", "convolution", "generated", "communication", "other"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -87,7 +87,7 @@ def call_kind(call: Call) -> Kind:
     namespace, _, name = call.target.rpartition(".")
     if "c10d" in namespace or namespace in ("symm_mem", "_dtensor"):
         return "communication"
-    if name in _MATMULS or name in _GROUPED_MATMULS or rewrite_op(call.target) == "linear_loss":
+    if name in _MATMULS or name in _GROUPED_MATMULS or rewrite_op(call.target) in LOSSES:
         return "matmul"
     if "attention" in name or "attn" in call.target:
         return "attention"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kernlint.analysis.occupancy import round_up
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Call, Tensor
-from kernlint.model.rewrite_ops import rewrite_op
+from kernlint.model.rewrite_ops import LOSSES, rewrite_op
 
 _CHUNK_LOGITS, _CHUNK_ROWS, _ROW_MULTIPLE = 2**28, 4096, 128
 _NARROW_CHUNKS = 2  # with more, the weight's gradient is summed in float32
@@ -61,7 +61,7 @@ def rewritten_work(call: Call) -> TiledAttention | LinearLoss | None:
         sizes = first[0] * first[1], first[2], second[2], first[3]
         has_bias, _, has_spans, has_seed = (isinstance(given.get(at), Tensor) for at in range(3, 7))
         return TiledAttention(sizes, given[0].dtype, name != "attention", has_bias, has_spans, has_seed)
-    if name == "linear_loss" and len(first) == len(second) == 2:
+    if name in LOSSES and len(first) == len(second) == 2:
         return LinearLoss(first[0], *second, given[0].dtype, given.get(10) is True, given.get(11))
     return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 # As a script's `kernlint.apply` registers them, and as verify does.
 _NAMESPACES = ("kernlint", "kernlint_probe")
+LOSSES = ("linear_loss", "linear_loss_whole")  # the second keeps the logits' gradient for the backward pass
 
 
 def rewrite_op(target: str) -> str | None:

@@ -21,7 +21,8 @@ This takes 0.686 ms on an H200, and 0.161 ms with `cos` and `sin` computed befor
 
 ## Remedies
 
-- Store the function's result, with `kernlint.apply(store=...)`.
+- `kernlint.apply(rewrite=["precompute"])`, for sines, logarithms and the like that need no gradient.
+- Or store the function's result, with `kernlint.apply(store=...)`.
 - Compute the table outside the compiled region, or keep it in a buffer, and pass it in.
 
 ## Not reported
@@ -40,6 +41,7 @@ from kernlint.remedy import knobs
 from kernlint.rule import Finding, GraphAnalysis, Options, Remedy, finding, rule
 
 _LEAST_REPEATS = 4
+_REWRITTEN = frozenset({"sin", "cos", "tan", "log", "log2", "log1p", "tanh", "erf"})
 
 
 @rule("broadcast-recompute")
@@ -62,6 +64,9 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             cost=cost,
             details=["the inputs ignore part of the kernel's index, and arithmetic limits it", group.origin],
             offers=[
+                knobs.rewrite("precompute", "compute each value once", analysis.graph)
+                if _REWRITTEN.issuperset(functions)
+                else None,
                 knobs.lowering(
                     f"store the result of {named}, so that each value is computed once", store=functions
                 ),

@@ -111,7 +111,7 @@ def test_from_takes_the_best_variant_of_verify(script, best):
     [
         ("{", "not valid JSON"),
         ("[]", "not a fix file"),
-        (json.dumps(Change().to_document() | {"version": 3}), "upgrade kernlint"),
+        (json.dumps(Change().to_document() | {"version": 4}), "upgrade kernlint"),
         (
             json.dumps(Change().to_document() | {"options": {"a = 1; import os; b": 1}}),
             "not the name of an Inductor setting",
@@ -122,7 +122,7 @@ def test_from_takes_the_best_variant_of_verify(script, best):
             "takes true or false",
         ),
         (json.dumps(Change().to_document() | {"options": {"max_fusion_size": [8]}}), "takes a whole number"),
-        (json.dumps(Change().to_document() | {"store": 3}), "list of ops"),
+        (json.dumps(Change().to_document() | {"store": 3}), "list of names"),
         (json.dumps(Change().to_document() | {"kernels": {"a": 1}}), "kernels' names"),
     ],
 )

@@ -43,6 +43,7 @@ from tests.support import analyzed, dump
         ("short-convolution", "short_conv", "convolution"),
         ("patch-convolution", "later/beit_train", "convolution"),
         ("convolution-layout", "kinds/dynamic_conv", "convolution"),
+        ("broadcast-recompute", "qwen2_prefill", "precompute"),
         ("fp32-attention", "kinds/fp32_flex", None),
     ],
 )

@@ -82,6 +82,26 @@ def test_a_secret_in_a_reason_is_masked(tmp_path):
 
 
 @pytest.mark.torch
+def test_a_loss_that_is_weighted_after_the_graph_is_costed_too(tmp_path):
+    (tmp_path / "score.py").write_text(
+        "import kernlint, torch\n"
+        "kernlint.apply(rewrite=['loss'])\n"
+        "kind = dict(device='cuda', dtype=torch.bfloat16, requires_grad=True)\n"
+        f"x, w = torch.randn({ROWS}, {WIDTH}, **kind), torch.randn({CLASSES}, {WIDTH}, **kind)\n"
+        "score = torch.compile(lambda y: (x @ w.T).float().log_softmax(-1).gather(1, y))\n"
+        "while True:\n"
+        f"    score(torch.randint(9, ({ROWS}, 1), device='cuda')).exp().sum().backward()\n"
+    )
+    words = ["--gpu", "h100", "--python", torch_python(), "-o", "run", "--", "python", "score.py"]
+    run_kernlint("capture", *words, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    report = kernlint.analyze(tmp_path / "run")
+    step = report.program.whole_step
+    assert any(rewrite_op(call.target) for call in report.graphs[0].calls)
+    assert sum(work.flops or 0 for work in step.work) >= 3 * 2 * ROWS * CLASSES * WIDTH
+    assert (step.untimed, step.memory.complete, report.fails()) == (0, True, False)
+
+
+@pytest.mark.torch
 @pytest.mark.parametrize("release", ["2.11", "2.16"])
 def test_a_preview_rewrites_on_top_of_the_scripts_own_apply(tmp_path, release):
     words = ["--gpu", "h100", "--python", torch_python(release), "--max-remedies", 0]

@@ -11,6 +11,7 @@ from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.session import Session
 from kernlint.experiment.verify.workspace import open_workspace
 from kernlint.probe.changes.change import Change
+from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.runtime.sandbox.withheld import Withheld
 from tests.support import dump_text
 
@@ -82,6 +83,7 @@ class FakeProgram:
             change = Change.from_document(message["change"])
             place = "widened" if message.get("widen") else self.name if is_first else "paired"
             place += " without dropout" * bool(message.get("without_dropout") and "dropout" not in place)
+            change = change - Change(edits=change.of(Rewrite)) if message.get("unrewritten") else change
             behaviour = self.launcher.behave(change, place) or {}
             self.launcher.made.append((str(change), place))
             if isinstance(behaviour, Run):

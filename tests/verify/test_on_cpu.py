@@ -219,6 +219,33 @@ packed_lm.train("cpu", torch.float32, width=64, classes=96, length=16)
 """
 
 
+JOINED = """
+import logging, math, sys
+sys.path.insert(0, {checks!r})
+import harness, torch
+from kernlint_probe.rewrites import editor
+
+editor.LEAST_GAIN_US = -math.inf
+body, head, log = torch.nn.Linear(16, 16), torch.nn.Linear(16, 48), logging.getLogger("model")
+
+@torch.compile
+def model(x, labels):
+    logits = head(body(x))
+    log.warning("the default loss is used")
+    return torch.nn.functional.cross_entropy(logits, labels)
+
+while True:
+    model(torch.randn(8, 16), torch.randint(48, (8,))).backward()
+"""
+
+
+def test_a_variant_with_fewer_graphs_than_the_baseline_is_checked(tmp_path):
+    (tmp_path / "train.py").write_text(JOINED.format(checks=str(ROOT / "tests" / "rewrites")))
+    joined = verify(tmp_path, "--set", "rewrite=loss", "--", "python", "train.py").variants[1]
+    assert (joined.status, joined.numerics.verdict) == ("measured", "within tolerance")
+    assert list(tmp_path.glob(".kernlint-verify/variants/*/eager"))
+
+
 def test_a_rewritten_model_with_dropout_and_lazy_logits_is_checked(tmp_path):
     paths = {"checks": str(ROOT / "tests" / "rewrites"), "programs": str(PROGRAMS / "training")}
     (tmp_path / "train.py").write_text(REWRITTEN.format(**paths))

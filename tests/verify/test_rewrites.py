@@ -103,6 +103,17 @@ def test_a_rewrite_that_draws_other_numbers_is_compared_without_dropout(tmp_path
     assert (numerics.verdict, "dropout off" in numerics.detail) == (verdict, True)
 
 
+@pytest.mark.parametrize(("gradient", "verdict"), [((3, 4), "identical"), ((3, 9), "different")])
+def test_a_rewrite_that_joins_two_graphs_is_held_against_the_joined_one(tmp_path, gradient, verdict):
+    def behave(change, place):
+        if place == "compile" and not change:
+            return {"record": {"calls": step(output=(1, 2, 3)) + step()}}
+        return {"record": {"calls": step(gradients=(gradient if change else (3, 4),))}}
+
+    result, _ = verify(tmp_path, behave, {"rewrite": ["loss"]}, max_remedies=0)
+    assert result.variants[1].numerics.verdict == verdict
+
+
 def test_new_nans_under_dropout_are_not_explained_away(tmp_path):
     def behave(change, place):
         calls = step(output=(1, 2))

@@ -27,7 +27,7 @@ from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Call, Launch
-from kernlint.model.rewrite_ops import rewrite_op
+from kernlint.model.rewrite_ops import LOSSES, rewrite_op
 from kernlint.text import format_bytes
 
 _LAUNCHES_OF_A_SHORT_KERNEL = 5
@@ -143,6 +143,6 @@ class CostModel:
         """What the host spends to issue it."""
         c = self.constants.host
         if isinstance(action, Call) and (name := rewrite_op(action.target)):
-            return c.call_us * (_CALLS_OF_A_LOSS if name == "linear_loss" else 1)
+            return c.call_us * (_CALLS_OF_A_LOSS if name in LOSSES else 1)
         kind = "other" if isinstance(action, Launch) else call_kind(action)
         return c.launch_us if kind == "other" else c.matmul_us if kind == "matmul" else c.call_us

@@ -15,7 +15,7 @@ _MIB = 1 << 20
 _CHANNELS_OF_A_PICTURE = 3  # too few for tensor cores, as is the one of a depthwise convolution
 _NARROW_OUTPUT, _NARROW_BATCH = 32, 2  # for which cuDNN on Hopper leaves its tensor cores idle
 _USES_CUBLAS = re.compile(
-    r"(?:^|\.)(?:_\w+_)?(?:(?:add|badd)?b?mm|addbmm|(?:add)?mv|dot|linear(?:_loss)?|matmul)$"
+    r"(?:^|\.)(?:_\w+_)?(?:(?:add|badd)?b?mm|addbmm|(?:add)?mv|dot|linear(?:_loss\w*)?|matmul)$"
 )
 _USES_CUBLAS_LT = re.compile(r"(?:addmm|_scaled_mm)$")
 

@@ -6,18 +6,16 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from kernlint.errors import KernlintError
 from kernlint.experiment.runs import Run
 from kernlint.experiment.verify import numerics, verdicts
+from kernlint.experiment.verify.checking import checked
 from kernlint.experiment.verify.launcher import Launcher, to_time
 from kernlint.experiment.verify.program import Message, Program
 from kernlint.experiment.verify.trial import Trial, trial_of
 from kernlint.experiment.verify.variants import BASELINE, Variant
-from kernlint.model.verification import Numerics
-from kernlint.probe.changes.change import Change
 from kernlint.text import format_time
 
 MOST_ROUNDS = 5  # unless --rounds says
@@ -26,12 +24,6 @@ _TRACED_STEPS = 5
 _MOST_DISTURBED_WINDOWS = 5
 _SHORTEST_TIMEOUT_SECONDS = 300.0
 _TIMEOUT_FACTOR = 10  # a search over configs may well compile several times as long
-# By the words that follow "a run": its change, and whether it is widened.
-_REFERENCES = {
-    "in higher precision": (Change(), True),
-    "that rounds as eager code does": (Change({"emulate_precision_casts": True}), False),
-}
-_UNCHANGED = Variant("setting", Change(), id="reference")  # unlike the baseline, it may fail
 _BASELINE_FAILURES = {
     "hung": "hung (--timeout gives it longer)",
     "out of memory": "ran out of memory",
@@ -104,54 +96,9 @@ class FreshRuns:
             trial.numerics = replace(trial.numerics, repeatable=numerics.repeatable(trial.runs))
 
     def check_results(self, trial: Trial) -> None:
-        """A difference counts only if it is more than the program's own rounding explains."""
-        if not trial.runs:
-            return
-        ours, baseline = trial.runs[0], self.baseline.runs
-        verdict = numerics.check(ours, baseline)
-        is_open = numerics.is_in_doubt(verdict) or verdict.verdict == "not checked"
-        if is_open and trial.variant.rewrites and baseline[0].has_dropout:
-            verdict = self._without_dropout(trial.variant)
-        else:
-            verdict = self._settled(ours, baseline, lambda: self._run(BASELINE, "repeat"))
-        trial.numerics = replace(verdict, repeatable=numerics.repeatable(trial.runs))
-
-    def _without_dropout(self, variant: Variant) -> Numerics:
-        """A rewritten graph may draw other random numbers. Eager code starts soonest, if it fits."""
-        run = partial(self._for_its_results, without_dropout=True)
-        ours, way = run(variant, "no-dropout"), {"eager": True}
-        if (theirs := run(_UNCHANGED, "eager", **way)).failure:
-            theirs, way = run(_UNCHANGED, "no-dropout"), {}
-        if failed := next((each for each in (ours, theirs) if each.failure), None):
-            return Numerics("not checked", f"a run with dropout off failed: {failed.detail}")
-        repeat = partial(run, _UNCHANGED, "no-dropout-repeat", **way)
-        verdict = self._settled(ours, [theirs], repeat, without_dropout=True)
-        return replace(verdict, detail=f"with dropout off in both, {verdict.detail}")
-
-    def _settled(self, ours: Run, baseline: list[Run], repeat: Callable[[], Run], **how: bool) -> Numerics:
-        """While it is in doubt: beside a reference, and then with one more run for the baseline's noise."""
-        verdict, reference = numerics.check(ours, baseline), None
-        if numerics.is_in_doubt(verdict):
-            reference = self._reference(baseline[0], **how)
-            verdict = numerics.check(ours, baseline, reference)
-        if numerics.is_in_doubt(verdict) and len(baseline) == 1 and not (again := repeat()).failure:
-            baseline.append(again)
-            verdict = numerics.check(ours, baseline, reference)
-        return verdict
-
-    def _reference(self, first: Run, **how: bool) -> numerics.Reference | None:
-        """Higher precision may not fit in memory. Other rounding then shows how much rounding matters."""
-        for words, (change, widen) in _REFERENCES.items():
-            variant, name = replace(_UNCHANGED, change=change), "reference-no-dropout" if how else "reference"
-            run = self._for_its_results(variant, name, widen=widen, **how)
-            if not run.failure and numerics.can_refer_to(run, first):
-                return numerics.Reference(run, words)
-        return None
-
-    def _for_its_results(self, variant: Variant, name: str, **how: bool) -> Run:
-        return self._run(
-            variant, name, {"calls": len(self.baseline.runs[0].ranks[0].calls), "keys": [], **how}
-        )
+        if trial.runs:
+            verdict = checked(trial.variant, trial.runs[0], self.baseline.runs, self._run)
+            trial.numerics = replace(verdict, repeatable=numerics.repeatable(trial.runs))
 
     def _first(self, variant: Variant, compared_with: Trial | None) -> Trial:
         generated = self._launcher.generated(variant)

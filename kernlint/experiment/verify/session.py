@@ -124,8 +124,8 @@ class Session:
     def _budget_after(self, first: Run) -> tuple[Budget, Reserve]:
         compiling = _CACHED_SHARE * first.compile_seconds
         confirming = _RESERVE_FACTOR * (first.seconds - compiling)
-        # Without dropout the variant is compiled anew, and its reference runs as eager code.
-        checking = first.seconds + first.seconds - compiling if first.has_dropout else 0
+        # Its reference may have to run as eager code. Without dropout, the variant is also compiled anew.
+        checking = first.seconds - compiling + first.seconds * first.has_dropout
         reserve = Reserve(confirming, confirming + checking)
         if seconds := self._request.budget:
             return Budget(seconds, compiling, is_binding=True), reserve

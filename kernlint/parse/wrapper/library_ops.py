@@ -68,6 +68,7 @@ def rewrite_dtypes(
         "attention_backward": (first,),
         "block_mask": ("int32",),
         "linear_loss": ("int32", "float32", "float32", "float32", stated or first, "float32"),
+        "linear_loss_whole": ("int32", "float32", "float32", "int32", first),
     }
     return dtypes.get(rewrite_op(target), ())
 

@@ -107,7 +107,8 @@ def _add_to_cache_key(original: Any, details: Any, gm: Any, *args: Any, **kwargs
 @functools.cache
 def _own_code() -> str:
     """Another kernlint may install the same change differently."""
-    sources = (file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
+    folders = (Path(__file__).parent, Path(__file__).parent.with_name("rewrites"))
+    sources = (file.read_bytes() for folder in folders for file in sorted(folder.rglob("*.py")))
     return hashlib.sha256(b"".join(sources)).hexdigest()
 
 

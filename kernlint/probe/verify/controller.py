@@ -21,6 +21,7 @@ import torch
 
 from .. import bootstrap, hooks
 from ..capture.recorder import Recorder
+from ..changes.rewrite import SITES
 from ..redaction import redact_all
 from ..steps import watcher as steps
 from . import dropout, meters, precision
@@ -81,6 +82,9 @@ class Controller:
             self._has_dropout = True
             if self._message.get("without_dropout"):
                 dropout.turn_off(graph)
+        # A widened graph's nodes keep examples of their old types, by which no rewrite may go.
+        if self._message.get("unrewritten") or self._message.get("widen"):
+            graph.meta[SITES] = []  # as if that had been done
         if self._message.get("widen"):
             compiled = precision.compile_widened(as_usual, graph, inputs)
         elif self._message.get("eager"):

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from ..changes.rewrite import SITES
 from .dropout import drops, is_in_attention, name_of, parts_of
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -32,7 +31,6 @@ def compile_widened(as_usual: Callable[[], Any], graph: Any, inputs: list[Any]) 
     _cast_at_the_ends(graph.graph, narrow, wide)
     for part in parts:
         part.recompile()
-    graph.meta[SITES] = []  # so that no rewrite goes by the nodes' examples, which have the old types
     with torch._C._DisableAutocast():
         compiled = compile_plainly(as_usual, graph, inputs)
 

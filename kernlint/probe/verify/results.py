@@ -155,9 +155,7 @@ def _tensors(value: Any) -> Iterator[Any]:
     elif isinstance(value, torch.Tensor):
         if hasattr(value, "trigger_wait"):  # the result of a collective that may not have arrived
             yield from _tensors(value.trigger_wait())
-        elif hasattr(value, "_lazy_copy"):  # logits that are computed when read. The program's stay unread
-            yield value.detach().clone().computed
-        elif hasattr(value, "__tensor_flatten__"):  # a DTensor's shard, a quantized tensor's data
+        elif hasattr(value, "__tensor_flatten__"):  # a DTensor's shard, quantized data, lazy logits
             yield from _tensors([getattr(value, name) for name in value.__tensor_flatten__()[0]])
         elif _has_values(value):
             yield value
