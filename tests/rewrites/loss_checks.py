@@ -256,6 +256,20 @@ def check_autocast():
     assert_rewritten(loss, *floats, with_ignored(labels), inductor=DEVICE == "cuda")
 
 
+def check_a_wider_bias():
+    """BART adds a float32 row to what autocast gives."""
+
+    def loss(hidden, weight, bias, labels):
+        return flat_loss(F.linear(hidden, weight) + bias, labels)
+
+    for fused in False, DEVICE == "cuda":
+        hidden, weight, bias, labels = layer(NARROW)
+        bias = bias.detach().float()[None] + 500
+        with small_chunks(fused):
+            assert_rewritten(loss, hidden, weight, bias, labels)
+    assert_left_alone("wider type", loss, hidden, weight, bias.requires_grad_(), labels)
+
+
 def check_evaluation_and_checkpointing():
     for dtype, fused in WAYS:
         with small_chunks(fused), torch.no_grad():

@@ -90,7 +90,8 @@ class OutputLayer:
     bias: Node | None
     transposed: bool  # the weight has a column for each class
     dtype: Any  # of the product's operands, after autocast
-    scale: Any
+    bias_dtype: Any  # wider, where the program adds the bias itself
+    scale: float
     cap: float
     path: LogitsPath  # which ends at the product
 
@@ -120,14 +121,15 @@ def output_layer(path: LogitsPath) -> OutputLayer | None:
     hidden, weight, own_bias, transposed = found
     if obstacle or (bias and own_bias):
         raise LeftAlone(f"the logits pass through {obstacle or 'add'} on their way to the loss")
-    if own_bias and not nodes.surely_equal(example(own_bias).shape, example(node).shape[-1:]):
+    if own_bias and not _is_row(own_bias, node):
         raise LeftAlone("the bias is not one number for each class")
     if not (0 < scale < math.inf and 0 <= cap < math.inf):
         raise LeftAlone("the logits' scale is not a positive number")
     dtype = example(node).dtype
-    if bias and example(bias).dtype.itemsize > dtype.itemsize:
-        raise LeftAlone("the bias is added in a wider type than the product has")
-    return OutputLayer(hidden, weight, bias or own_bias, transposed, dtype, scale, cap, path)
+    bias_dtype = torch.promote_types(dtype, example(bias).dtype) if bias else dtype
+    if bias_dtype != dtype and example(bias).requires_grad:
+        raise LeftAlone("the bias's gradient is summed in a wider type than the product has")
+    return OutputLayer(hidden, weight, bias or own_bias, transposed, dtype, bias_dtype, scale, cap, path)
 
 
 def written_shape(shape: Any, node: Node) -> list[Any] | None:
@@ -217,9 +219,13 @@ def _scaled(node: Node) -> tuple[Node, float] | None:
 def _biased(node: Node, axis: int) -> tuple[Node, Node] | None:
     if op(node) == "add" and len(node.args) == 2 and not node.kwargs and axis == example(node).ndim - 1:
         for values, bias in node.args, node.args[::-1]:
-            is_row = nodes.is_tensor(bias) and nodes.surely_equal(
-                example(bias).shape, example(node).shape[-1:]
-            )
-            if is_row and _same_shape(values, node):
+            if _same_shape(values, node) and _is_row(bias, node):
                 return values, bias
     return None
+
+
+def _is_row(bias: Any, logits: Node) -> bool:
+    if not nodes.is_tensor(bias):
+        return False
+    shape = example(bias).shape
+    return nodes.surely_equal(shape, [*[1] * (len(shape) - 1), example(logits).shape[-1]])

@@ -168,7 +168,7 @@ def _replacement(loss: _Loss) -> Replacement:
         output_layer_loss,
         (layer.hidden, layer.weight, layer.bias, loss.targets, loss.class_weights),
         {
-            "operands": layer.dtype,
+            "dtypes": (layer.dtype, layer.bias_dtype),
             "transposed": layer.transposed,
             "classes": path.classes,
             "rows": path.rows,

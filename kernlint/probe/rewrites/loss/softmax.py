@@ -18,13 +18,13 @@ def fill(
     chunk: RowChunk, hidden: Any, weight: Any, bias: Any, row_weights: Any, classes: int, formula: Formula
 ) -> None:
     torch.index_select(hidden, 0, chunk.order, out=chunk.inputs)
-    if bias is None:
+    if bias is None or bias.dtype != hidden.dtype:
         logits = torch.mm(chunk.inputs, weight.T, out=chunk.block)
     else:
-        logits = torch.addmm(bias, chunk.inputs, weight.T, out=chunk.block)
+        logits, bias = torch.addmm(bias, chunk.inputs, weight.T, out=chunk.block), None
     block = min(BLOCK, triton.next_power_of_2(len(weight)))
     _loss_and_gradient[(len(logits),)](
-        logits, chunk.order, chunk.targets, row_weights, chunk.losses, chunk.factors,
+        logits, bias, chunk.order, chunk.targets, row_weights, chunk.losses, chunk.factors,
         classes, len(weight), formula.scale, formula.cap, formula.smoothing,
         CAPS=bool(formula.cap), SMOOTHS=bool(formula.smoothing), GRADIENT=chunk.block is not None,
         BLOCK=block, num_warps=max(1, WARPS * block // BLOCK),
@@ -32,9 +32,15 @@ def fill(
 
 
 @triton.jit
-def _logit(x: tl.tensor, scale: tl.tensor, cap: tl.tensor, CAPS: tl.constexpr) -> Any:
+def _logit(
+    x: tl.tensor, bias: tl.tensor, at: tl.tensor, stride: tl.tensor, scale: tl.tensor, cap: tl.tensor,
+    CAPS: tl.constexpr,
+) -> Any:  # fmt: skip
     """And its slope."""
-    logit, slope = x.to(tl.float32) * scale, scale
+    logit = x.to(tl.float32)
+    if bias is not None:
+        logit += tl.load(bias + at, at < stride, 0)
+    logit, slope = logit * scale, scale
     if CAPS:
         bounded = tanh(logit, x.dtype == tl.float32)
         logit, slope = cap * bounded, cap * scale * (1 - bounded * bounded)
@@ -43,8 +49,8 @@ def _logit(x: tl.tensor, scale: tl.tensor, cap: tl.tensor, CAPS: tl.constexpr) -
 
 @triton.jit
 def _sums(
-    logits: tl.tensor, shift: tl.tensor, classes: tl.tensor, stride: tl.tensor, scale: tl.tensor,
-    cap: tl.tensor, CAPS: tl.constexpr, SMOOTHS: tl.constexpr, BLOCK: tl.constexpr,
+    logits: tl.tensor, bias: tl.tensor, shift: tl.tensor, classes: tl.tensor, stride: tl.tensor,
+    scale: tl.tensor, cap: tl.tensor, CAPS: tl.constexpr, SMOOTHS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> Any:  # fmt: skip
     """The sum of a row's exponentials, its largest logit and its mean one."""
     totals, plain = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
@@ -52,7 +58,7 @@ def _sums(
     for start in range(0, stride, BLOCK):
         at = start + tl.arange(0, BLOCK)
         x = tl.load(logits + at, at < stride, 0, eviction_policy="evict_last")
-        logit, _ = _logit(x, scale, cap, CAPS)
+        logit, _ = _logit(x, bias, at, stride, scale, cap, CAPS)
         if SMOOTHS:
             plain += tl.where(at < classes, logit, 0)
         logit = tl.where(at < classes, logit, -float("inf"))
@@ -63,9 +69,9 @@ def _sums(
 
 @triton.jit
 def _loss_and_gradient(
-    logits: tl.tensor, order: tl.tensor, targets: tl.tensor, row_weights: tl.tensor, losses: tl.tensor,
-    factors: tl.tensor, classes: tl.tensor, stride: tl.tensor, scale: tl.tensor, cap: tl.tensor,
-    smoothing: tl.tensor, CAPS: tl.constexpr, SMOOTHS: tl.constexpr, GRADIENT: tl.constexpr,
+    logits: tl.tensor, bias: tl.tensor, order: tl.tensor, targets: tl.tensor, row_weights: tl.tensor,
+    losses: tl.tensor, factors: tl.tensor, classes: tl.tensor, stride: tl.tensor, scale: tl.tensor,
+    cap: tl.tensor, smoothing: tl.tensor, CAPS: tl.constexpr, SMOOTHS: tl.constexpr, GRADIENT: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0)
@@ -77,13 +83,13 @@ def _loss_and_gradient(
                 at = start + tl.arange(0, BLOCK)
                 tl.store(logits + at, 0.0, at < stride)
         return
-    chosen, steepness = _logit(tl.load(logits + target), scale, cap, CAPS)
+    chosen, steepness = _logit(tl.load(logits + target), bias, target, stride, scale, cap, CAPS)
     # The target's logit nearly always serves as the shift, and then no pass looks for the largest.
     shift = tl.maximum(chosen, -1e30)
-    total, top, mean = _sums(logits, shift, classes, stride, scale, cap, CAPS, SMOOTHS, BLOCK)
+    total, top, mean = _sums(logits, bias, shift, classes, stride, scale, cap, CAPS, SMOOTHS, BLOCK)
     if top > shift + 20:
         shift = top
-        total, top, mean = _sums(logits, shift, classes, stride, scale, cap, CAPS, SMOOTHS, BLOCK)
+        total, top, mean = _sums(logits, bias, shift, classes, stride, scale, cap, CAPS, SMOOTHS, BLOCK)
     loss = shift - chosen
     if SMOOTHS:
         loss = (1 - smoothing) * loss + smoothing * (shift - mean)
@@ -95,7 +101,7 @@ def _loss_and_gradient(
         for start in range(0, stride, BLOCK):
             at = start + tl.arange(0, BLOCK)
             x = tl.load(logits + at, at < stride, 0, eviction_policy="evict_first")
-            logit, slope = _logit(x, scale, cap, CAPS)
+            logit, slope = _logit(x, bias, at, stride, scale, cap, CAPS)
             gradient = (tl.exp2((logit - shift) * LOG2_E) * share - floor) * slope
             tl.store(logits + at, tl.where(at < classes, gradient, 0), at < stride)
         tl.debug_barrier()  # another thread has just written the target's entry

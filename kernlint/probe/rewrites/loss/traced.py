@@ -18,12 +18,13 @@ _FLOAT16_TOP = 2.0**15
 @graph_function
 def output_layer_loss(
     hidden: Any, weight: Any, bias: Any, targets: Any, class_weights: Any, *,
-    operands: Any, transposed: bool, classes: Any, rows: Steps, formula: Any, wraps: bool,
+    dtypes: Any, transposed: bool, classes: Any, rows: Steps, formula: Any, wraps: bool,
     reduction: str, total: Steps | None, keeps: bool, shape: Any, dtype: Any,
 ) -> Any:  # fmt: skip
     """Gives each row's loss, in `shape`, or with `total` the one number that those steps make of them."""
-    hidden, targets = select_rows(hidden.to(operands), rows), targets.reshape(-1).long()
-    weight, bias = (weight.T if transposed else weight)[:classes], None if bias is None else bias[:classes]
+    hidden, targets = select_rows(hidden.to(dtypes[0]), rows), targets.reshape(-1).long()
+    weight = (weight.T if transposed else weight)[:classes]
+    bias = None if bias is None else bias.reshape(-1)[:classes].to(dtypes[1])
     if wraps:
         targets = torch.where(targets < 0, targets + weight.shape[0], targets)
     counts = torch.ones_like(targets, dtype=torch.float32)
@@ -54,7 +55,7 @@ def _operands(layer: Any, row_weights: Any, labels: _Labels) -> list[Any]:
     hidden, weight, bias = layer
     classes = weight.shape[0]
     padding = 0 if classes % 8 == 0 else int(-classes % 64)  # tensor cores need aligned rows
-    weight, bias = (None if each is None else each.to(hidden.dtype) for each in (weight, bias))
+    weight = weight.to(hidden.dtype)
     if padding:
         weight, bias = pad(weight, (0, 0, 0, padding)), None if bias is None else pad(bias, (0, padding))
     tensors = hidden, weight, bias, labels.targets, row_weights.float()
