@@ -134,6 +134,7 @@ def test_by_default_it_ends_within_five_minutes_whatever_a_trial_does(tmp_path, 
     result, launcher = verify(tmp_path, behave)
     assert launcher.clock.seconds <= SECONDS_TO_START + SECONDS_TO_COMPILE + 300
     assert (result.stopped, result.variants[2].status) == ("budget", "unfinished")
+    assert "--budget gives it longer" in result.notes[0]
     assert (result.best_variant and result.best_variant.confirmation.holds) == (
         True if first == LOSS else None
     )

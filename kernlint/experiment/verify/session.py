@@ -172,8 +172,12 @@ class Session:
             timed_steps=self._timed_steps,
             ranks=len(ranks),
             gpu_name=ranks[0].gpu_name,
-            notes=(*self._untried(), *caveats(driver.baseline, tried)),
+            notes=(*self._about_the_deadline(stopped), *self._untried(), *caveats(driver.baseline, tried)),
         )
+
+    def _about_the_deadline(self, stopped: str | None) -> list[str]:
+        note = "By default verify ends within five minutes of the first run. --budget gives it longer."
+        return [note] if stopped == "budget" and not self._request.budget else []
 
     def _untried(self) -> list[str]:
         request, driver = self._request, self._driver
