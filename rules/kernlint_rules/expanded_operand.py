@@ -45,6 +45,7 @@ from kernlint.analysis.patterns.ops import PASSES_THROUGH, POSITION, Pattern
 from kernlint.analysis.patterns.regions import Region, cost_of, places
 from kernlint.model.finding import Occurrence
 from kernlint.model.graph import Tensor
+from kernlint.model.rewrite_ops import rewrite_op
 from kernlint.rule import Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes
 from kernlint_rules._remedies import inline_thin_bmm
@@ -127,6 +128,8 @@ def _expansion(value: Value) -> StoredExpansion | None:
         return None
     if not all(work.call and work.writes and not work.is_collective for work in readers):
         return None
+    if any(rewrite_op(work.name) for work in readers):
+        return None  # a rewrite has chosen to store it
     loads, source = store.expression.loads, max(store.sources, key=lambda t: t.elements or 0, default=None)
     if source is None or not source.elements or not store.expression.only(*_MOVES):
         return None

@@ -23,8 +23,8 @@ With 8,192 tokens this took 23.0 ms and 2.38 GiB on an H100. With the keys and v
 
 ## Remedies
 
-`kernlint.apply(rewrite=["attention"])` cures attention by hand, a mask's strides and tensors that are not
-4-D.
+`kernlint.apply(rewrite=["attention"])` cures attention by hand, with a soft cap too, a mask's strides and
+tensors that are not 4-D.
 
 | What blocks the fused kernel | Remedy |
 |---|---|
@@ -92,6 +92,7 @@ _BLOCKERS: Mapping[Blocker, _Advice] = {
         "the scores go through tanh, which scaled_dot_product_attention cannot express",
         "use flex_attention, with that function as its score_mod",
         fell_back=False,
+        is_rewritten=True,
     ),
     "no softmax": _Advice("the scores go through no softmax", None, fell_back=False, is_sure=False),
     "unseen": _Advice(

@@ -25,7 +25,7 @@ from tests.support import analyzed, dump
         ("unfilled-cache", "kinds/static_cache_length", "attention"),
         ("unfused-attention", "mpnet_train", "attention"),
         ("unfused-attention", "kinds/expanded_mask_attention", "attention"),
-        ("unfused-attention", "kinds/capped_attention", None),
+        ("unfused-attention", "kinds/capped_attention", "attention"),
         ("unfused-attention", "kinds/returned_attention", None),
         ("whole-logits", "neox_loss_only", "loss"),
         ("unused-output", "llama_train", "loss"),

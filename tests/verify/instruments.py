@@ -9,11 +9,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+from kernlint_probe.changes.change import Change
 from kernlint_probe.verify import timing
 from kernlint_probe.verify.meters import times_between_marks
 from kernlint_probe.verify.precision import compile_widened
 from kernlint_probe.verify.results import summarize
 from kernlint_probe.verify.turns import Turns
+from kernlint_probe.verify.variants import Variants
 
 
 def distance(first, second):
@@ -72,6 +74,23 @@ def peaks_with_cuda_graphs(*turns):
             yield [reading["peak_bytes"] for reading in end.value]
 
 
+def peaks_beside_a_rewrite():
+    """The program holds a step's logits through the next: 50 bytes, unless they were left lazy."""
+    variants, held = Variants("plain", Change().to_document(), print), 50
+    variants.add("lazy", Change(rewrite="loss").to_document())
+    variants.switch = lambda key: setattr(variants, "key", key)
+    idle = SimpleNamespace(activity=0, elements=0, leave=lambda: None)
+    peak = SimpleNamespace(bytes=0, watching=contextlib.nullcontext)
+    timing.meters.PeakMemory = lambda _: peak
+    steps = timing.Timer(variants, idle, idle, idle)._traced(["lazy", "plain", "lazy"], 0, None, False, None)
+    try:
+        while True:
+            next(steps)
+            peak.bytes, held = 100 + held, 50 * (variants.key == "plain")
+    except StopIteration as end:
+        return [reading["peak_bytes"] for reading in end.value]
+
+
 def cancels(x):
     """In bfloat16 the 1 is lost."""
     with torch.autocast("cpu", dtype=torch.bfloat16):
@@ -107,4 +126,5 @@ exact = torch.compile(cancels, backend=widened)(big)
 found["widened"] = [cancels(big).sum().item(), exact.sum().item(), str(exact.dtype)]
 found["turns"] = list(take_turns(Path(sys.argv[1])))
 found["peaks"] = list(peaks_with_cuda_graphs("aBa", "CaC"))
+found["peaks_beside_a_rewrite"] = peaks_beside_a_rewrite()
 print(json.dumps(found))

@@ -193,6 +193,7 @@ def test_the_probes_instruments(tmp_path):
     found = json.loads(subprocess.check_output([torch_python(), script, tmp_path], env=env))
 
     assert found["strides_do_not_matter"] and found["random_stream_untouched"]
+    assert found["peaks_beside_a_rewrite"] == [100, 150, 100]
     assert found["one_element_of_millions"] == pytest.approx(100, rel=1e-4)
     assert 0.007 < found["one_percent_noise"] < 0.014
     assert found["swap_changes_checksum"] and found["not_finite"] == 2

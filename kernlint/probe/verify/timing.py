@@ -85,10 +85,12 @@ class Timer:
         if trace:
             self._try(trace.start)
             trace.mark()
+        # The program may still hold the last step's logits, which another variant computed or left lazy.
+        needs_a_step_between = ends_late or self._variants.any_rewrites(keys)
         for key in keys:
             if switches := key != self._variants.key:
                 self._variants.switch(key)
-            for is_timed in (False, True) if switches and ends_late else (True,):
+            for is_timed in (False, True) if switches and needs_a_step_between else (True,):
                 with (peak := meters.PeakMemory(device)).watching():
                     reading = yield from self._step(is_timed)
                 if trace:

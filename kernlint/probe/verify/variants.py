@@ -76,6 +76,9 @@ class Variants:
         else:
             self.key = key
 
+    def any_rewrites(self, keys: list[str]) -> bool:
+        return any(self._changes[key].of(Rewrite) for key in keys)
+
     def matches(self) -> dict[str, Any]:
         """For a reply: the edits that did nothing since the last switch."""
         if self._matches is None:
