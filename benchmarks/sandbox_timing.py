@@ -22,7 +22,7 @@ from pathlib import Path
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node"]
 LAUNCHERS = {"python": [sys.executable], "1 rank, NCCL": [*TORCHRUN, "1"], "2 ranks, Gloo": [*TORCHRUN, "2"]}
 RUNS = list(itertools.product(LAUNCHERS, ("outside", "inside")))
-ROWS = {"host-bound": 32, "GPU-bound": 32768}
+ROWS = {"host-bound": 32, "GPU-bound": 131072}
 
 
 def program(result, rounds):

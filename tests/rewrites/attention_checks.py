@@ -258,6 +258,7 @@ def check_a_learnt_bias_beside_an_additive_mask():
     def attend(q, k, v, bias, mask):
         return (q @ k.mT + bias + mask).softmax(-1) @ v
 
+    agrees(attend, *operands(2, 1, 70, 100), tensor(70, 100), tensor(2, 1, 1, 100, grad=False), says=FUSED)
     inputs = operands(2, 1, 150, 150, dtype=torch.float32)
     bias = torch.randn(150, 150, device=DEVICE)
     bias[7, :70] = -math.inf
@@ -381,6 +382,19 @@ def check_checkpointing_and_autocast():
 
     inputs = (*operands(dtype=torch.float32), causal(70))
     agrees(model, *inputs, says=FUSED)
+
+
+def check_every_layer_reads_the_bias_before_its_expansion():
+    def layers(q, k, v, bias):
+        bias = bias.expand(3, -1, -1, -1).contiguous()
+        for _ in range(2):
+            q = (q @ k.mT + bias).softmax(-1) @ v
+        return q
+
+    with rewriting("attention"):
+        result = torch.compile(layers)(*operands(3, 2, 32, 32), tensor(1, 2, 32, 32))
+    assert (3, 2, 32, 32) not in [each.shape for each in result.grad_fn.saved_tensors]
+    agrees(layers, *operands(3, 2, 32, 32), tensor(1, 2, 32, 32), says=FUSED)
 
 
 def check_a_mask_is_summarized_once():

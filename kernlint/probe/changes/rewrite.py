@@ -11,7 +11,7 @@ from .internals import find, wrapping
 from .scopes import ScopedEdit, split_scope
 
 # Each is a module of `probe.rewrites`. They run in this order, the largest patterns first.
-REWRITES = ("attention", "loss", "convolution", "scatter", "matmul", "precompute")
+REWRITES = ("attention", "loss", "convolution", "scatter", "matmul", "precompute", "recompute")
 SITES = "kernlint_sites"  # in a graph's `meta`, where a capture finds what was decided for each site
 
 

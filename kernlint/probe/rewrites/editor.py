@@ -16,6 +16,7 @@ from .nodes import example, op
 from .replacement import Call, LeftAlone, Replacement, graph_function
 
 LEAST_GAIN_US = 10.0
+_LEAST_SAVED_BYTES = 32 << 20
 _GRAD_MODES = frozenset({"set_grad_enabled", "enter_inference_mode", "exit_inference_mode"})
 
 
@@ -86,7 +87,7 @@ def _check(new: Replacement) -> None:
     passed = [node for node in nodes.between(min(inside), new.node) if node not in inside]
     if change := _changes(new.call, passed):
         raise LeftAlone(change)
-    if new.gain_us < LEAST_GAIN_US:
+    if new.gain_us < LEAST_GAIN_US and new.saves_bytes < _LEAST_SAVED_BYTES:
         raise LeftAlone("it is too small to gain")
 
 

@@ -116,6 +116,8 @@ def may_write(node: Node, tensor: Any) -> bool:
     """Dynamo ran each op on these fake tensors, so none of torch's wrote one whose version is still 0."""
     if not any(shares_memory(tensor, each) for each in tensors_in(node.all_input_nodes)):
         return False
+    if getattr(node.target, "is_traced", False):  # an earlier replacement
+        return bool(tensor._version)
     if isinstance(node.target, torch._ops.HigherOrderOperator) or not op(node):
         return bool(node.op != "output")
     if not tensor._version or is_view(node) or node not in readers(source(node)):

@@ -40,6 +40,7 @@ class Replacement:
     # Further edits of the graph, given the new node. It may add to the graph's `meta[WRAPPERS]`.
     finish: Callable[[Node], None] | None = None
     handed_over: Sequence[Node] = ()  # readers of absorbed nodes that `finish` serves
+    saves_bytes: int = 0  # where it is made for the memory, at a small price in time
 
 
 Matcher = Callable[[Node], "Replacement | None"]
@@ -60,4 +61,5 @@ def without_autocast(function: Function) -> Function:
 def graph_function(function: Function) -> Function:
     """A function that a graph may call, and that AOTAutograd traces. It casts its own operands."""
     CACHEABLE.add(f"{function.__module__}.{function.__name__}")
+    vars(function)["is_traced"] = True  # it has run on the fake tensors, so their versions show its writes
     return without_autocast(function)

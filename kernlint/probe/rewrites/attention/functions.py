@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..nodes import surely
 from ..replacement import graph_function
-from .block_mask import block_mask
+from .block_mask import WIDEST_BLOCK, block_mask
 from .ops import Attention, attention
 from .site import MASKED
 
@@ -62,13 +63,15 @@ def summed(biases: list[Tensor], factors: list[float], dtypes: list[Any]) -> Ten
 
 
 @graph_function
-def summarized(mask: Tensor, has_bias: bool, fills: bool) -> tuple[Tensor, Tensor]:
+def summarized(mask: Tensor, has_bias: bool, fills: bool) -> tuple[Tensor, Tensor | None]:
     """The mask as the kernels read it, and the spans of its tiles.
 
     Only minus infinity hides a score for certain. A finite value does so beside a far higher score in its
     row, which a bias could take away.
     """
     if mask.dtype != torch.bool:
+        if surely(mask.shape[3] <= WIDEST_BLOCK):  # too few tiles to be worth a look
+            return _aligned(mask), None
         limits = mask.new_full((1, 1, 1), -math.inf).float() if has_bias else mask.amax(3).float() + MASKED
         return _aligned(mask), block_mask(_dense_rows(mask), limits)[1]
     limits = None if not fills else mask.new_ones((1, 1, 1)) if has_bias else ~mask.any(3)
@@ -104,7 +107,7 @@ def takes_shared_heads(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> bool
 
 @graph_function
 def by_tiles(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, summary: tuple[Tensor, Tensor] | None, *,
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, summary: Any, *,
     dtype: Any, scale: float, dropout: float, fill: float | None, one_row: bool, cap: float | None,
     empty_is_nan: bool, splits: int,
 ) -> Tensor:  # fmt: skip
@@ -115,7 +118,7 @@ def by_tiles(
         mask is not None and mask.is_floating_point()
     )
     bias = None if bias is None else _aligned(bias.expand(-1, -1, -1, k.shape[2]))
-    if q.shape[2] == 1 and all(each is None or each.shape[1] == 1 for each in (bias, spans)):
+    if q.shape[2] == 1 and all(each is None or each.shape[1] == 1 for each in (bias, mask)):
         q = q.reshape(q.shape[0], k.shape[1], -1, q.shape[3])  # a group's heads then read their keys once
     seed = torch.randint(1 << 62, (1,), device=q.device) if dropout else None
     arguments = (q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, cap)

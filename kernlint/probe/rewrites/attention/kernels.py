@@ -55,7 +55,7 @@ def attention_forward(
         spans = at_head(spans, spans_strides, batch, head)
     if kept is not None:
         kept = at_head(kept, kept_strides, batch, head)
-    begin, full_begin, full_end, end = read_span(spans, 0 if ONE_ROW else row, keys, M)
+    begin, full_begin, full_end, end = read_span(spans, mask, 0 if ONE_ROW else row, keys, M)
     begin, full_begin, full, partial = in_tiles(begin, full_begin, full_end, end, keys, split, SPLITS, N)
 
     query = load_rows(at_head(q, q_strides, batch, head), q_strides, row, queries, M, QK, QK_BLOCK, True)
@@ -115,7 +115,7 @@ def attention_backward_queries(
         spans = at_head(spans, spans_strides, batch, head)
     if kept is not None:
         kept = at_head(kept, kept_strides, batch, head)
-    begin, full_begin, full_end, end = read_span(spans, 0 if ONE_ROW else row, keys, M)
+    begin, full_begin, full_end, end = read_span(spans, mask, 0 if ONE_ROW else row, keys, M)
     begin, full_begin, full, partial = in_tiles(begin, full_begin, full_end, end, keys, 0, 1, N)
 
     query = load_rows(at_head(q, q_strides, batch, head), q_strides, row, queries, M, QK, QK_BLOCK, True)
@@ -202,7 +202,7 @@ def attention_backward_keys(
         spans = at_head(spans, spans_strides, batch, head) + row_spans * 4
     if kept is not None:
         kept = at_head(kept, kept_strides, batch, head)
-    begin, full_begin, full_end, end = read_span(spans, column, queries, N)
+    begin, full_begin, full_end, end = read_span(spans, mask, column, queries, N)
     if ONE_ROW:
         full_end, end = tl.where(full_end > 0, queries, 0), tl.where(end > 0, queries, 0)
     begin, full_begin, full, partial = in_tiles(begin, full_begin, full_end, end, queries, 0, 1, M)
@@ -251,7 +251,7 @@ def dropout_bits(
     batch, head, block = _place(heads, queries, 128)
     if spans is not None:
         spans = at_head(spans, spans_strides, batch, head)
-    begin, _, _, end = read_span(spans, 0 if ONE_ROW else block * 128, keys, 128)
+    begin, _, _, end = read_span(spans, None, 0 if ONE_ROW else block * 128, keys, 128)
     first = batch.to(tl.int64) * kept_strides[0] + head.to(tl.int64) * kept_strides[1] + block * 128
     key = tl.load(seed)
     for word in range(begin // 32, tl.cdiv(end, 32)):

@@ -55,9 +55,11 @@ def store_rows(
 
 
 @triton.jit
-def read_span(spans: tl.tensor, first: tl.tensor, length: tl.tensor, OUTER: tl.constexpr) -> tl.tuple:
+def read_span(
+    spans: tl.tensor, mask: tl.tensor, first: tl.tensor, length: tl.tensor, OUTER: tl.constexpr
+) -> tl.tuple:
     """For a block of `OUTER` rows or columns from `first`, along an axis of this length."""
-    begin, full_begin, full_end, end = length * 0, length * 0, length, length
+    begin, full_begin, full_end, end = length * 0, length * 0, length if mask is None else length * 0, length
     if spans is not None:
         spans += first // TILE * 4
         begin, full_begin = tl.load(spans), tl.load(spans + 1)
