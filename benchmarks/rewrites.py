@@ -9,6 +9,7 @@ each on one thread with empty caches, and take turns on the GPU. OUT gets each o
 import argparse
 import collections
 import contextlib
+import csv
 import fcntl
 import functools
 import importlib
@@ -26,9 +27,12 @@ PROGRAMS = Path(__file__).resolve().parent.parent / "fixtures" / "programs"
 CUT_DOWN = """llama_train neox_train olmo2_train qwen3_moe_train whisper_train qwen2_prefill deberta_train
     mpnet_train ranking_train swin_train""".split()
 LARGE = ["llama_whole", "gpt2_whole", "llama_packed", "llama_repacked", "llama_padded"]
+OTHERS = """resnet_train efficientnet_serve bert_serve dit_train unet_train vae_serve fp8_train distill_train
+    graph_attention_train style_serve llama_loss_only neox_loss_only""".split()
 REPORTS = sorted(path.stem for path in (PROGRAMS / "reports").glob("*.py"))
 WAYS = ("plain", "rewritten", "max-autotune", "liger", "flex", "cured")
 STEPS = 3
+MOST_SLOWER = 0.02
 
 
 class Turns:
@@ -171,22 +175,41 @@ def run(job, out, deadline):
             )
 
 
+def recorded_gains():
+    """What each program must gain: as much as its prototype, or 80% of what its cure gained."""
+    with (PROGRAMS.parent / "fleet" / "rewrites.tsv").open() as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    shares = {"rewrite": 1, "build_cured": 0.8}
+    return {
+        row["name"]: share * (1 - float(row["gpu_ms_after"]) / float(row["gpu_ms_before"]))
+        for row in rows
+        if (share := shares.get(row["change"].partition("=")[0]))
+    }
+
+
 def report(out):
-    results = {tuple(path.name.split(".")[:2]): json.loads(path.read_text()) for path in out.glob("*.json")}
-    print(
-        "| Program | Way | GPU ms | Change | Step ms | Peak GiB | First steps, s | Graphs |\n|---|---|"
-        + "--:|" * 6
-    )
-    ratios = {}
-    for job in sorted(tuple(path.name.split(".")[:2]) for path in out.glob("*.log")):
+    def job_of(path):
+        return tuple(path.name.split(".")[:2])
+
+    results = {job_of(path): json.loads(path.read_text()) for path in out.glob("*.json")}
+    targets, ratios = recorded_gains(), {}
+    print("| Program | Way | GPU ms | Change | Target | Step ms | Peak GiB | First steps, s | Graphs |")
+    print("|---|---|" + "--:|" * 7)
+    for job in sorted(map(job_of, out.glob("*.log"))):
         if not (own := results.get(job)):
-            print(f"| {job[0]} | {job[1]} | failed, or out of time | | | | | |")
+            print(f"| {' | '.join(job)} | failed, or out of time |")
             continue
         plain = results.get((job[0], "plain"))
         ratios[job] = plain and own["gpu_ms"] / plain["gpu_ms"]
-        gain = f"{ratios[job] - 1:+.1%}" if plain and own is not plain else ""
-        rest = f"{own['step_ms']:.2f} | {own['peak_gib']:.2f} | {own['first_steps_s']:.0f} | {own['graphs']}"
-        print(f"| {job[0]} | {job[1]} | {own['gpu_ms']:.2f} | {gain} | {rest} |")
+        cells = [
+            *job,
+            f"{own['gpu_ms']:.2f}",
+            f"{ratios[job] - 1:+.1%}" if plain and own is not plain else "",
+            f"{-targets.get(job[0], -MOST_SLOWER):+.1%}" if job[1] == "rewritten" else "",
+            *(f"{own['step_ms']:.2f}", f"{own['peak_gib']:.2f}", f"{own['first_steps_s']:.0f}"),
+            str(own["graphs"]),
+        ]
+        print(f"| {' | '.join(cells)} |")
     if all(ten := [ratios.get((program, "rewritten")) for program in CUT_DOWN]):
         print(f"The ten cut-down models: {statistics.geometric_mean(ten) - 1:+.1%}; the target is -25%.")
 
@@ -194,7 +217,7 @@ def report(out):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("programs", nargs="*", default=[*LARGE, *CUT_DOWN, *REPORTS])
+    parser.add_argument("programs", nargs="*", default=[*LARGE, *CUT_DOWN, *OTHERS, *REPORTS])
     parser.add_argument("--ways", default="plain,rewritten", help=f"of {', '.join(WAYS)}")
     parser.add_argument("--parallel", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=3600, help="when to give up")
