@@ -29,10 +29,10 @@ def assert_rewritten(name, words, function, *inputs, count=1, **options):
     assert [words in summary for summary in rewritten(sites)] == [True] * count, (words, sites)
 
 
-def assert_one_graph(name, words, function, batches):
+def assert_one_graph(name, words, function, batches, **options):
     """All sizes run through the one graph that the first of them compiled."""
     counters.clear()
-    with rewriting(name) as sites, shape_config.patch(use_duck_shape=False):
+    with rewriting(name, **options) as sites, shape_config.patch(use_duck_shape=False):
         compiled = torch.compile(function, fullgraph=True, dynamic=True)
         for inputs in batches:
             assert_as_exact(function, compiled, *inputs)

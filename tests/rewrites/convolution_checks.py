@@ -132,11 +132,14 @@ def check_checkpointing_and_inductor():
     def block(x, dense, taps):
         return F.conv1d(F.gelu(F.conv1d(x, dense)), taps, padding=2, groups=16).tanh().view(2, -1)
 
-    def checkpointed(*inputs):
-        return torch.utils.checkpoint.checkpoint(block, *inputs, use_reentrant=False)
+    def checkpointed(x, *weights):
+        for weight in weights:
+            torch._dynamo.mark_static(weight)
+        return torch.utils.checkpoint.checkpoint(block, x, *weights, use_reentrant=False)
 
-    inputs = floats(2, 8, 21), floats(16, 8, 3) / 4, floats(16, 1, 3)
-    assert_rewritten("convolution", under_autocast(checkpointed), *inputs, count=2, inductor=True)
+    weights = floats(16, 8, 3) / 4, floats(16, 1, 3)
+    batches = [(floats(2, 8, length), *weights) for length in (21, 34)]
+    cases.assert_one_graph("convolution", "shifts", under_autocast(checkpointed), batches, inductor=True)
 
 
 def check_only_what_pays():

@@ -75,18 +75,30 @@ def check_quantized_weights():
     def with_zeros(x, w, s, z):
         return x @ ((w.view(37, 3, 96).int() - z).view(-1, 48) * s.view(-1, 1)).view(37, -1).T
 
-    def four_bits(x, w, s, z):
-        return F.linear(x, (torch.cat([w[:, :144] & 15, w[:, :144] >> 4], 1).to(x) - 8) * s[:, 0])
+    def interleaved(x, w, s, z):
+        packed = w[:, :144].to(torch.uint8)
+        return F.linear(x, (torch.stack([packed >> 4, packed & 15], -1).view(37, 6, 48) * s).flatten(1))
+
+    def by_halves(x, w, s, z):
+        packed = w[:, :144]
+        codes = torch.cat([packed & 15, (packed >> 4) & 15], dim=1).view(37, 6, 48).to(x)
+        return F.linear(x, ((codes - 8) * s).flatten(1))
 
     by_group, zeros = narrow(37, 6, 1, trained=False) / 100, integers(0, 16, 37, 3, 1)
     for rows, function in (
         (1, lambda x, w, s, z: F.linear(x, (w.view(37, 6, 48).to(x.dtype) * s).flatten(1))),
         (3, with_zeros),
-        (1, four_bits),
+        (1, interleaved),
+        (5, by_halves),
         (2, lambda x, w, s, z: x @ ((w.T.contiguous().to(x.dtype) - z[:, 0, 0]) * s[:, 0, 0])),
     ):
         x = narrow(rows, 288, trained=False)
         assert_rewritten("as it is read", function, x, codes[:, :288].contiguous(), by_group, zeros)
+
+    def signed_halves(x, w):
+        return F.linear(x, torch.cat([w & 15, w >> 4], 1).to(x))
+
+    assert sites_of(signed_halves, narrow(1, 600, trained=False), codes) == ([], [])
 
     def by_odd_group(x, w, s):
         return F.linear(x, (w.view(37, 3, 100) * s[:, None, None]).flatten(1))

@@ -107,7 +107,8 @@ class _Convolve(torch.autograd.Function):
         ctx.save_for_backward(image, weight)
         ctx.geometry = geometry
         # Inductor may choose the strides of a copy itself, and in three dimensions it takes channels first.
-        image, weight = (force_stride_order(each, each.stride()) for each in (image, weight))
+        if all(isinstance(size, int) for size in (*image.shape, *weight.shape)):  # or it keeps them all
+            image, weight = (force_stride_order(each, each.stride()) for each in (image, weight))
         return torch.convolution(image, weight, None, *geometry)
 
     @staticmethod

@@ -81,8 +81,8 @@ class _Shifts(torch.autograd.Function):
     @without_autocast
     def backward(ctx: Any, grad: Any) -> Any:
         (signal, weight), dim, gradients = ctx.saved_tensors, ctx.dim, [None] * 6
-        grad = grad.contiguous()
-        grad = force_stride_order(grad, grad.stride())  # stored, or each shift would compute it again
+        # Stored, or each shift would compute it again. Inductor cannot sort strides that are symbolic.
+        grad = force_stride_order(grad.contiguous().flatten(), [1]).view(grad.shape)
         # Shifts of the signal would be stored by the forward pass, so both gradients use these.
         shifted = [_shifted(grad, dim, -shift, signal.shape[dim]).to(weight.dtype) for shift in ctx.shifts]
         if ctx.needs_input_grad[0]:

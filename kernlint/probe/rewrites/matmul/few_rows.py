@@ -17,7 +17,7 @@ _ENOUGH_PROGRAMS = 512
 def _few_rows_kernel(  # type: ignore[no-untyped-def]
     left, codes, zeros, scales, result, rows, inner, columns, depth, groups,
     HAS_ZEROS: tl.constexpr, HAS_SCALES: tl.constexpr, GROUP: tl.constexpr, BY_COLUMN: tl.constexpr,
-    ROWS: tl.constexpr, INNER: tl.constexpr, COLUMNS: tl.constexpr,
+    SHIFT: tl.constexpr, ROWS: tl.constexpr, INNER: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     program, column_blocks = tl.program_id(0), tl.cdiv(columns, COLUMNS)
     column = (program % column_blocks * COLUMNS + tl.arange(0, COLUMNS))[:, None]
@@ -28,6 +28,8 @@ def _few_rows_kernel(  # type: ignore[no-untyped-def]
         across, down = start + tl.arange(0, INNER)[None, :], start + tl.arange(0, INNER)[:, None]
         at = column * inner + across if BY_COLUMN else across * columns + column
         weight = tl.load(codes + at, (column < columns) & (across < inner), 0)
+        if SHIFT >= 0:
+            weight = (weight >> SHIFT) & 15
         if HAS_SCALES:
             first = start + tl.arange(0, INNER // GROUP)[None, :] * GROUP
             group, is_real = (
@@ -53,12 +55,16 @@ def _few_rows_kernel(  # type: ignore[no-untyped-def]
 
 @triton_op
 def few_rows_product(
-    left: torch.Tensor, codes: torch.Tensor, zeros: torch.Tensor | None, scales: torch.Tensor | None
+    left: torch.Tensor,
+    codes: torch.Tensor,
+    zeros: torch.Tensor | None,
+    scales: torch.Tensor | None,
+    shift: int,
 ) -> torch.Tensor:
     """The terms of a sum that gives `left @ ((codes - zeros) * scales).T`.
 
     They are in float32, since float16 could overflow before a later scale. `zeros` and `scales` have a
-    value for each group of neighbours in a row of `codes`.
+    value for each group of neighbours in a row of `codes`. A `shift` of 0 or 4 picks four bits of a byte.
     """
     (rows, inner), columns = left.shape, codes.shape[0]
     by_column = surely(codes.stride(1) == 1)
@@ -78,6 +84,6 @@ def few_rows_product(
         result, rows, inner, columns, blocks(inner, parts * deep), groups,
         HAS_ZEROS=zeros is not None, HAS_SCALES=scales is not None,
         GROUP=deep if groups == 1 else math.gcd(deep, hint(inner) // groups), BY_COLUMN=by_column,
-        ROWS=tall, INNER=deep, COLUMNS=wide, num_warps=4, num_stages=stages,
+        SHIFT=shift, ROWS=tall, INNER=deep, COLUMNS=wide, num_warps=4, num_stages=stages,
     )  # fmt: skip
     return result

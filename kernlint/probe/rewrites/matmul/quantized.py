@@ -13,6 +13,7 @@ from .. import nodes, rates
 from ..layouts import is_pointwise, swaps_last_dimensions
 from ..nodes import example, hint, op, surely
 from ..replacement import Call, Replacement, graph_function
+from . import nibbles
 from .equations import Equation
 from .few_rows import MOST_ROWS, few_rows_product
 from .methods import finished
@@ -35,7 +36,7 @@ class _Weight:
 
 
 def match(product: MatrixProduct) -> Replacement | None:
-    """For codes of one byte. Inductor fuses any other scheme into a sum."""
+    """For codes of eight or four bits. Inductor fuses any other scheme into a sum."""
     (batch, rows, inner, columns), equation = product.extents, Equation(product.equation)
     is_few_rows = surely(batch == 1) and surely(rows <= MOST_ROWS) and product.dtype in _NARROW
     is_matrix = example(product.right).ndim == 2 and len(equation.columns) == len(equation.inner) == 1
@@ -48,13 +49,27 @@ def match(product: MatrixProduct) -> Replacement | None:
         chain.append(weight.codes)
         if len(nodes.readers(weight.codes)) > 1 or not _step_back(weight, hint(inner), hint(columns)):
             return None
+    codes, halves = weight.codes, None
+    views: list[Node] = []
+    while nodes.is_reshape(codes) and not weight.is_transposed:
+        codes, views = nodes.source(codes), [*views, codes]
+    if op(codes) in nibbles.JOINS:  # Inductor is slow to write out a join of bytes
+        if not (found := nibbles.read(codes)) or not _can_split(weight, found.run, hint(inner)):
+            return None
+        weight.codes, halves, chain = found.packed, (found.shifts, found.run), [*chain, *views, *found.steps]
     operands = product.equation, product.left, weight.codes, weight.is_transposed, weight.zeros, weight.scales
-    options = hint(columns), product.bias, product.alpha, product.beta, product.dtype
+    options = halves, hint(columns), product.bias, product.alpha, product.beta, product.dtype
+    call = Call(dequantized_product, (*operands, *options))
     gain_us = rates.moving_us(2 * hint(inner * columns) * product.dtype.itemsize)
-    summary = "a quantized weight is converted as it is read"
-    return Replacement(
-        product.node, Call(dequantized_product, (*operands, *options)), summary, gain_us, chain
-    )
+    return Replacement(product.node, call, "a quantized weight is converted as it is read", gain_us, chain)
+
+
+def _can_split(weight: _Weight, run: int, inner: int) -> bool:
+    """Whether each half of the bytes has groups of one size."""
+    total = nodes.elements(example(weight.codes))
+    sizes = [total // math.prod(each[1]) for each in (weight.zeros, weight.scales) if each]
+    group = math.gcd(inner, *sizes)
+    return not (weight.is_transposed or inner % (2 * run) or group % (2 * run) and run % group)
 
 
 def _step_back(weight: _Weight, inner: int, columns: int) -> bool:
@@ -109,8 +124,10 @@ def conversion_us(operand: Node, dtype: Any) -> float:
 
 def _is_widened(node: Node, dtype: Any, depth: int = 12) -> bool:
     if example(node).itemsize < dtype.itemsize or not example(node).is_floating_point():
-        return True
-    is_moved = nodes.is_view(node) or nodes.is_reshape(node) or op(node) in ("cat", "stack")
+        while nodes.is_reshape(node):
+            node = nodes.source(node)
+        return op(node) not in nibbles.JOINS
+    is_moved = nodes.is_view(node) or nodes.is_reshape(node)
     inputs = [each for each in node.all_input_nodes if nodes.is_tensor(each)]
     if not (depth and inputs and (is_moved or is_pointwise(node))) or len(nodes.readers(node)) > 1:
         return False
@@ -120,7 +137,7 @@ def _is_widened(node: Node, dtype: Any, depth: int = 12) -> bool:
 @graph_function
 def dequantized_product(
     text: str, left: Any, codes: Any, is_transposed: bool, zeros: Any, scales: Any,
-    columns: int, bias: Any, alpha: float, beta: float, dtype: Any,
+    halves: Any, columns: int, bias: Any, alpha: float, beta: float, dtype: Any,
 ) -> Any:  # fmt: skip
     def by_group(value: Any, shape: list[int]) -> Any:
         if not isinstance(value, torch.Tensor) or not value.ndim:
@@ -128,18 +145,23 @@ def dequantized_product(
         return value.expand(shape).reshape(columns, -1)
 
     equation, codes = Equation(text), codes.T if is_transposed else codes.reshape(columns, -1)
-    right = codes if equation.right[0] == equation.columns[0] else codes.T
+    inner = codes.shape[1] * (2 if halves else 1)
+    right = codes.new_empty([columns, inner][:: 1 if equation.right[0] == equation.columns[0] else -1])
     rows = equation.matrices(left.to(dtype), right)[0].squeeze(0)
-    scales = by_group(*scales or (1, [columns, 1]))
-    if not zeros and scales.shape[1] == 1:
-        product = few_rows_product(rows, codes, None, None).sum(0) * scales.T
-    else:
-        zeros = by_group(*zeros) if zeros else None
-        groups = math.lcm(*(hint(each.shape[1]) for each in (zeros, scales) if each is not None))
-        alike = (each if each is None else _for_each_group(each, groups) for each in (zeros, scales))
-        product = few_rows_product(rows, codes, *alike).sum(0)
-    return finished(equation.shaped(product, left, right), bias, alpha, beta, dtype)
+    zeros, scales, last = zeros and by_group(*zeros), by_group(*scales or (1, [columns, 1])), 1
+    if zeros is None and scales.shape[1] == 1:
+        scales, last = None, scales.T
+    groups = math.lcm(*(hint(each.shape[1]) for each in (zeros, scales) if each is not None))
 
+    def term(shift: int, run: int = 0, half: int = 0) -> Any:
+        def own(values: Any, count: int) -> Any:
+            """Of `count` values along a row, those for this half of the bytes."""
+            each = values[..., None].expand(-1, -1, count // values.shape[1]).flatten(1)
+            span = run * count // inner
+            return each.unflatten(1, (-1, 2, span))[:, :, half].flatten(1) if span else each
 
-def _for_each_group(values: Any, groups: int) -> Any:
-    return values[..., None].expand(-1, -1, groups // values.shape[1]).flatten(1)
+        by_groups = (None if each is None else own(each, groups) for each in (zeros, scales))
+        return few_rows_product(own(rows, inner), codes, *by_groups, shift).sum(0)
+
+    terms = [term(shift, halves[1], half) for half, shift in enumerate(halves[0])] if halves else [term(-1)]
+    return finished(equation.shaped(sum(terms) * last, left, right), bias, alpha, beta, dtype)

@@ -36,8 +36,8 @@ def match(node: Node) -> Replacement | None:
     factors = given.scale_factor
     if factors is not None and not isinstance(factors, (list, tuple)):
         factors = [factors] * rank
-    outputs = nodes.elements(result)
-    gain_us = outputs * support**rank * (1 / _ATOMICS_A_US - 1 / _LOADS_A_US) - 2 * rank * rates.KERNEL_US
+    atomics = nodes.elements(result) * min(support**rank, support * rank)
+    gain_us = atomics * (1 / _ATOMICS_A_US - 1 / _LOADS_A_US) - 2 * rank * rates.KERNEL_US
     options = given.mode, given.align_corners, given.recompute_scale_factor
     call = Call(resized, (given.input, given.size, factors, *options, result.dtype))
     summary = f"the gradient of {given.mode} upsampling is gathered"
