@@ -369,7 +369,7 @@ def check_near_misses():
     stays(reference, *operands(), because="")
     with rewriting("attention", any_size=False) as sites:
         torch.compile(reference)(*operands(), causal(70))
-    assert left_alone(sites) == ["it is too small to gain"]
+    assert left_alone(sites) == ["the predicted gain is too small"]
 
 
 def check_checkpointing_and_autocast():

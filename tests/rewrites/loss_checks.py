@@ -95,7 +95,7 @@ def check_spellings_of_the_loss():
         lambda x, y: chosen(x, y)[..., 0] - torch.logsumexp(x, -1),
         lambda x, y: (x.logsumexp(-1, keepdim=True) - chosen(x, y)).mean(),
         lambda x, y: x.flatten(0, 1).log_softmax(1)[torch.arange(10, device=DEVICE), y.flatten() - 9],
-        lambda x, y: -F.logsigmoid(chosen(x.log_softmax(2), y).sum((1, 2)).diff()),
+        lambda x, y: -F.logsigmoid(chosen(x.log_softmax(2), y).sum((1, 2)).diff() / 20),
     ):
         assert_rewritten(lambda h, w, b, y, loss=loss: loss(F.linear(h, w, b) / 0.7, y), *layer())
 
@@ -307,13 +307,15 @@ def check_dynamic_shapes_compile_once():
 
 def check_a_temperature_that_changes():
     def loss(hidden, weight, bias, labels, temperature):
-        return flat_loss(F.linear(hidden, weight, bias) / temperature, labels)
+        logits = F.linear(hidden, weight, bias) / temperature
+        return flat_loss(logits, labels), logits
 
-    with rewriting("loss") as sites:
-        compiled = torch.compile(loss, fullgraph=True)
-        for temperature in 0.5, 0.7, 0.9, 1.1:
-            assert_as_exact(loss, compiled, *layer(), temperature)
-    assert len(sites) <= 2, sites
+    for dynamic, graphs in (None, 2), (True, 1):
+        with rewriting("loss") as sites:
+            compiled = torch.compile(loss, fullgraph=True, dynamic=dynamic)
+            for temperature in 0.5, 0.7, 0.9, 1.1:
+                assert_as_exact(loss, compiled, *layer(), temperature)
+        assert len(rewritten(sites)) == len(sites) == graphs, sites
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from . import nodes
 from .nodes import example, op
-from .replacement import Call, LeftAlone, Replacement, graph_function
+from .replacement import GraphCall, LeftAlone, Replacement, graph_function
 
 LEAST_GAIN_US = 10.0
 _LEAST_SAVED_BYTES = 32 << 20
@@ -23,7 +23,7 @@ _GRAD_MODES = frozenset({"set_grad_enabled", "enter_inference_mode", "exit_infer
 class GraphEditor:
     def __init__(self, graph: Any) -> None:
         self._graph = graph
-        self._shared: list[tuple[Call, Node]] = []
+        self._shared: list[tuple[GraphCall, Node]] = []
 
     def replace(self, new: Replacement) -> None:
         """Raises LeftAlone, with the graph as it was."""
@@ -50,16 +50,16 @@ class GraphEditor:
         for node in sorted(set(new.absorbs), reverse=True):
             _erase_if_unused(node)
 
-    def _insert(self, call: Call, values: dict[int, Any], at: Node) -> Node:
+    def _insert(self, call: GraphCall, values: dict[int, Any], at: Node) -> Node:
         def argument(value: Any) -> Any:
-            return self._shared_node(value, values, at) if isinstance(value, Call) else value
+            return self._shared_node(value, values, at) if isinstance(value, GraphCall) else value
 
         args, kwargs = map_aggregate((tuple(call.args), dict(call.kwargs)), argument)
         node = self._graph.call_function(call.function, args, kwargs)
         node.meta = {**at.meta, "example_value": values[id(call)]}
         return node
 
-    def _shared_node(self, call: Call, values: dict[int, Any], at: Node) -> Node:
+    def _shared_node(self, call: GraphCall, values: dict[int, Any], at: Node) -> Node:
         for earlier, node in self._shared:
             if earlier == call and node < at and not _changes(call, list(nodes.between(node, at))):
                 return node
@@ -88,10 +88,10 @@ def _check(new: Replacement) -> None:
     if change := _changes(new.call, passed):
         raise LeftAlone(change)
     if new.gain_us < LEAST_GAIN_US and new.saves_bytes < _LEAST_SAVED_BYTES:
-        raise LeftAlone("it is too small to gain")
+        raise LeftAlone("the predicted gain is too small")
 
 
-def _changes(call: Call, passed: list[Node]) -> str | None:
+def _changes(call: GraphCall, passed: list[Node]) -> str | None:
     """Why the call might give another result after these nodes than before them."""
     if any(op(node) in _GRAD_MODES for node in passed):
         return "gradients are turned on or off in the middle of it"
@@ -101,16 +101,16 @@ def _changes(call: Call, passed: list[Node]) -> str | None:
     return None
 
 
-def _inputs(call: Call) -> Iterator[Node]:
+def _inputs(call: GraphCall) -> Iterator[Node]:
     leaves: list[Any] = []
     map_aggregate((tuple(call.args), dict(call.kwargs)), leaves.append)
     for leaf in leaves:
-        yield from _inputs(leaf) if isinstance(leaf, Call) else [leaf] * isinstance(leaf, Node)
+        yield from _inputs(leaf) if isinstance(leaf, GraphCall) else [leaf] * isinstance(leaf, Node)
 
 
-def _evaluate(call: Call, values: dict[int, Any]) -> Any:
+def _evaluate(call: GraphCall, values: dict[int, Any]) -> Any:
     def argument(value: Any) -> Any:
-        return _evaluate(value, values) if isinstance(value, Call) else example(value)
+        return _evaluate(value, values) if isinstance(value, GraphCall) else example(value)
 
     if id(call) not in values:
         args, kwargs = map_aggregate((tuple(call.args), dict(call.kwargs)), argument)

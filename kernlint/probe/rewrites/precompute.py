@@ -14,7 +14,7 @@ from torch.fx import Node
 from . import nodes, rates
 from .layouts import is_pointwise
 from .nodes import example, op
-from .replacement import Call, Matcher, Replacement, graph_function
+from .replacement import GraphCall, Matcher, Replacement, graph_function
 
 _SLOW = ("sin", "cos", "tan", "log", "log2", "log1p", "tanh", "erf")
 _A_US = 1e6  # evaluations of one of those, at about 30 instructions each
@@ -33,7 +33,7 @@ def _match(node: Node) -> Replacement | None:
     if not repeats:
         return None
     summary = f"{op(node)} is computed once, where it was repeated for each element that it is broadcast to"
-    return Replacement(node, Call(stored, (op(node), node.args[0], result.dtype)), summary, gain_us)
+    return Replacement(node, GraphCall(stored, (op(node), node.args[0], result.dtype)), summary, gain_us)
 
 
 def _broadcasts(node: Node, least: int) -> list[Node]:

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from . import nodes, rates
 from .nodes import arguments, example, hint, op
-from .replacement import Call, LeftAlone, Matcher, Replacement, graph_function
+from .replacement import GraphCall, LeftAlone, Matcher, Replacement, graph_function
 
 _ACTIVATIONS = ("silu", "gelu", "relu", "sigmoid")
 _MOST_SLOWER = 0.015  # as a share of the time of the three layers around it
@@ -44,7 +44,7 @@ def _match(node: Node) -> Replacement | None:
         raise LeftAlone("the layers around it are too narrow to hide the time that it takes")
     summary = "the product of a gated activation is computed again, and no longer saved"
     return Replacement(
-        node, Call(gated, factors), summary, -rates.moving_us(size), finish=_tag, saves_bytes=size
+        node, GraphCall(gated, factors), summary, -rates.moving_us(size), finish=_tag, saves_bytes=size
     )
 
 

@@ -19,7 +19,7 @@ class LeftAlone(Exception):
 
 
 @dataclass(frozen=True)
-class Call:
+class GraphCall:
     """A call of a `graph_function`. An argument is a node, a constant, a list of those, or another call.
 
     Equal calls among the arguments are made once for the whole graph.
@@ -33,7 +33,7 @@ class Call:
 @dataclass(frozen=True)
 class Replacement:
     node: Node  # whose value the call gives, with the same shape and type
-    call: Call
+    call: GraphCall
     summary: str  # for the user, as in "a causal mask became is_causal"
     gain_us: float  # predicted for one step, after what the replacement adds
     absorbs: Sequence[Node] = ()  # the earlier nodes that the call makes needless

@@ -13,7 +13,7 @@ from .. import nodes
 from ..constants import constant
 from ..nodes import arguments, example, is_tensor, op
 from ..replacement import LeftAlone
-from .site import MASKED, AttentionSite, Operand, Term, number
+from .site import MASKED, AttentionOperand, AttentionSite, ScoreTerm, number
 
 _PRODUCTS = ("matmul", "bmm", "baddbmm", "einsum")
 _ELEMENTWISE = ("add", "sub", "mul", "div", "masked_fill", "where", "tanh")
@@ -46,7 +46,7 @@ def read_by_hand(softmax: Node) -> AttentionSite | None:
         given = arguments(first, "input batch1 batch2", alpha=1, beta=1)
         site.scale = number(given.alpha)
         if number(given.beta):
-            site.biases.append(Term(given.input, site.batch, number(given.beta), example(first).dtype))
+            site.biases.append(ScoreTerm(given.input, site.batch, number(given.beta), example(first).dtype))
     for earlier, node in zip(before, before[1:], strict=False):
         _take_step(site, earlier, node)
     for node in after[1:-1]:
@@ -121,15 +121,15 @@ def _equation(product: Node) -> tuple[str, str, str, list[Node]] | None:
     return first, second, result, factors
 
 
-def _operand(node: Node, subscripts: str, batch: str, last_two: str) -> Operand | None:
+def _operand(node: Node, subscripts: str, batch: str, last_two: str) -> AttentionOperand | None:
     """As a matmul broadcasts it, it may lack the first batch dimensions."""
     wanted = batch[len(batch) + 2 - len(subscripts) :] + last_two
     if len(set(subscripts)) != len(subscripts) or sorted(wanted) != sorted(subscripts):
         return None
-    return Operand(node, tuple(map(subscripts.index, wanted)))
+    return AttentionOperand(node, tuple(map(subscripts.index, wanted)))
 
 
-def _queries_and_keys(product: Node) -> tuple[Operand, Operand] | None:
+def _queries_and_keys(product: Node) -> tuple[AttentionOperand, AttentionOperand] | None:
     if not (equation := _equation(product)):
         return None
     *subscripts, result, factors = equation
@@ -141,7 +141,7 @@ def _queries_and_keys(product: Node) -> tuple[Operand, Operand] | None:
     return (q, k) if q and k and nodes.surely(q.value.shape[-1] == k.value.shape[-1]) else None
 
 
-def _values(product: Node, weights: Node) -> tuple[Operand, tuple[int, ...] | None] | None:
+def _values(product: Node, weights: Node) -> tuple[AttentionOperand, tuple[int, ...] | None] | None:
     """The values, and the permutation that gives the product's result."""
     equation = _equation(product)
     if not equation or op(product) == "baddbmm" or equation[3].count(weights) != 1:
@@ -197,7 +197,7 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
         raise LeftAlone("a bias is added after masked scores were given a finite value")
     elif is_tensor(other):
         factor = number(given.alpha) * (1 if name == "add" else -1)
-        site.biases.append(Term(other, _batch(node), factor, example(node).dtype))
+        site.biases.append(ScoreTerm(other, _batch(node), factor, example(node).dtype))
     elif number(other):  # softmax would not feel it, but a later tanh would
         raise LeftAlone("a number is added to the scores")
 
@@ -219,7 +219,7 @@ def _take_mask(site: AttentionSite, scores: Node, node: Node) -> None:
     if site.masks and finite != site.fill:
         raise LeftAlone("two masks give masked scores different values")
     site.fill = finite
-    site.masks.append(Term(mask, _batch(node), hides=hides))
+    site.masks.append(ScoreTerm(mask, _batch(node), hides=hides))
 
 
 def _take_dropout(site: AttentionSite, node: Node) -> None:

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from ..nodes import arguments, example
 from .contexts import autocast_type
-from .site import AttentionSite, Operand, Term, number
+from .site import AttentionOperand, AttentionSite, ScoreTerm, number
 
 
 def read_fused(node: Node) -> AttentionSite:
@@ -15,16 +15,16 @@ def read_fused(node: Node) -> AttentionSite:
     result = example(node)
     site = AttentionSite(
         node,
-        *(Operand(given.query), Operand(given.key), Operand(given.value)),
+        *(AttentionOperand(given.query), AttentionOperand(given.key), AttentionOperand(given.value)),
         batch=tuple(result.shape[:-2]),
         scale=int(example(given.query).shape[-1]) ** -0.5 if given.scale is None else number(given.scale),
         dropout=number(given.dropout_p or 0),
         is_causal=bool(example(given.is_causal)),
     )
     if given.attn_mask is not None and example(given.attn_mask).dtype == torch.bool:
-        site.masks.append(Term(given.attn_mask, site.batch))
+        site.masks.append(ScoreTerm(given.attn_mask, site.batch))
     elif given.attn_mask is not None:
         # Autocast rounds the mask as it does the queries. Otherwise it may be float32 beside narrow queries.
         dtype = result.dtype if autocast_type(node) else example(given.attn_mask).dtype
-        site.biases.append(Term(given.attn_mask, site.batch, dtype=dtype))
+        site.biases.append(ScoreTerm(given.attn_mask, site.batch, dtype=dtype))
     return site

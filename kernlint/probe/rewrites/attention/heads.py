@@ -6,10 +6,10 @@ from typing import Any
 
 from .. import nodes
 from ..nodes import example, surely
-from ..replacement import Call
+from ..replacement import GraphCall
 from . import functions
 from .operands import unrepeated
-from .site import AttentionSite, Operand, Term
+from .site import AttentionOperand, AttentionSite, ScoreTerm
 
 
 class Heads:
@@ -30,20 +30,20 @@ class Heads:
             self._unrepeated(site.v, self._result_batch),
         ]
 
-    def term(self, term: Term) -> Any:
+    def term(self, term: ScoreTerm) -> Any:
         own, trailing = example(term.node).shape[:-2], self._trailing(term.batch)
         if trailing is not None and all(surely(size == 1) for size in own[:-1]):
             if not own or surely(own[-1] == 1):
-                return Call(functions.with_heads, (term.node, trailing, 1))
+                return GraphCall(functions.with_heads, (term.node, trailing, 1))
             if trailing[-1:] == [self._count()]:
-                return Call(functions.with_heads, (term.node, trailing, self._count()))
+                return GraphCall(functions.with_heads, (term.node, trailing, self._count()))
         return self._with_heads(term.node, own, term.batch)
 
-    def result(self, call: Call) -> Call:
+    def result(self, call: GraphCall) -> GraphCall:
         order = self._site.order and list(self._site.order)
-        return Call(functions.without_heads, (call, self._trailing(self._result_batch), order))
+        return GraphCall(functions.without_heads, (call, self._trailing(self._result_batch), order))
 
-    def _unrepeated(self, operand: Operand, batch: tuple[Any, ...]) -> Any:
+    def _unrepeated(self, operand: AttentionOperand, batch: tuple[Any, ...]) -> Any:
         has_heads = operand.value.ndim == 4 and self._trailing(batch) is None
         base = has_heads and unrepeated(operand.node, operand.order or (0, 1, 2, 3), self._site.result)
         if not base:
@@ -51,20 +51,20 @@ class Heads:
         self.repeated_elements += nodes.elements(operand.value)
         if operand is self._site.k:
             self.key_elements = nodes.elements(example(base[0]))
-        return Call(functions.permuted, base)
+        return GraphCall(functions.permuted, base)
 
-    def _permuted(self, operand: Operand) -> Any:
+    def _permuted(self, operand: AttentionOperand) -> Any:
         order = operand.order
-        return Call(functions.permuted, (operand.node, None, list(order))) if order else operand.node
+        return GraphCall(functions.permuted, (operand.node, None, list(order))) if order else operand.node
 
     def _with_heads(self, tensor: Any, own: Any, batch: tuple[Any, ...]) -> Any:
         trailing = self._trailing(batch)
         if trailing is None:
-            return tensor if len(own) == 2 else Call(functions.with_heads, (tensor, None, 1))
+            return tensor if len(own) == 2 else GraphCall(functions.with_heads, (tensor, None, 1))
         if nodes.surely_equal(own, batch):
-            return Call(functions.with_heads, (tensor, trailing, self._count()))
+            return GraphCall(functions.with_heads, (tensor, trailing, self._count()))
         factors = [self._permuted(self._site.q), self._permuted(self._site.k)]
-        return Call(functions.with_heads, (tensor, trailing, self._count(), factors))
+        return GraphCall(functions.with_heads, (tensor, trailing, self._count(), factors))
 
     def _count(self) -> int:
         return int(self._wanted[-1]) if len(self._wanted) > 1 else 1

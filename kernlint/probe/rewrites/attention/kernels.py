@@ -6,8 +6,8 @@ The backward pass is two kernels, one for queries and one for keys and values, s
 import triton
 import triton.language as tl
 
+from ..arithmetic import LOG2_E
 from .tiles import (
-    LOG2_E,
     at_head,
     by_query,
     in_tiles,

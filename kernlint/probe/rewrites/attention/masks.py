@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ..constants import constant
 from ..nodes import example
-from .site import MASKED, Term
+from .site import MASKED, ScoreTerm
 
 _KNOWN = "kernlint_masks"  # in a node's `meta`, since every layer asks about the same mask
 
@@ -21,7 +21,7 @@ class FixedMask(NamedTuple):
     density: float
 
 
-def fixed_mask(term: Term, at: Node) -> FixedMask | None:
+def fixed_mask(term: ScoreTerm, at: Node) -> FixedMask | None:
     known: dict[Any, FixedMask | None]
     known = {} if example(term.node)._version else term.node.meta.setdefault(_KNOWN, {})
     key = (term.hides, term.factor, term.dtype)
@@ -32,7 +32,7 @@ def fixed_mask(term: Term, at: Node) -> FixedMask | None:
     return known[key]
 
 
-def _classify(value: Any, term: Term) -> FixedMask:
+def _classify(value: Any, term: ScoreTerm) -> FixedMask:
     if term.dtype is None:
         plain = shown = ~value if term.hides else value
     else:

@@ -9,7 +9,7 @@ import torch
 
 from .. import rates
 from ..nodes import example, hint, surely
-from ..replacement import Call, LeftAlone, Replacement
+from ..replacement import GraphCall, LeftAlone, Replacement
 from . import functions
 from .configs import WIDEST_HEAD_BYTES
 from .contexts import backends
@@ -17,7 +17,7 @@ from .costs import AttentionCosts
 from .heads import Heads
 from .masks import fixed_mask
 from .operands import unexpanded
-from .site import AttentionSite, Term
+from .site import AttentionSite, ScoreTerm
 
 _UNKNOWN_DENSITY = 0.5  # of a mask that only the GPU will see
 _BUSY_PROGRAMS, _LEAST_SPLIT = 256, 512
@@ -69,11 +69,11 @@ def _check(site: AttentionSite, costs: AttentionCosts) -> None:
 
 def _by_torch(
     site: AttentionSite, heads: Heads, costs: AttentionCosts, is_causal: bool
-) -> tuple[Call, str, float]:
+) -> tuple[GraphCall, str, float]:
     if site.by_hand and any(int(each.value.shape[-1]) % 8 for each in (site.q, site.v)):
         raise LeftAlone("the size of a head is no multiple of 8")
     dtype = example(site.result).dtype
-    call = Call(functions.by_torch, (*heads.operands, dtype, site.scale, site.dropout, is_causal))
+    call = GraphCall(functions.by_torch, (*heads.operands, dtype, site.scale, site.dropout, is_causal))
     gain_us = costs.as_it_is_us() - costs.by_torch_us(is_causal)
     if site.by_hand:
         return call, _BY_HAND, gain_us
@@ -90,7 +90,7 @@ def _by_torch(
 
 def _by_tiles(
     site: AttentionSite, heads: Heads, costs: AttentionCosts, density: float
-) -> tuple[Call, str, float]:
+) -> tuple[GraphCall, str, float]:
     dtype = example(site.result).dtype
     # The terms that say which tiles to skip. A learnt one has a gradient in all of them.
     skipping = site.masks or [term for term in site.biases if not example(term.node).requires_grad]
@@ -106,10 +106,12 @@ def _by_tiles(
         raise LeftAlone("its mask is the same for every key")
     fill = site.fill if site.masks else None
     if site.masks:
-        mask = Call(functions.visible, (list(map(heads.term, skipping)), [term.hides for term in skipping]))
+        mask = GraphCall(
+            functions.visible, (list(map(heads.term, skipping)), [term.hides for term in skipping])
+        )
     else:
         mask = _sum(skipping, heads)
-    summary = Call(functions.summarized, (mask, bool(biases), fill is not None)) if skipping else None
+    summary = GraphCall(functions.summarized, (mask, bool(biases), fill is not None)) if skipping else None
     options = {
         "dtype": dtype,
         "scale": site.scale,
@@ -126,7 +128,7 @@ def _by_tiles(
         _BY_HAND if site.by_hand else _UNFUSED if costs.is_unfused else "attention now skips what is masked"
     )
     return (
-        Call(
+        GraphCall(
             functions.by_tiles, (*heads.operands, _sum(biases, heads) if biases else None, summary), options
         ),
         text,
@@ -134,9 +136,9 @@ def _by_tiles(
     )
 
 
-def _sum(terms: list[Term], heads: Heads) -> Call:
+def _sum(terms: list[ScoreTerm], heads: Heads) -> GraphCall:
     factors, dtypes = [term.factor for term in terms], [term.dtype for term in terms]
-    return Call(functions.summed, (list(map(heads.term, terms)), factors, dtypes))
+    return GraphCall(functions.summed, (list(map(heads.term, terms)), factors, dtypes))
 
 
 def _splits(site: AttentionSite, heads: Heads) -> int:

@@ -16,7 +16,7 @@ MASKED = -1e8
 
 
 @dataclass(frozen=True)
-class Operand:
+class AttentionOperand:
     """Queries, keys or values."""
 
     node: Node
@@ -28,7 +28,7 @@ class Operand:
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class ScoreTerm:
     """A boolean mask of the scores, or a bias that is added to them."""
 
     node: Node
@@ -41,13 +41,13 @@ class Term:
 @dataclass
 class AttentionSite:
     result: Node
-    q: Operand
-    k: Operand
-    v: Operand
+    q: AttentionOperand
+    k: AttentionOperand
+    v: AttentionOperand
     batch: tuple[Any, ...]  # the batch dimensions of the product of queries and keys
     scale: float
-    masks: list[Term] = field(default_factory=list)
-    biases: list[Term] = field(default_factory=list)
+    masks: list[ScoreTerm] = field(default_factory=list)
+    biases: list[ScoreTerm] = field(default_factory=list)
     fill: float | None = None  # what a masked score becomes, if not minus infinity
     cap: float | None = None  # the scaled scores become `cap * tanh(scores)`, before any bias or mask
     dropout: float = 0.0

@@ -3,10 +3,8 @@
 import triton
 import triton.language as tl
 
-from ..loss.formula import tanh
+from ..arithmetic import LOG2_E, tanh
 from .block_mask import TILE
-
-LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 @triton.jit

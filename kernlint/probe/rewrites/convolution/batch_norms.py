@@ -14,7 +14,7 @@ from .. import nodes, rates
 from ..choice import best
 from ..layouts import has_any_layout, keep_layout
 from ..nodes import arguments, example, hint, surely
-from ..replacement import Call, Replacement, graph_function, without_autocast
+from ..replacement import GraphCall, Replacement, graph_function, without_autocast
 
 _LEAST_ROW = 14  # pixels; the sums of shorter rows take much memory
 
@@ -32,7 +32,7 @@ def match(node: Node) -> Replacement | None:
     if not all(isinstance(each, float) for each in (given.momentum, given.eps)):
         return None
     operands = given.input, given.weight, given.bias, given.running_mean, given.running_var
-    call = Call(normalized, (*operands, given.momentum, given.eps))
+    call = GraphCall(normalized, (*operands, given.momentum, given.eps))
     gain_us = rates.moving_us(2 * nodes.elements(result) * result.itemsize) - 2 * rates.KERNEL_US
     summary = "the batch norm after a convolution sums its gradient in two steps"
     return best(Replacement(node, call, summary, gain_us, finish=keep_layout))

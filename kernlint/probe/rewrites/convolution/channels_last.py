@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 from .. import nodes, rates
 from ..layouts import has_any_layout, keep_layout
 from ..nodes import example, hint, op
-from ..replacement import Call, Replacement, graph_function, without_autocast
+from ..replacement import GraphCall, Replacement, graph_function, without_autocast
 from . import calls
 from .calls import Convolution
 
@@ -38,7 +38,7 @@ def match(conv: Convolution) -> Replacement | None:
     gain_us = conv.passes * (conv.moving_us(conv.input) + conv.moving_us(conv.node))
     gain_us -= 2 * conv.moving_us(conv.weight) + rates.KERNEL_US
     geometry = conv.stride, conv.padding, conv.dilation, conv.output_padding, conv.groups
-    call = Call(channels_last_convolution, (conv.input, conv.weight, conv.bias, *geometry, conv.dtype))
+    call = GraphCall(channels_last_convolution, (conv.input, conv.weight, conv.bias, *geometry, conv.dtype))
     return Replacement(conv.node, call, "a convolution runs with channels last", gain_us, finish=keep_layout)
 
 

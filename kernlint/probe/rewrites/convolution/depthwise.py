@@ -11,7 +11,7 @@ from torch.fx import Node
 from .. import nodes, rates
 from ..layouts import is_written, keep_layout
 from ..nodes import arguments, op, surely
-from ..replacement import Call, Replacement, graph_function, without_autocast
+from ..replacement import GraphCall, Replacement, graph_function, without_autocast
 from .calls import Convolution
 
 _MOST_TAPS = 7
@@ -27,7 +27,9 @@ def match(conv: Convolution) -> Replacement | None:
         signal, before, after, absorbs = nodes.source(signal), before + sides[0], after + sides[1], [signal]
     # torch's own kernels take three times as long as moving the data does, and fuse with nothing.
     gain_us = conv.passes * 2 * (conv.moving_us(conv.input) + conv.moving_us(conv.node)) - rates.KERNEL_US
-    call = Call(shifted_sum, (signal, conv.weight, conv.bias, before, after, conv.dilation[0], conv.dtype))
+    call = GraphCall(
+        shifted_sum, (signal, conv.weight, conv.bias, before, after, conv.dilation[0], conv.dtype)
+    )
     summary = f"a depthwise convolution of {conv.kernel[0]} taps became a sum of shifts"
     return Replacement(conv.node, call, summary, gain_us, absorbs, finish=keep_layout)
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from .. import nodes, rates
 from ..layouts import keep_layout
 from ..nodes import example, hint, surely
-from ..replacement import Call, Replacement, graph_function
+from ..replacement import GraphCall, Replacement, graph_function
 from .calls import Convolution
 
 _ALIGNMENT = 8
@@ -34,7 +34,7 @@ def match(conv: Convolution) -> Replacement | None:
     )
     # cuDNN pads the channels or does without the tensor cores, and takes several times as long.
     gain_us = conv.passes * 2 * ideal_us - 2 * conv.moving_us(conv.input) - rates.KERNEL_US
-    call = Call(patch_product, (conv.input, conv.weight, conv.bias, conv.padding, conv.dtype))
+    call = GraphCall(patch_product, (conv.input, conv.weight, conv.bias, conv.padding, conv.dtype))
     summary = f"a convolution over patches of {'x'.join(map(str, conv.kernel))} became a matmul"
     return Replacement(conv.node, call, summary, gain_us, finish=keep_layout)
 

@@ -28,6 +28,7 @@ class CountedRows:
         _sort[(1,)](
             targets, weights, self.order, self.places, self.targets, status,
             rows, classes, ignore_index or 0, IGNORES=ignore_index is not None, BLOCK=4096, num_warps=16,
+            enable_fp_fusion=True,
         )  # fmt: skip
         torch._assert_async(status[1], "a target of the loss is out of bounds")
 

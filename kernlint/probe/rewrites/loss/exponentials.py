@@ -14,12 +14,12 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from ..arithmetic import LN_2, LOG2_E, tanh
 from ..nodes import hint
 from .chunk import RowChunk
-from .formula import LN_2, LOG2_E, Formula, tanh
+from .formula import Formula
 
-TILE = {"ROWS": 128, "COLUMNS": 256, "DEPTH": 64, "GROUP": 16, "PARTS": 2, "num_warps": 8, "num_stages": 4}
-PROGRAMS_AN_SM = 1
+TILE = {"ROWS": 128, "COLUMNS": 256, "DEPTH": 64, "GROUP": 16, "num_warps": 8, "num_stages": 4}
 _HEADROOM = tl.constexpr(40.0)  # in bits. A tile whose logits pass the target's by more takes its own shift
 
 
@@ -39,7 +39,7 @@ def fill(
 ) -> None:
     (rows, width), stride = chunk.inputs.shape, len(weight)
     down, across, deep = TILE["ROWS"], TILE["COLUMNS"], TILE["DEPTH"]
-    tiles, part = triton.cdiv(stride, across), across // TILE["PARTS"]
+    tiles = triton.cdiv(stride, across)
     # Logits are in bits from here on.
     scale, cap = formula.scale * (1 if formula.cap else LOG2_E.value), formula.cap * LOG2_E.value
     chosen, slopes = chunk.losses, chunk.factors  # until `_normalize` writes over them
@@ -48,20 +48,22 @@ def fill(
     rereads = chunk.block is not None and not cap
     _gather[(rows,)](
         hidden, weight, bias, chunk.order, chunk.targets, chunk.inputs, chosen, slopes, width, scale, cap,
-        CAPS=bool(cap), BLOCK=1024,
+        CAPS=bool(cap), BLOCK=1024, enable_fp_fusion=True,
     )  # fmt: skip
     processors = _properties(hidden.device).multi_processor_count if hidden.is_cuda else 2
-    _multiply[(min(PROGRAMS_AN_SM * processors, tiles * triton.cdiv(rows, down)),)](
+    _multiply[(min(processors, tiles * triton.cdiv(rows, down)),)](
         TensorDescriptor.from_tensor(chunk.inputs, [down, deep]),
         TensorDescriptor.from_tensor(weight, [across, deep]),
-        None if chunk.block is None else TensorDescriptor.from_tensor(chunk.block, [down, part]),
+        None if chunk.block is None else TensorDescriptor.from_tensor(chunk.block, [down, across // 2]),
         bias, chunk.targets, chosen, partials, rows,
         chunk.order if chunk.limit is None else chunk.limit, int(chunk.limit is not None), scale, cap,
         CLASSES=classes, TILES=tiles, WIDTH=width, CAPS=bool(cap), REREADS=rereads, **TILE,
+        enable_fp_fusion=True,
     )  # fmt: skip
     _normalize[(triton.cdiv(rows, 16),)](
         chunk.block, chunk.inputs, chunk.order, chunk.targets, row_weights, partials, chosen, slopes,
         rows, tiles, stride, width, formula.steepness, REREADS=rereads, ROWS=16, COLUMNS=across, num_warps=8,
+        enable_fp_fusion=True,
     )  # fmt: skip
 
 
@@ -101,27 +103,17 @@ def _place(tile: tl.tensor, row_tiles: tl.tensor, TILES: tl.constexpr, GROUP: tl
 
 
 @triton.jit
-def _halves(x: tl.tensor) -> Any:
-    return x.reshape(x.shape[0], 2, x.shape[1] // 2).permute(0, 2, 1).split()
-
-
-@triton.jit
 def _write(
     x: tl.tensor, block: tl.tensor, row: tl.tensor, column: tl.tensor, to_bits: tl.tensor, shift: tl.tensor,
-    CAPS: tl.constexpr, PARTS: tl.constexpr,
+    CAPS: tl.constexpr,
 ) -> Any:  # fmt: skip
-    """In parts, so that one's store runs beside the next one's arithmetic. Gives each row's sum."""
-    if PARTS > 1:
-        first, second = _halves(x)
-        total = _write(first, block, row, column, to_bits, shift, CAPS, PARTS // 2)
-        total += _write(second, block, row, column + first.shape[1], to_bits, shift, CAPS, PARTS // 2)
-    else:
-        values = tl.exp2(x * to_bits - shift[:, None])
-        total = tl.sum(values, 1)
-        if block is not None:
-            if CAPS:
-                values *= tl.maximum(1 - x * x, 0)
-            block.store([row, column], values.to(block.dtype))
+    """Gives each row's sum."""
+    values = tl.exp2(x * to_bits - shift[:, None])
+    total = tl.sum(values, 1)
+    if block is not None:
+        if CAPS:
+            values *= tl.maximum(1 - x * x, 0)
+        block.store([row, column], values.to(block.dtype))
     return total
 
 
@@ -131,7 +123,7 @@ def _multiply(
     chosen: tl.tensor, partials: tl.tensor, rows: tl.tensor, limit: tl.tensor, is_limited: tl.tensor,
     scale: tl.tensor, cap: tl.tensor, CLASSES: tl.constexpr, TILES: tl.constexpr, WIDTH: tl.constexpr,
     CAPS: tl.constexpr, REREADS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
-    GROUP: tl.constexpr, PARTS: tl.constexpr,
+    GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Writes the exponentials, and for each row of each tile their sum and their shift."""
     row_tiles = tl.cdiv(tl.minimum(rows, tl.load(limit, is_limited != 0, rows)), ROWS)
@@ -155,7 +147,10 @@ def _multiply(
             x = tl.where(column[None, :] < left, x, -float("inf"))
         top, shift = tl.max(x, 1) * to_bits, tl.maximum(shift, -1e30)
         shift = tl.where(top > shift + _HEADROOM, tl.ceil(top), shift)
-        total = _write(x, block, down * ROWS, across * COLUMNS, to_bits, shift, CAPS, PARTS)
+        # By halves, which leaves shared memory for a fourth stage.
+        first, second = x.reshape(ROWS, 2, COLUMNS // 2).permute(0, 2, 1).split()
+        total = _write(first, block, down * ROWS, across * COLUMNS, to_bits, shift, CAPS)
+        total += _write(second, block, down * ROWS, across * COLUMNS + COLUMNS // 2, to_bits, shift, CAPS)
         pairs = partials + 2 * (across.to(tl.int64) * rows + row)[:, None] + tl.arange(0, 2)[None, :]
         tl.store(pairs, tl.join(total, shift), (row < rows)[:, None])
 
@@ -195,12 +190,16 @@ def _normalize(
                 present = shifted[:, None] & (tile * COLUMNS + column < stride)
                 tl.store(entries, tl.load(entries, present, 0).to(tl.float32) * ratio[:, None], present)
     tl.debug_barrier()
+    own = tl.exp2(chosen - shift)
     if REREADS:
+        pair = partials + 2 * ((target // COLUMNS).to(tl.int64) * rows + row)
+        rest = tl.load(pair, counts, 0) * tl.exp2(tl.load(pair + 1, counts, -1e30) - shift) - own
         near = (target // COLUMNS * COLUMNS)[:, None] + column
         neighbours = tl.load(block + row[:, None] * stride + near, counts[:, None] & (near < stride), 0)
-        others += tl.sum(tl.where(near == target[:, None], 0, neighbours.to(tl.float32)), 1)
+        rounded_rest = tl.sum(tl.where(near == target[:, None], 0, neighbours.to(tl.float32)), 1)
+        others += tl.where(rounded_rest > own / 128, rest, rounded_rest)  # whichever is the more exact
         tl.debug_barrier()
-    total = others + tl.exp2(chosen - shift)
+    total = others + own
     tl.store(losses + row, tl.where(counts, (shift - chosen + tl.log2(total)) * LN_2, 0), row < rows)
     if block is not None:
         exact = -others * slope

@@ -20,7 +20,9 @@ def fingerprint(tensor: Any) -> Any:
     words = flat.view(torch.int32 if is_whole_words else torch.uint8)
     hashes = words.new_empty(triton.cdiv(len(words), _BLOCK * _BLOCKS_A_PROGRAM), dtype=torch.int32)
     with torch.cuda.device_of(words):
-        _hash[(len(hashes),)](words, hashes, len(words), BLOCK=_BLOCK, BLOCKS=_BLOCKS_A_PROGRAM)
+        _hash[(len(hashes),)](
+            words, hashes, len(words), BLOCK=_BLOCK, BLOCKS=_BLOCKS_A_PROGRAM, enable_fp_fusion=True
+        )
     return hashes
 
 

@@ -12,7 +12,7 @@ from . import exponentials
 from .formula import Formula
 from .layer import OutputLayer
 
-_HOST_US = 6 * rates.CUSTOM_OP_US  # it launches about a dozen kernels
+_HOST_US = 10 * rates.CUSTOM_OP_US  # it launches about a dozen kernels
 
 
 def predict(
@@ -32,7 +32,8 @@ def predict(
     weight_us = rates.moving_us(classes * width * layer.dtype.itemsize)
     # Inductor's code reduces the logits, and reads and writes them for the gradient. It adds zeros as the
     # gradient of returned logits, and scatters into zeros as that of a gather.
-    before = 1.5 + trains * (2 + 1.5 * is_returned + 3 * gathers)
+    scattering = 2.5 * gathers * example(loss).itemsize / layer.dtype.itemsize
+    before = 1.5 + trains * (2 + 1.5 * is_returned + scattering)
     reading, writing = (
         (0.5, 0.2) if exponentials.suits(example(layer.hidden), layer.dtype, formula) else (1.2, 1.3)
     )

@@ -93,21 +93,26 @@ class OutputLayer:
     bias_dtype: Any  # wider, where the program adds the bias itself
     scale: float
     cap: float
+    factors: list[tuple[str, Node]]  # further products and quotients, by numbers that may change
     path: LogitsPath  # which ends at the product
 
 
 def output_layer(path: LogitsPath) -> OutputLayer | None:
     """None unless a product of a hidden state and a matrix made the logits."""
     scale, cap, bias, obstacle = 1.0, 0.0, None, None
+    factors: list[tuple[str, Node]] = []
     while True:
         path.pass_views(slices_classes=bias is None)
         node = path.node
         if found := _product(node, path.axis):
             break
         if bias is None and (scaled := _scaled(node)):
-            scale *= scaled[1]
+            if isinstance(scaled[1], Node):
+                factors.append((op(node), source(scaled[1])))
+            else:
+                scale *= scaled[1] if op(node) == "mul" else 1 / scaled[1]
             path.step(scaled[0])
-        elif bias is None and op(node) == "tanh" and not cap:
+        elif bias is None and op(node) == "tanh" and not cap and not factors:
             scale, cap = 1.0, scale
             path.step(source(node))
         elif bias is None and (biased := _biased(node, path.axis)):
@@ -126,10 +131,14 @@ def output_layer(path: LogitsPath) -> OutputLayer | None:
     if not (0 < scale < math.inf and 0 <= cap < math.inf):
         raise LeftAlone("the logits' scale is not a positive number")
     dtype = example(node).dtype
+    if factors and dtype == torch.float16:
+        raise LeftAlone("the logits' scale may change, and float16 may not hold the scaled hidden state")
     bias_dtype = torch.promote_types(dtype, example(bias).dtype) if bias else dtype
     if bias_dtype != dtype and example(bias).requires_grad:
         raise LeftAlone("the bias's gradient is summed in a wider type than the product has")
-    return OutputLayer(hidden, weight, bias or own_bias, transposed, dtype, bias_dtype, scale, cap, path)
+    return OutputLayer(
+        hidden, weight, bias or own_bias, transposed, dtype, bias_dtype, scale, cap, factors, path
+    )
 
 
 def written_shape(shape: Any, node: Node) -> list[Any] | None:
@@ -207,13 +216,18 @@ def _einsum(equation: Any) -> bool | None:
     return {result[-1] + hidden[-1]: False, hidden[-1] + result[-1]: True}.get(weight)
 
 
-def _scaled(node: Node) -> tuple[Node, float] | None:
+def _scaled(node: Node) -> tuple[Node, Any] | None:
     if op(node) not in ("mul", "div") or len(node.args) != 2 or node.kwargs:
         return None
     values, factor = node.args if nodes.is_tensor(node.args[0]) or op(node) == "div" else node.args[::-1]
-    if not isinstance(factor, (int, float)) or not factor:
-        return None
-    return values, factor if op(node) == "mul" else 1 / factor
+    is_number = is_float_input(factor) or (isinstance(factor, (int, float)) and factor)
+    return (values, factor) if is_number and nodes.is_tensor(values) else None
+
+
+def is_float_input(node: Any) -> bool:
+    """A float that Dynamo has not fixed enters the graph as a tensor on the CPU."""
+    is_item = op(node) == "item" and isinstance(example(node), torch.SymFloat)
+    return is_item and source(node).op == "placeholder" and example(source(node)).is_cpu
 
 
 def _biased(node: Node, axis: int) -> tuple[Node, Node] | None:

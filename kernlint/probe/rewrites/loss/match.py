@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from .. import nodes
 from ..nodes import arguments, example, op, source
-from ..replacement import Call, LeftAlone, Replacement
+from ..replacement import GraphCall, LeftAlone, Replacement
 from . import gain, returned, totals
 from .formula import Formula
 from .layer import LogitsPath, OutputLayer, output_layer, written_shape
@@ -87,7 +87,15 @@ def chosen_less_logsumexp(node: Node) -> Replacement | None:
 
 
 def _meaning(layer: OutputLayer) -> tuple[Any, ...]:
-    return layer.path.node, layer.bias, layer.scale, layer.cap, layer.path.rows, layer.path.classes
+    return (
+        layer.path.node,
+        layer.bias,
+        layer.scale,
+        layer.cap,
+        layer.factors,
+        layer.path.rows,
+        layer.path.classes,
+    )
 
 
 def _before_reshapes(node: Node, passed: list[Node]) -> Node:
@@ -164,7 +172,7 @@ def _replacement(loss: _Loss) -> Replacement:
         gathers=loss.ignore_index is None,
         is_returned=bool(handover),
     )
-    call = Call(
+    call = GraphCall(
         output_layer_loss,
         (layer.hidden, layer.weight, layer.bias, loss.targets, loss.class_weights),
         {
@@ -173,6 +181,7 @@ def _replacement(loss: _Loss) -> Replacement:
             "classes": path.classes,
             "rows": path.rows,
             "formula": tuple(formula),
+            "factors": layer.factors,
             "wraps": loss.wraps,
             "reduction": loss.reduction,
             "total": None if total is None else [("mul", loss.sign), *total],
@@ -182,7 +191,7 @@ def _replacement(loss: _Loss) -> Replacement:
         },
     )
     if total is None and loss.sign < 0:
-        call = Call(totals.negated, (call,))
+        call = GraphCall(totals.negated, (call,))
     summary = _KEPT if keeps else _CHUNKED
     if not handover:
         return Replacement(node, call, summary, gain_us, absorbs + inner)

@@ -72,8 +72,10 @@ def _linear_loss(
             if for_weight:
                 _multiply(block[:size].T, inputs[:size], total, adds=start > 0)
             if for_bias:
-                grid = (triton.cdiv(len(weight), 64),)
-                _add_rows[grid](block, factors[start:], d_bias, size, len(weight), ROWS=128, COLUMNS=64)
+                _add_rows[(triton.cdiv(len(weight), 64),)](
+                    block, factors[start:], d_bias, size, len(weight), ROWS=128, COLUMNS=64,
+                    enable_fp_fusion=True,
+                )  # fmt: skip
         if total is not d_weight:
             d_weight.copy_(total)
     return counted.places, *results

@@ -28,6 +28,9 @@ class LogitsRecipe:
         graph = Graph()
         copies = {leaf: graph.placeholder(f"leaf_{at}") for at, leaf in enumerate(leaves)}
         for node in made:
+            if op(node) == "item":  # the tensor serves as well, and on the meta device too
+                copies[node] = copies[source(node)]
+                continue
             dtype, operands = example(node).dtype, {each: copies.get(each) for each in node.all_input_nodes}
             if op(node) == "to" and nodes.is_copy(node):
                 copies[node] = graph.call_method("to", (operands[source(node)], dtype))
@@ -64,7 +67,7 @@ class PendingLogits:
             if not torch.is_tensor(leaf) or isinstance(leaf, FakeTensor):
                 continue
             # The next replay of a CUDA graph writes over the hidden state, and FSDP frees what it gathered.
-            if at == 0 or _uses_fsdp():
+            if at == 0 or not leaf.ndim or _uses_fsdp():
                 self._leaves[at] = leaf.clone()
             else:
                 self._hashes[at] = fingerprint(leaf)

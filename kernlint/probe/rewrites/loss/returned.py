@@ -12,7 +12,7 @@ from torch.fx import Node
 from .. import nodes
 from ..nodes import example, op, source
 from ..replacement import WRAPPERS, LeftAlone
-from .layer import OutputLayer
+from .layer import OutputLayer, is_float_input
 from .lazy import defer_logits
 from .recipe import LogitsRecipe
 
@@ -69,7 +69,7 @@ class Handover:
         self._made: list[Node] = []
         self._trace(logits)
         self._made.sort()
-        self._forms = [node for node in self._made if node > product]
+        self._forms = [node for node in self._made if node > product and nodes.is_tensor(node)]
         self.readers = [*self._forms, logits.graph.output_node()]
         kept = nodes.tensors_in(self._leaves)
         for node in nodes.between(self._made[0], logits.graph.output_node()):
@@ -87,6 +87,10 @@ class Handover:
     def _trace(self, node: Node) -> None:
         """Back to the hidden state, to sizes, and to each weight as the graph received it."""
         if node in self._leaves or node in self._made:
+            return
+        if is_float_input(node):  # as an output, it would be fixed
+            self._made.append(node)
+            self._trace(source(node))
             return
         product = self._layer.path.node
         if not nodes.is_tensor(node) or not (_is_form(node) or node is product or _follows(node, product)):

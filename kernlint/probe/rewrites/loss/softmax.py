@@ -8,10 +8,11 @@ import torch
 import triton
 import triton.language as tl
 
+from ..arithmetic import LN_2, LOG2_E, tanh
 from .chunk import RowChunk
-from .formula import LN_2, LOG2_E, Formula, tanh
+from .formula import Formula
 
-BLOCK, WARPS = 8192, 16  # so few rows are under way at once that the second pass finds its row in L2
+_LONG_ROW_BYTES = 2**17
 
 
 def fill(
@@ -22,12 +23,14 @@ def fill(
         logits = torch.mm(chunk.inputs, weight.T, out=chunk.block)
     else:
         logits, bias = torch.addmm(bias, chunk.inputs, weight.T, out=chunk.block), None
-    block = min(BLOCK, triton.next_power_of_2(len(weight)))
+    # With larger blocks fewer rows are under way at once, so the second pass still finds its row in L2.
+    is_long = len(weight) * weight.itemsize > _LONG_ROW_BYTES
+    block = min(16384 if is_long else 8192, triton.next_power_of_2(len(weight)))
     _loss_and_gradient[(len(logits),)](
         logits, bias, chunk.order, chunk.targets, row_weights, chunk.losses, chunk.factors,
         classes, len(weight), formula.scale, formula.cap, formula.smoothing,
         CAPS=bool(formula.cap), SMOOTHS=bool(formula.smoothing), GRADIENT=chunk.block is not None,
-        BLOCK=block, num_warps=max(1, WARPS * block // BLOCK),
+        BLOCK=block, num_warps=max(1, block // 512), enable_fp_fusion=True,
     )  # fmt: skip
 
 

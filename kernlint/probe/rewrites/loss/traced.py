@@ -18,10 +18,12 @@ _FLOAT16_TOP = 2.0**15
 @graph_function
 def output_layer_loss(
     hidden: Any, weight: Any, bias: Any, targets: Any, class_weights: Any, *,
-    dtypes: Any, transposed: bool, classes: Any, rows: Steps, formula: Any, wraps: bool,
-    reduction: str, total: Steps | None, keeps: bool, shape: Any, dtype: Any,
+    dtypes: Any, transposed: bool, classes: Any, rows: Steps, formula: Any, factors: Steps,
+    wraps: bool, reduction: str, total: Steps | None, keeps: bool, shape: Any, dtype: Any,
 ) -> Any:  # fmt: skip
     """Gives each row's loss, in `shape`, or with `total` the one number that those steps make of them."""
+    for name, factor in factors:
+        hidden, bias = (None if each is None else getattr(each, name)(factor) for each in (hidden, bias))
     hidden, targets = select_rows(hidden.to(dtypes[0]), rows), targets.reshape(-1).long()
     weight = (weight.T if transposed else weight)[:classes]
     bias = None if bias is None else bias.reshape(-1)[:classes].to(dtypes[1])

@@ -11,7 +11,7 @@ from .. import nodes, rates
 from ..choice import best
 from ..layouts import is_pointwise, swaps_last_dimensions
 from ..nodes import example, hint, op, surely
-from ..replacement import Call, Replacement
+from ..replacement import GraphCall, Replacement
 from . import costs, products, quantized
 from .equations import Equation
 from .methods import multiplied
@@ -40,7 +40,7 @@ def _is_needed(node: Node) -> bool:
 
 def _replacement(product: MatrixProduct, method: str, summary: str, gain_us: float) -> Replacement:
     operands = product.equation, product.left, product.right, product.bias
-    call = Call(multiplied, (method, *operands, product.alpha, product.beta, product.dtype))
+    call = GraphCall(multiplied, (method, *operands, product.alpha, product.beta, product.dtype))
     return Replacement(product.node, call, summary, gain_us)
 
 

@@ -10,7 +10,7 @@ from .. import nodes
 from ..choice import best
 from ..layouts import is_written
 from ..nodes import arguments, example, hint, op
-from ..replacement import Call, Replacement, graph_function
+from ..replacement import GraphCall, Replacement, graph_function
 from . import costs
 from .products import is_folded
 
@@ -49,7 +49,9 @@ def match(node: Node) -> Replacement | None:
                 reader.replace_input_with(restored, copy)
 
     strides = [hint(stride) for stride in example(nodes.source(node)).stride()]
-    call = Call(reordered, (nodes.source(node), [strides.index(hint(stride)) for stride in stack.stride()]))
+    call = GraphCall(
+        reordered, (nodes.source(node), [strides.index(hint(stride)) for stride in stack.stride()])
+    )
     summary = f"{positions} projections of {rows} rows in multi-head attention became one product"
     return best(Replacement(node, call, summary, gain_us, finish=read_the_copy))
 

@@ -12,7 +12,7 @@ from torch.fx import Node
 from .. import nodes, rates
 from ..layouts import is_pointwise, swaps_last_dimensions
 from ..nodes import example, hint, op, surely
-from ..replacement import Call, Replacement, graph_function
+from ..replacement import GraphCall, Replacement, graph_function
 from . import nibbles
 from .equations import Equation
 from .few_rows import MOST_ROWS, few_rows_product
@@ -59,7 +59,7 @@ def match(product: MatrixProduct) -> Replacement | None:
         weight.codes, halves, chain = found.packed, (found.shifts, found.run), [*chain, *views, *found.steps]
     operands = product.equation, product.left, weight.codes, weight.is_transposed, weight.zeros, weight.scales
     options = halves, hint(columns), product.bias, product.alpha, product.beta, product.dtype
-    call = Call(dequantized_product, (*operands, *options))
+    call = GraphCall(dequantized_product, (*operands, *options))
     gain_us = rates.moving_us(2 * hint(inner * columns) * product.dtype.itemsize)
     return Replacement(product.node, call, "a quantized weight is converted as it is read", gain_us, chain)
 

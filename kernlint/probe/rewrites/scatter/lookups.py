@@ -13,7 +13,7 @@ from .. import nodes, rates
 from ..choice import best
 from ..layouts import is_written, swaps_last_dimensions
 from ..nodes import arguments, example, hint, op
-from ..replacement import Call, LeftAlone, Replacement
+from ..replacement import GraphCall, LeftAlone, Replacement
 from .gradients import ELEMENTWISE, looked_up, scaled_lookup
 
 OPS = ("embedding", "index_select", "getitem", "gather", "take_along_dim")
@@ -71,7 +71,7 @@ def match(node: Node) -> Replacement | None:
             return None
         method, copies, summary, gain_us = way
         operands = lookup.kind, lookup.table, lookup.indices, lookup.dim, method, copies
-        return Replacement(node, Call(looked_up, operands, lookup.options), summary, gain_us)
+        return Replacement(node, GraphCall(looked_up, operands, lookup.options), summary, gain_us)
 
     one_hot = candidate(_by_one_hot(lookup, sizes, result))
     atomic = best(candidate(_by_copies(lookup, sizes)), candidate(_by_slots(lookup, sizes)))
@@ -96,7 +96,7 @@ def _with_its_scale(new: Replacement, lookup: _Lookup) -> Replacement:
     if not (is_scalar or isinstance(scale, (int, float))) or example(last).dtype != example(new.node).dtype:
         return new
     operands = lookup.kind, lookup.table, lookup.indices, lookup.dim, last.args[1]
-    call = Call(scaled_lookup, (*operands, op(last) == "div", len(chain) > 1))
+    call = GraphCall(scaled_lookup, (*operands, op(last) == "div", len(chain) > 1))
     is_plain = last.args[0] is chain[-1] and not any(map(is_written, [lookup.table, *lookup.indices]))
     return Replacement(last, call, new.summary, new.gain_us, chain) if is_plain else new
 

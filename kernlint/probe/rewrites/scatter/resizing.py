@@ -14,7 +14,7 @@ from .. import nodes, rates
 from ..choice import best
 from ..layouts import has_any_layout, keep_layout
 from ..nodes import arguments, example, hint, surely
-from ..replacement import Call, LeftAlone, Replacement, graph_function, without_autocast
+from ..replacement import GraphCall, LeftAlone, Replacement, graph_function, without_autocast
 
 # How many inputs an output reads along one dimension.
 _SUPPORT = {"nearest": 1, "nearest-exact": 1, "linear": 2, "bilinear": 2, "trilinear": 2, "bicubic": 4}
@@ -39,7 +39,7 @@ def match(node: Node) -> Replacement | None:
     atomics = nodes.elements(result) * min(support**rank, support * rank)
     gain_us = atomics * (1 / _ATOMICS_A_US - 1 / _LOADS_A_US) - 2 * rank * rates.KERNEL_US
     options = given.mode, given.align_corners, given.recompute_scale_factor
-    call = Call(resized, (given.input, given.size, factors, *options, result.dtype))
+    call = GraphCall(resized, (given.input, given.size, factors, *options, result.dtype))
     summary = f"the gradient of {given.mode} upsampling is gathered"
     new = best(
         Replacement(node, call, summary, gain_us, finish=keep_layout if has_any_layout(node) else None)
