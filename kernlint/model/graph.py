@@ -16,6 +16,7 @@ from kernlint.model.source import Location, Skipped
 
 # Symbolic sizes hold the dump's example values. One with no example is None.
 Sizes = tuple[int | None, ...]
+HostMemory = Literal["pageable", "pinned"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ class Tensor:
     shape: Sizes | None
     strides: Sizes | None
     offset: int | None = 0
+    host: HostMemory | None = None  # of an eager operator's operand. A graph's buffers have their devices
 
     @property
     def elements(self) -> int | None:
@@ -136,6 +138,7 @@ class Call:
     source_nodes: tuple[str, ...] = ()
     # Of a random op under checkpointing: its generator state, named alike in the forward and the backward.
     rng_state: str | None = None
+    group_size: int | None = None  # the ranks of an eager collective
 
 
 Action: TypeAlias = Allocate | Reuse | Free | Launch | Call

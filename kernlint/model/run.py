@@ -80,6 +80,7 @@ class RunFacts:
     gpu_name: str | None = None
     settings: Mapping[str, object] = field(default_factory=dict)  # Inductor's config, by dotted name
     matmul_precision: str | None = None  # torch.get_float32_matmul_precision()
+    group_sizes: Mapping[str, int] = field(default_factory=dict)  # by process group's name; "0" is the world
     calls_per_step: float | None = None  # 0 for a graph that ran only before or after the steady steps
     compile_site: UserLine | None = None
     chosen: Mapping[str, ChosenConfig] = field(default_factory=dict)  # by kernel name
