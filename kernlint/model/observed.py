@@ -58,6 +58,9 @@ class Resized(Struct, frozen=True, array_like=True, tag="size"):
 class Ran(Struct, frozen=True, array_like=True, tag="op"):
     op: Count
     place: Count
+    # The blocks that it was given, and those that it made or changed. Earlier captures lack them.
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
 
 
 class Called(Struct, frozen=True, array_like=True, tag="call"):

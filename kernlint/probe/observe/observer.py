@@ -167,7 +167,9 @@ class Observer:
         place = self._place()
         log.blocks(result, place)
         if operators.does_work(op, made_memory=len(log.seen) > before):
-            log.events.append(("op", operators.describe(op, args, kwargs, result), place))
+            changed = log.blocks(operators.written(op, args, kwargs, result))
+            ids = [[block.id for block in blocks] for blocks in (read, changed)]
+            log.events.append(("op", operators.describe(op, args, kwargs, result), place, *ids))
         if len(log.events) > _MOST_EVENTS:
             self.flush()
             self._watched = _MOST_STEPS

@@ -89,18 +89,26 @@ def does_work(op: Any, made_memory: bool) -> bool:
     return made_memory or op._schema.is_mutable or _is_collective(op) or name == "_local_scalar_dense"
 
 
+def _by_name(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    given = {argument.name: argument.default_value for argument in op._schema.arguments}
+    return dict(given | dict(zip(given, args, strict=False)) | kwargs)
+
+
+def written(op: Any, args: Any, kwargs: Any, result: Any) -> list[Any]:
+    """Its results, and the tensors that it changes in place."""
+    given = _by_name(op, args, kwargs)
+    mutated = [given.get(a.name) for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+    return list({id(tensor): tensor for tensor in tensors_in([result, mutated])}.values())
+
+
 def describe(op: Any, args: Any, kwargs: Any, result: Any) -> tuple[Any, ...]:
     """Hashable, since most operators of a step repeat."""
-    given = {argument.name: argument.default_value for argument in op._schema.arguments}
-    given |= dict(zip(given, args, strict=False)) | kwargs
-    mutated = [given.get(a.name) for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
-    written = {id(tensor): tensor for tensor in tensors_in([result, mutated])}
     return (
         str(op.overloadpacket),
         tuple(map(_operand, args)),
         tuple((name, _operand(value)) for name, value in kwargs.items()),
-        tuple(map(_layout, written.values())),
-        _is_collective(op) and (given.get("async_op") is True or _on_a_side_stream()),
+        tuple(map(_layout, written(op, args, kwargs, result))),
+        _is_collective(op) and (_by_name(op, args, kwargs).get("async_op") is True or _on_a_side_stream()),
     )
 
 
