@@ -42,6 +42,7 @@ class ActionTime:
     prediction: Prediction | None = None
     kind: Kind = "generated"
     flops: int | None = None  # counted for matmuls, attention and convolutions
+    flops_us: float = 0  # what those take at the card's dense peak for their type
 
     @property
     def predicted_us(self) -> float | None:

@@ -117,6 +117,9 @@ def _whole_step(whole: WholeStep) -> records.ReportedStep:
     series = [copied(records.ReportedMoment, moment) for moment in whole.memory.series]
     return records.ReportedStep(
         time_us=whole.time,
+        flops=whole.flops,
+        mfu=whole.mfu,
+        phases=[copied(records.ReportedPhase, phase) for phase in whole.phase_totals],
         memory=copied(records.ReportedMemory, whole.memory, holders=holders, series=series),
         by_module=_part(whole.by_module),
         by_line=_part(whole.by_line),

@@ -119,11 +119,23 @@ class ReportedStep(Record):
     """
 
     time_us: Annotated[Mapping[str, float | None], "Estimated, for each of the three", Digits(2)]
+    flops: Annotated[int | None, "Of its matmuls, attention and convolutions, recomputed ones included"]
+    mfu: Annotated[float | None, "Their share of the card's dense peak for their types, 0 to 1", Digits(4)]
+    phases: Annotated[Sequence[ReportedPhase], "`time_us` times `per_step` adds up to a step's GPU time"]
     memory: Annotated[ReportedMemory, "Of the whole process"]
     by_module: Annotated[ReportedPart, "Modules, and in them lines"]
     by_line: Annotated[ReportedPart, "Files, and in them lines"]
     eager_ops: Annotated[Sequence[ReportedEagerOp], "Outside the graphs, the costliest first"]
     collectives: Annotated[Sequence[ReportedCollective], "The most bytes first"]
+
+
+class ReportedPhase(Record):
+    """A phase of the run."""
+
+    name: Annotated[str, "Such as `forward`, `backward`, `optimizer` or `evaluation`"]
+    time_us: Annotated[float | None, "On the GPU each time that it runs, estimated", Digits(2)]
+    peak_bytes: Annotated[int | None, "Of the process while it runs"]
+    per_step: Annotated[float, "How often it runs: 0.125 for every eighth step"]
 
 
 class ReportedMemory(Record):
@@ -138,6 +150,7 @@ class ReportedMemory(Record):
     evidence: Annotated[Evidence, "Of the peak"]
     at_peak: Annotated[Mapping[str, int], "Bytes by category"]
     peak_in: Annotated[str, "Where in the step the peak falls"]
+    peak_phase: Annotated[str, "The name of the phase that it falls in"]
     holders: Annotated[Sequence[ReportedHolder], "What is alive then, the largest first"]
     series: Annotated[Sequence[ReportedMoment], "Through the step"]
     card_bytes: Annotated[int | None, "The card's size"]

@@ -73,7 +73,9 @@ class GraphCosts(CostModel):
             return ActionTime(None, None, kind=kind)
         roofline = self.roofline_us(traffic.total, shape if kind == "matmul" else None, tf32=True)
         flops = shape.operations if shape else None
-        return ActionTime(traffic.total, roofline, None, self.kernel(kernel, launch), kind, flops)
+        return ActionTime(
+            traffic.total, roofline, None, self.kernel(kernel, launch), kind, flops, self.flops_us(shape)
+        )
 
     def call_time(self, call: Call) -> ActionTime:
         """As `call`, but the graph tells which tensors are on the host."""

@@ -84,7 +84,13 @@ class CostModel:
             limit: Limit = "bandwidth" if us > 2 * SMALLEST_OPERATOR_US else "launch"
             prediction = Prediction(us, limit, f"it moves {format_bytes(size)}")
         roofline = self.roofline_us(known, shape, self._may_be_tf32)
-        return ActionTime(size, roofline, None, prediction, kind, shape.operations if shape else None)
+        flops = shape.operations if shape else None
+        return ActionTime(size, roofline, None, prediction, kind, flops, self.flops_us(shape))
+
+    def flops_us(self, shape: Shape | None) -> float:
+        """Fused attention and cuDNN run fp32 on tensor cores, whatever the precision of matmuls."""
+        tf32 = self._may_be_tf32 or not isinstance(shape, MatmulShape)
+        return shape.operations / self.machine.matmul_peak(shape.dtype, tf32) if shape else 0
 
     def roofline_us(self, size: int, shape: Shape | None, tf32: bool) -> float:
         """At the card's peak rates."""

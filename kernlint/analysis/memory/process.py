@@ -54,6 +54,8 @@ class ProcessMemory:
     evidence: Evidence
     at_peak: Mapping[Category, int]
     peak_in: str
+    peak_phase: str
+    phase_peaks: Mapping[str, int]
     holders: tuple[Holder, ...] = field(repr=False)  # the largest first
     series: tuple[Moment, ...] = field(repr=False)  # each the highest of a stretch of the step
     card_bytes: int | None
@@ -80,12 +82,18 @@ def process_memory(
     blocks = {block.id: block for block in step.blocks}
     tensors = lasting + [_holder(step, blocks.get(key), held) for key, held in again.holdings.live.items()]
     peak = _moment(*moments[highest])
+    phase_peaks: dict[str, int] = defaultdict(int)
+    for (at, _), total in zip(moments, totals, strict=True):
+        if at:
+            phase_peaks[at[0].phase] = max(phase_peaks[at[0].phase], total)
     memory = ProcessMemory(
         peak_bytes=totals[highest],
         complete=replay.complete and step.whole and step.sees_ops,
         evidence="compiled",
         at_peak=peak.bytes,
         peak_in=peak.label,
+        peak_phase=peak.phase,
+        phase_peaks=phase_peaks,
         holders=_folded(tensors),
         series=tuple(_moment(*moments[at]) for at in shown),
         card_bytes=card.memory_bytes if card else None,

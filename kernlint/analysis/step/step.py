@@ -17,6 +17,8 @@ from kernlint.model.finding import Occurrence
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 
+_ARITHMETIC = ("matmul", "attention", "convolution")
+
 
 class StepPhase(NamedTuple):
     name: str  # "forward", "backward", "optimizer"
@@ -97,6 +99,20 @@ class Step:
     def wall_saving(self, host_us: float, gpu_us: float) -> float:
         """What so much less work would save. Host and GPU work side by side, so the slower sets the pace."""
         return max(self.host_us, self.gpu_us) - max(self.host_us - host_us, self.gpu_us - gpu_us, 0)
+
+    @cached_property
+    def flops(self) -> int | None:
+        """Of its matmuls, attention and convolutions, with those that are recomputed."""
+        times = [(frequency, time) for frequency, time in self._times() if time.kind in _ARITHMETIC]
+        total = round(sum(frequency * (time.flops or 0) for frequency, time in self._times()))
+        return None if not self.phases or (times and not total) else total
+
+    @cached_property
+    def mfu(self) -> float | None:
+        """The share of its time that its FLOPs would take at the card's dense peak for their types."""
+        if self.flops is None or not (self.has_known_card and self.wall_us):
+            return None
+        return sum(frequency * time.flops_us for frequency, time in self._times()) / self.wall_us
 
     @cached_property
     def untimed(self) -> int:

@@ -36,6 +36,16 @@ class EagerWork:
     line: UserLine | None
 
 
+@dataclass(frozen=True, slots=True)
+class PhaseTotal:
+    """One phase of the run, over all the steps that were watched."""
+
+    name: str
+    per_step: float
+    time_us: float | None  # on the GPU, each time that it runs
+    peak_bytes: int | None
+
+
 class WholeStep(Step):
     """A step that a capture watched."""
 
@@ -73,6 +83,16 @@ class WholeStep(Step):
     @property
     def peak_is_lower_bound(self) -> bool:
         return not self.memory.complete
+
+    @cached_property
+    def phase_totals(self) -> tuple[PhaseTotal, ...]:
+        times: dict[str, float] = defaultdict(float)
+        for phase in self.phases:
+            times[phase.name] += phase.frequency * sum(work.us for work in phase.work)
+        peaks = self.memory.phase_peaks
+        return tuple(
+            PhaseTotal(name, 1, us if self._is_timed else None, peaks.get(name)) for name, us in times.items()
+        )
 
     @cached_property
     def time(self) -> Mapping[str, float | None]:
