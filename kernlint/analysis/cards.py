@@ -45,6 +45,8 @@ _FIGURES = {
     "l2_mib": ("l2_bytes", _KIB**2),
     "memory_gib": ("memory_bytes", _KIB**3),
     "gb_per_s": ("bandwidth", 1e9),
+    **{f"{to}_gb_per_s": (f"{to}_bandwidth", 1e9) for to in ("link", "host", "network")},
+    "node_size": ("node_size", 1),
     **{f"{unit}_tflops": (f"{unit}_flops", 1e12) for unit in ("half", "fp8", "tf32", "fp32", "fp64")},
 }
 # A plain "h100" or "a100" means these.
@@ -66,7 +68,7 @@ def build_card(name: str, product: str, limits: Card, figures: Mapping[str, floa
     fields: dict[str, Any] = {
         to: figures[key] * unit for key, (to, unit) in _FIGURES.items() if key in figures
     }
-    fields |= {key: int(value) for key, value in fields.items() if key == "sms" or key.endswith("bytes")}
+    fields |= {key: int(value) for key, value in fields.items() if key.endswith(("sms", "size", "bytes"))}
     return replace(limits, name=name, product=product, **fields)
 
 

@@ -11,6 +11,7 @@ from kernlint.errors import KernlintError
 from kernlint.model.device import Card
 
 _Figure = Annotated[float, msgspec.Meta(gt=0, lt=1e9)] | None
+_Count = Annotated[int, msgspec.Meta(gt=0, lt=10**6)] | None
 _NEEDED = ("compute_capability", "sms", "l2_mib", "memory_gib", "gb_per_s", "fp32_tflops", "half_tflops")
 
 
@@ -18,7 +19,7 @@ class _Description(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
     like: str | None = None
     product: str | None = None
     compute_capability: _Figure = None
-    sms: Annotated[int, msgspec.Meta(gt=0, lt=10**6)] | None = None
+    sms: _Count = None
     l2_mib: _Figure = None
     memory_gib: _Figure = None
     gb_per_s: _Figure = None
@@ -27,6 +28,10 @@ class _Description(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
     tf32_tflops: _Figure = None
     fp32_tflops: _Figure = None
     fp64_tflops: _Figure = None
+    link_gb_per_s: _Figure = None
+    host_gb_per_s: _Figure = None
+    network_gb_per_s: _Figure = None
+    node_size: _Count = None
 
 
 def described_card(name: str, table: object) -> Card:

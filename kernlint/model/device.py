@@ -41,6 +41,11 @@ class Card:
     tf32_flops: float | None = None
     fp32_flops: float | None = None
     fp64_flops: float | None = None  # plain arithmetic, not tensor cores
+    # Stated bytes a second, one way. The defaults are PCIe 4 and a network of 100 Gbit/s.
+    link_bandwidth: float = 32e9  # to the other cards of its node
+    host_bandwidth: float = 32e9
+    network_bandwidth: float = 12.5e9  # its share of the node's
+    node_size: int = 8
     # Set when the card is a guess from its number of SMs: all those that have as many.
     assumed_among: tuple[str, ...] = ()
     registers_per_sm: int = 65536

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -68,6 +68,15 @@ class Tensor:
     def bytes(self) -> int | None:
         elements, width = self.elements, item_bytes(self.dtype)
         return None if elements is None or width is None else elements * width
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Of an argument of a call."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from tensors_in(item)
 
 
 def total_bytes(tensors: Iterable[Tensor]) -> int:

@@ -5,6 +5,7 @@ Cycles are those of one SM, and shares are of a card's data-sheet rates, so they
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -46,7 +47,37 @@ class LibraryConstants(NamedTuple):
     depthwise_slowness: float = 4  # against the peak of fp32
     planar_slowness: float = 2  # of a depthwise one that is not channels-last
 
-    block_bytes: float = 2  # that one block of a plain reduction reads a cycle
+
+class OperatorConstants(NamedTuple):
+    """Of one family of ATen's kernels. The last three give times that overlap."""
+
+    launch_us: float = 2  # of the smallest call
+    passes: float = 1.1  # over the bytes that it needs, at the card's bandwidth
+    element_cycles: float = 0.05
+    serial_cycles: float = 0.5  # for each element that one block goes through
+
+
+_OPERATORS = {
+    **dict.fromkeys(("pointwise", "fill", "check", "concatenation"), OperatorConstants()),
+    **dict.fromkeys(("function", "random", "conversion"), OperatorConstants(element_cycles=0.3)),
+    **dict.fromkeys(("strided", "rearrangement", "gather", "bag"), OperatorConstants(3, element_cycles=0.6)),
+    **dict.fromkeys(("transposition", "search", "pooling"), OperatorConstants(3, element_cycles=1.5)),
+    **dict.fromkeys(("scatter", "resampling", "pooling backward"), OperatorConstants(3, element_cycles=2)),
+    **dict.fromkeys(("softmax", "softmax backward", "norm"), OperatorConstants(3, 1.4, 0.4)),
+    **dict.fromkeys(("norm backward", "batch norm", "batch norm backward"), OperatorConstants(8, 2, 0.8)),
+    **dict.fromkeys(("foreach", "foreach reduction", "fused optimizer"), OperatorConstants(3, 1.15)),
+    **dict.fromkeys(("outer softmax", "outer scan"), OperatorConstants(3, 2, 1, 300)),
+    "reduction": OperatorConstants(5, 1.2, 0.15),
+    "group norm": OperatorConstants(8, 1.7, 0.8, 1.7),
+    "scan": OperatorConstants(4, 1.2, 1.5, 3),
+    "resampling backward": OperatorConstants(6, 2, 6),
+    "compaction": OperatorConstants(20, 2, 1),
+    "selection": OperatorConstants(20, 4, 3),
+    "sorted scatter": OperatorConstants(50, 2, 1),
+    "short sort": OperatorConstants(15, 2, 8),
+    "sort": OperatorConstants(50, 4, 4),
+    "fft": OperatorConstants(6, 2, 0.5),
+}
 
 
 class HostConstants(NamedTuple):
@@ -61,4 +92,5 @@ class HostConstants(NamedTuple):
 class CostConstants(NamedTuple):
     kernels: KernelConstants = KernelConstants()
     library: LibraryConstants = LibraryConstants()
+    operators: Mapping[str, OperatorConstants] = _OPERATORS
     host: HostConstants = HostConstants()

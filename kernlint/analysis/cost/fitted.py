@@ -34,6 +34,5 @@ FITTED = constants.CostConstants(
         odd_channels=58,
         depthwise_slowness=4.91,
         planar_slowness=3.59,
-        block_bytes=1.19,
     ),
 )

@@ -9,7 +9,6 @@ from kernlint.analysis.arithmetic import kernel_kind, template_shape
 from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.demand import Demand, demands_of
 from kernlint.analysis.cost.index_tables import slopes_read
-from kernlint.analysis.cost.library_time import transfer_us
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.work import KernelWork, work_of
@@ -19,9 +18,9 @@ from kernlint.analysis.traffic import Traffic, launch_key, launch_traffic
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
-from kernlint.model.graph import Call, Graph, Launch
+from kernlint.model.graph import Call, Graph, HostMemory, Launch, Tensor
 from kernlint.model.kernel import Kernel
-from kernlint.text import format_bytes
+from kernlint.model.run import RunFacts
 
 Edit = Callable[[KernelWork], KernelWork]
 
@@ -35,7 +34,8 @@ class GraphCosts(CostModel):
         index_tables: Mapping[int, float],
         constants: CostConstants,
     ) -> None:
-        super().__init__(card, graph.run.matmul_precision if graph.run else None, constants)
+        run = graph.run or RunFacts()
+        super().__init__(card, run.matmul_precision, constants, run.group_sizes)
         self._graph, self._card, self._resources, self._index_tables = graph, card, resources, index_tables
         self._configs: dict[str, tuple[ConfigResources, ...]] = {}
         self._traffic: dict[object, Traffic | None] = {}
@@ -79,13 +79,18 @@ class GraphCosts(CostModel):
 
     def call_time(self, call: Call) -> ActionTime:
         """As `call`, but the graph tells which tensors are on the host."""
-        time = self.call(call)
-        devices = {self._graph.buffers[tensor.buffer].device for tensor in (*call.reads, *call.writes)}
-        if "cpu" in devices and call.target in ("copy_", "to") and len(devices) > 1 and time.bytes_moved:
-            size = time.bytes_moved // 2
-            reason = f"it copies {format_bytes(size)} between the host and the card"
-            return replace(time, prediction=Prediction(transfer_us(size), "bandwidth", reason))
-        return replace(time, prediction=None) if devices == {"cpu"} else time
+        tensors = (*call.reads, *call.writes)
+        on_host = {tensor for tensor in tensors if self._graph.buffers[tensor.buffer].device == "cpu"}
+        if not on_host:
+            return self.call(call)
+        if on_host.issuperset(tensors):
+            return replace(self.call(call), prediction=None)
+        memory: HostMemory = "pinned" if True in call.args[2:] else "pageable"  # as `non_blocking` needs
+
+        def placed(some: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return tuple(replace(tensor, host=memory) if tensor in on_host else tensor for tensor in some)
+
+        return self.call(replace(call, reads=placed(call.reads), writes=placed(call.writes)))
 
     def kernel(
         self,

@@ -1,28 +1,19 @@
-"""How long library calls take: matmuls, attention and convolutions by shape, and the rest by their bytes."""
+"""How long library calls take: matmuls, attention and convolutions by shape, and the rest by their family."""
 
 from __future__ import annotations
 
 import math
-import re
 
 from kernlint.analysis.arithmetic import ALIGNED_BYTES, AttentionShape, ConvolutionShape, MatmulShape, Shape
-from kernlint.analysis.cost.constants import LibraryConstants
+from kernlint.analysis.cost.constants import LibraryConstants, OperatorConstants
 from kernlint.analysis.cost.machine import Machine
+from kernlint.analysis.cost.operator_work import OperatorWork
 from kernlint.analysis.occupancy import round_up
 from kernlint.model.dtypes import HALF_PRECISION, item_bytes
-from kernlint.model.graph import Call
 
 _Limits = tuple[float, float]  # the microseconds of memory alone, and of arithmetic alone
 SMALLEST_OPERATOR_US = 2
 _TILE = 128
-_SORTS = re.compile(r"sort|topk|unique|median|kthvalue|index_put|embedding_(dense_)?backward|embedding_bag")
-_SCATTERS = re.compile(r"scatter|index_add|index_reduce|histc|bincount")
-_REDUCES = re.compile(r"sum|mean|norm|softmax|amax|amin|var")
-_GATHERS = re.compile(r"(norm|softmax).*backward|batch_norm|pool|cum|grid_sampler|upsample|fft")
-# Bytes a microsecond that one card can send: NVLink by compute capability, and else PCIe 4.
-_NVLINK = {70: 150e3, 80: 300e3, 90: 450e3, 100: 900e3, 103: 900e3}
-_PCIE = 25e3
-_COLLECTIVE_US = 15
 # These are round figures and not fitted. `_PASSES` are over all of a call's tensors.
 _OVERLAP = 3  # memory and arithmetic add up as a norm of this power
 _FP8_SHARE = 0.85  # of the rate of other types: its sums are carried in fp32 now and then
@@ -36,11 +27,6 @@ _FP32_ATTENTION = 3  # TF32 products that stand for one in fp32
 _LAYOUT_PASSES = 2  # to channels-last and back
 _DEPTHWISE_BACKWARD = 2  # times slower for each operation
 _PLANAR_PASSES = 5  # of a depthwise convolution that is not channels-last
-_REDUCING_US = 8
-_GATHERING_PASSES = 3
-_SORTING_US = 40
-_SORTING_PASSES = 8
-_SCATTER_CYCLES = 2  # for each update
 
 
 def shaped_us(
@@ -60,7 +46,7 @@ def shaped_us(
         memory, arithmetic = _attention(shape, memory, machine, c)
     else:
         fixed, (memory, arithmetic) = 2 * c.matmul_us, _convolution(shape, memory, machine, c)
-    return fixed + math.pow(memory**_OVERLAP + arithmetic**_OVERLAP, 1 / _OVERLAP), arithmetic > memory
+    return fixed + _overlapped(memory, arithmetic), arithmetic > memory
 
 
 def _rate(dtype: str | None, tf32: bool, machine: Machine, c: LibraryConstants) -> float:
@@ -134,31 +120,12 @@ def _convolution(shape: ConvolutionShape, memory: float, machine: Machine, c: Li
     return memory + turning, arithmetic + turning
 
 
-def other_us(call: Call, size: float, machine: Machine, c: LibraryConstants) -> float:
-    """Any other operator, by the passes that such algorithms make."""
-    one_pass = size / (machine.memory_bytes * c.memory_efficiency)
-    name = call.target.rpartition(".")[2]
-    sizes = call.args[3:7:3]  # of a group norm: its batch and its groups
-    if name == "native_group_norm" and all(isinstance(size, int) for size in sizes):
-        blocks = min(max(math.prod(sizes), 1), 4 * machine.sms)  # each takes the moments of a whole group
-        return _REDUCING_US + one_pass + size / 2 / (blocks * c.block_bytes * machine.cycles)
-    if _SORTS.search(name):
-        return _SORTING_US + _SORTING_PASSES * one_pass
-    if _SCATTERS.search(name):
-        updates = (call.reads[-1].elements or 0) if call.reads else 0
-        return SMALLEST_OPERATOR_US + one_pass + updates * _SCATTER_CYCLES / machine.sms / machine.cycles
-    if _GATHERS.search(name):
-        return _REDUCING_US + _GATHERING_PASSES * one_pass
-    return one_pass + (_REDUCING_US if _REDUCES.search(name) else SMALLEST_OPERATOR_US)
+def operator_us(work: OperatorWork, machine: Machine, c: OperatorConstants) -> float:
+    memory = c.passes * work.bytes / machine.memory_bytes
+    arithmetic = c.element_cycles * work.elements / machine.sms / machine.cycles
+    serial = c.serial_cycles * work.serial / machine.cycles
+    return work.launches * c.launch_us + _overlapped(memory, arithmetic, serial)
 
 
-def transfer_us(size: float) -> float:
-    """A copy between the host and the card."""
-    return SMALLEST_OPERATOR_US + size / _PCIE
-
-
-def collective_us(name: str, size: float, machine: Machine) -> float:
-    """On a ring within one machine, where each card sends its largest tensor once, or twice to all-reduce."""
-    if "wait" in name:
-        return 0
-    return _COLLECTIVE_US + (2 if "all_reduce" in name else 1) * size / _NVLINK.get(machine.card.cc, _PCIE)
+def _overlapped(*times: float) -> float:
+    return math.pow(sum(us**_OVERLAP for us in times), 1 / _OVERLAP)

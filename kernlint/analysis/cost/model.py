@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kernlint.analysis.arithmetic import (
     ALIGNED_BYTES,
@@ -11,14 +11,16 @@ from kernlint.analysis.arithmetic import (
     MatmulShape,
     Shape,
     call_kind,
-    call_shape,
 )
+from kernlint.analysis.composites import call_parts
+from kernlint.analysis.cost.collectives import collective, host_copy, host_side
 from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.demand import demands_of
 from kernlint.analysis.cost.fitted import FITTED
 from kernlint.analysis.cost.launch_time import combined, limits
-from kernlint.analysis.cost.library_time import SMALLEST_OPERATOR_US, collective_us, other_us, shaped_us
+from kernlint.analysis.cost.library_time import operator_us, shaped_us
 from kernlint.analysis.cost.machine import Machine
+from kernlint.analysis.cost.operator_work import operator_work
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.reasons import explain, limiting
 from kernlint.analysis.cost.work import KernelWork
@@ -26,7 +28,7 @@ from kernlint.analysis.timing import ActionTime, Rates
 from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
 from kernlint.model.dtypes import item_bytes
-from kernlint.model.graph import Call, Launch
+from kernlint.model.graph import Call, Launch, total_bytes
 from kernlint.model.rewrite_ops import LOSSES, rewrite_op
 from kernlint.text import format_bytes
 
@@ -38,8 +40,13 @@ class CostModel:
     """All times are microseconds of the GPU, but for `host_us`. Nothing here is taken from a trace."""
 
     def __init__(
-        self, card: Card | None, matmul_precision: str | None = None, constants: CostConstants = FITTED
+        self,
+        card: Card | None,
+        matmul_precision: str | None = None,
+        constants: CostConstants = FITTED,
+        group_sizes: Mapping[str, int] | None = None,
     ) -> None:
+        self._group_sizes = group_sizes or {}
         self.constants = constants
         self.rates = Rates.of(card)
         self.machine = Machine.of(self.rates.card)
@@ -69,23 +76,31 @@ class CostModel:
         return Prediction(us, limit, reason, lines, parts, "compiled" if is_compiled else "estimated")
 
     def call(self, call: Call) -> ActionTime:
-        """A library call or an eager operator. It has no prediction where a size is unknown."""
+        """A library call or an eager operator. It has no prediction where its work or a size is unknown."""
         sizes = [tensor.bytes for tensor in dict.fromkeys((*call.reads, *call.writes))]
-        known, kind, shape = sum(filter(None, sizes)), call_kind(call), call_shape(call)
-        size, name, prediction = None if None in sizes else known, call.target.rpartition(".")[2], None
-        if kind == "communication" and (size is not None or "wait" in name):
-            largest = max(filter(None, sizes), default=0)
-            us = collective_us(name, largest, self.machine)
-            prediction = Prediction(us, "bandwidth", f"it sends {format_bytes(largest)}")
-        elif shape:
-            prediction = self.shaped(shape, known)
-        elif size is not None and rewrite_op(call.target) in (None, "block_mask"):
-            us = other_us(call, size, self.machine, self.constants.library)
-            limit: Limit = "bandwidth" if us > 2 * SMALLEST_OPERATOR_US else "launch"
+        known, kind = sum(filter(None, sizes)), call_kind(call)
+        size, prediction = None if None in sizes else known, None
+        parts = call_parts(call, known)
+        if kind == "communication":
+            prediction = collective(call, self._group_sizes, self.machine.card)
+        elif (on_host := host_side(call)) and size is not None:
+            size = known = total_bytes(call.writes)
+            prediction = host_copy(size, on_host.host == "pinned", self.machine.card)
+        elif parts:
+            each = [(part.times, self.shaped(part.shape, part.bytes, part.tf32)) for part in parts]
+            longest = max(each, key=lambda entry: entry[0] * entry[1].us)[1]
+            prediction = longest._replace(us=sum(count * own.us for count, own in each))
+        elif work := operator_work(call):
+            size = known = work.bytes
+            c = self.constants.operators[work.family]
+            us = operator_us(work, self.machine, c)
+            limit: Limit = "bandwidth" if us > 2 * work.launches * c.launch_us else "launch"
             prediction = Prediction(us, limit, f"it moves {format_bytes(size)}")
-        roofline = self.roofline_us(known, shape, self._may_be_tf32)
-        flops = shape.operations if shape else None
-        return ActionTime(size, roofline, None, prediction, kind, flops, self.flops_us(shape))
+        arithmetic = sum(part.times * self.roofline_us(0, part.shape, self._may_be_tf32) for part in parts)
+        roofline = max(self.rates.roofline_for_bytes(known), arithmetic)
+        flops = sum(part.times * part.shape.operations for part in parts) if parts else None
+        flops_us = sum(part.times * self.flops_us(part.shape) for part in parts)
+        return ActionTime(size, roofline, None, prediction, kind, flops, flops_us)
 
     def flops_us(self, shape: Shape | None) -> float:
         """Fused attention and cuDNN run fp32 on tensor cores, whatever the precision of matmuls."""

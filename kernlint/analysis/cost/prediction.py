@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from kernlint.model.config import Evidence
 
-Limit = Literal["bandwidth", "access", "arithmetic", "atomics", "parallelism", "spills", "launch"]
+Limit = Literal["bandwidth", "access", "arithmetic", "atomics", "parallelism", "spills", "launch", "transfer"]
 
 
 class Prediction(NamedTuple):

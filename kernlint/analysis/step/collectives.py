@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
+from kernlint.analysis.cost.collectives import collective_bytes
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.origins import origins
-from kernlint.analysis.step.work import StepWork, tensors_in
+from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Call
 from kernlint.model.run import UserLine
 
@@ -64,7 +65,7 @@ def _compiled(analysis: GraphAnalysis) -> Iterator[Collective]:
         ]
         line = next((origin.line for origin in origins(graph, call)), None)
         us = sum(analysis.times[at].us for at in computing) if analysis.rates.known else None
-        yield Collective(_name(call), _bytes(call), 1, bool(computing), us, line, graph.id)
+        yield Collective(_name(call), collective_bytes(call), 1, bool(computing), us, line, graph.id)
 
 
 def _eager(one: StepWork, call: Call, later: Iterable[StepWork]) -> Collective:
@@ -73,14 +74,8 @@ def _eager(one: StepWork, call: Call, later: Iterable[StepWork]) -> Collective:
         meanwhile = takewhile(lambda work: not (work.call and _WAITS.match(work.call.target)), later)
         us = sum((work.us for work in meanwhile if not (work.call and is_communication(work.call))), 0.0)
         overlaps = us > 0
-    return Collective(_name(call), _bytes(call), 1, overlaps, us, one.place.line, None)
+    return Collective(_name(call), collective_bytes(call), 1, overlaps, us, one.place.line, None)
 
 
 def _name(call: Call) -> str:
     return call.target.rpartition(".")[2].strip("_")
-
-
-def _bytes(call: Call) -> int | None:
-    groups = [[tensor.bytes for tensor in tensors_in(group)] for group in call.args]
-    groups += [[tensor.bytes] for tensor in call.writes]
-    return max((sum(filter(None, sizes)) for sizes in groups if sizes and None not in sizes), default=None)

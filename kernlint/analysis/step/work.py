@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -11,14 +10,11 @@ from typing import Any
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.timing import ActionTime
-from kernlint.model.graph import Call, Tensor
+from kernlint.model.graph import Call, Tensor, tensors_in
 from kernlint.model.observed import Called, CallSite, Entered, ObservedStep, Operand, Operator, Ran
 from kernlint.model.source import Location
 
 OPTIMIZER = "(optimizer)"  # stands where a module's name would
-_OVERWRITES = re.compile(r"aten\.(?:_foreach_)?(?:copy_|zero_|fill_|normal_|uniform_|\w+_like|new_\w+)$")
-_PICKS_ROWS = ("aten.embedding", "aten.index", "aten.index_select", "aten.gather", "aten.nll_loss_forward")
-_PUTS_ROWS = re.compile(r"aten\.(?:_?index_put\w*_|index_(?:add|copy)_|scatter\w*_)$")
 _NOWHERE = CallSite(None, None, None, False)
 
 
@@ -103,20 +99,4 @@ def _as_call(operator: Operator, location: Location) -> Call:
     args, writes = convert(operator.args), convert(operator.writes)
     kwargs = {name: convert(value) for name, value in operator.kwargs}
     given = (*args, *(value for name, value in kwargs.items() if name != "out"))
-    call = Call("op", operator.target, args, kwargs, tuple(tensors_in(given)), writes, location)
-    others = tuple(tensors_in(given[1:]))
-    if _OVERWRITES.match(call.target):
-        return replace(call, reads=others)
-    if call.target in _PICKS_ROWS:
-        return replace(call, reads=(*(replace(t, buffer=next(ids)) for t in writes), *others))
-    if _PUTS_ROWS.match(call.target):
-        return replace(call, reads=others, writes=tuple(replace(t, buffer=next(ids)) for t in others[-1:]))
-    return call
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from tensors_in(item)
+    return Call("op", operator.target, args, kwargs, tuple(tensors_in(given)), writes, location)
