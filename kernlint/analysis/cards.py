@@ -2,10 +2,8 @@
 
 Limits are those of CUDA's `cuda_occupancy.h`. The rates in cards.tsv are NVIDIA's data-sheet peaks in
 TFLOP/s, without sparsity and with fp32 accumulation. Memory is what CUDA reports as the card's total on
-Linux, with ECC as it ships: up to 8% under the nominal size. It is taken from public logs. Of the cards that
-a dump cannot tell apart, it lists first the fastest that is in wide use.
-
-For the GB10 NVIDIA states only an FP4 rate, which is halved here for each doubling of width.
+Linux, with ECC as it ships: up to 8% under the nominal size. Links are stated speeds, one way. Of the cards
+that a dump cannot tell apart, it lists first the fastest that is in wide use. docs/cards.md has the sources.
 """
 
 from __future__ import annotations
