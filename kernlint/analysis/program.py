@@ -18,6 +18,7 @@ from kernlint.analysis.trace.join import join_trace
 from kernlint.model.device import Card
 from kernlint.model.graph import Graph
 from kernlint.model.process import CompilerEvent, ProcessFacts
+from kernlint.model.step_summary import StepSummary
 from kernlint.model.trace import Trace
 
 
@@ -30,8 +31,10 @@ class ProgramAnalysis:
         resources: Mapping[int, Known] | None = None,
         processes: Sequence[ProcessFacts] = (),
         constants: CostConstants = FITTED,
+        earlier_step: StepSummary | None = None,
     ) -> None:
         """`cards` is by graph id, and `resources` by compute capability."""
+        self.earlier_step = earlier_step  # of a baseline, or of the old side of a diff
         self.processes = tuple(processes)
         self.pairs = find_pairs(graphs)
         self.profile = join_trace(trace, graphs, cards, self.pairs) if trace else None

@@ -42,7 +42,10 @@ def command(inputs: tuple[str, ...], baseline: str | None, write_baseline: str |
         from kernlint.project.review import Review, for_a_gate
 
         accepted = reviewing.open_baselines(baseline, write_baseline)
-        report, is_gate = options.run_analysis(inputs, **flags), bool(baseline or write_baseline)
+        report = options.run_analysis(
+            inputs, earlier_step=accepted and accepted.step_of(None, [None]), **flags
+        )
+        is_gate = bool(baseline or write_baseline)
         review = Review(for_a_gate(report) if is_gate else report)
         result = reviewing.judge(review, reporting, accepted, write_baseline, is_first_look=not is_gate)
         # A compile or a rule may have failed by chance.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +17,7 @@ from kernlint.errors import KernlintError
 
 if TYPE_CHECKING:
     from kernlint.engine.result import Report
-    from kernlint.project.config import Config
-    from kernlint.runtime.sandbox.policy import Policy
+    from kernlint.project.config import CheckTarget, Config
 
 _EXAMPLE = """
   [tool.kernlint]
@@ -34,7 +33,7 @@ _EXAMPLE = """
     is_flag=False,
     flag_value="",
     metavar="[FILE]",
-    help="Save the findings as accepted ones, in the project's baseline or in FILE, and exit 0.",
+    help="Accept the findings and the steps as they are, in the project's baseline or in FILE, and exit 0.",
 )
 @options.python_option
 @click.option("--compile", is_flag=True, help="Compile the kernels whose registers are in doubt.")
@@ -49,8 +48,11 @@ def command(baseline: str | None, write_baseline: str | None, **flags: Any) -> N
     The list is in kernlint.toml, or under [tool.kernlint] in pyproject.toml. A target is run on
     fake tensors, with no GPU, and again only when a file or variable that it read has changed.
     """
+    from kernlint.analysis.cards import find_card
+    from kernlint.inputs.capture_files import is_capture_folder
     from kernlint.project.merge import merge_reports
     from kernlint.project.review import Review
+    from kernlint.project.targets import captured, project_python
 
     config = reviewing.pop_config(flags)
     reporting = reviewing.pop_reporting(flags, config)
@@ -73,37 +75,42 @@ def command(baseline: str | None, write_baseline: str | None, **flags: Any) -> N
     keywords = reviewing.with_config(flags, config)
     keywords["compile"] |= config.compile
     if config.targets or keywords["compile"]:
-        from kernlint.project.targets import project_python
-
         keywords["python"] = project_python(keywords["python"], config.root)
-    reports = {path: _analyze(path, config.budgets, keywords) for path in dumps}
-    reports |= _target_reports(config, flags["gpu"], policy, keywords)
+    targets = _named_targets(config, flags["gpu"])
+    # A baseline knows a program by its name, which must not depend on the current folder.
+    paths = {os.path.relpath(path, config.root): path for path in dumps}
+    logs = [name for name, path in paths.items() if not is_capture_folder(path)]
+
+    def analyze(name: str, path: str, budgets: Mapping[str, float], **own: Any) -> Report:
+        earlier_step = accepted and accepted.step_of(name, [*paths, *targets], logs)
+        return _analyze(path, {**config.budgets, **budgets}, keywords | own | {"earlier_step": earlier_step})
+
+    reports = {name: analyze(name, path, {}) for name, path in paths.items()}
+    with contextlib.ExitStack() as stack:
+        scratch = None if keywords["cache"] else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for name, (target, gpu) in targets.items():
+            card = find_card(gpu, config.cards)
+            folder = captured(target, card, keywords["python"], config.root, scratch, policy, tell)
+            reports[name] = analyze(name, str(folder), target.budgets, gpu=gpu, torch=None)
     review = Review(merge_reports(reports))
     reviewing.conclude(reviewing.judge(review, reporting, accepted, write_baseline), output)
 
 
-def _target_reports(
-    config: Config, named_gpu: str | None, policy: Policy, keywords: dict[str, Any]
-) -> Iterator[tuple[str, Report]]:
-    from kernlint.analysis.cards import find_card
-    from kernlint.project.targets import captured
-
-    with contextlib.ExitStack() as stack:
-        scratch = None if keywords["cache"] else Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for number, target in enumerate(config.targets, 1):
-            gpu = named_gpu or target.gpu or config.gpu
-            if gpu is None:
-                raise KernlintError(f'{config.file}: {target.name} needs a card, such as gpu = "h100"')
-            card = find_card(gpu, config.cards)
-            folder = captured(target, card, keywords["python"], config.root, scratch, policy, tell)
-            budgets = {**config.budgets, **target.budgets}
-            is_repeated = sum(other.name == target.name for other in config.targets) > 1
-            name = f"{target.name} (target {number}, on {gpu})" if is_repeated else target.name
-            yield name, _analyze(str(folder), budgets, keywords | {"gpu": gpu, "torch": None})
+def _named_targets(config: Config, named_gpu: str | None) -> dict[str, tuple[CheckTarget, str]]:
+    """Each with its card."""
+    named = {}
+    for number, target in enumerate(config.targets, 1):
+        gpu = named_gpu or target.gpu or config.gpu
+        if gpu is None:
+            raise KernlintError(f'{config.file}: {target.name} needs a card, such as gpu = "h100"')
+        is_repeated = sum(other.name == target.name for other in config.targets) > 1
+        named[f"{target.name} (target {number}, on {gpu})" if is_repeated else target.name] = target, gpu
+    return named
 
 
-def _analyze(path: str, budgets: Mapping[str, int], keywords: dict[str, Any]) -> Report:
-    from kernlint.project.review import BUDGET_RULE, for_a_gate
+def _analyze(path: str, budgets: Mapping[str, float], keywords: dict[str, Any]) -> Report:
+    from kernlint.engine.result import BUDGET_RULE
+    from kernlint.project.review import for_a_gate
 
     if budgets:
         limits = {**budgets, **keywords["options"].get(BUDGET_RULE, {})}

@@ -44,9 +44,11 @@ def command(
 ) -> None:
     """Show what changed between two dumps, and exit 1 if NEW has findings that are new or clearly worse.
 
-    Kernels are matched by what they compute, not by name. OLD and NEW are anything that `analyze` reads.
-    It exits 2 if either could not be read whole, unless a finding fails it anyway.
+    Two captures are compared as whole steps, by line and module, and a step whose time or peak is clearly
+    worse fails too. Kernels are matched by what they compute, not by name. OLD and NEW are anything that
+    `analyze` reads. It exits 2 if either could not be read whole, unless a finding fails it anyway.
     """
+    from kernlint.analysis.diff.steps import summary_of
     from kernlint.project.review import for_a_gate
     from kernlint.report.diff.document import diff_of
     from kernlint.report.diff.text import render_diff_markdown, render_diff_text
@@ -67,7 +69,8 @@ def command(
         "profile": old_profile,
     }
     before = options.run_analysis([old], **keywords | earlier)
-    after = for_a_gate(options.run_analysis([new], **keywords))
+    step = before.program.whole_step
+    after = for_a_gate(options.run_analysis([new], earlier_step=step and summary_of(step), **keywords))
     diff, everything = diff_of(before, after, (old, new)), everything or fail_on == "note"
     if format_ == "html":
         from kernlint.report.html import render_diff

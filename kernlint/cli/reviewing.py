@@ -147,7 +147,7 @@ def judge(
 ) -> CommandResult:
     """Apply or write the baseline, and render the report."""
     from kernlint.project.baseline import write_baseline
-    from kernlint.project.review import against_baseline, records
+    from kernlint.project.review import against_baseline, baseline_of
 
     shown = review if accepted is None else against_baseline(review.report, accepted)
     failed = reporting.fail_on != "never" and not write_to and shown.report.fails(reporting.fail_on)
@@ -156,9 +156,10 @@ def judge(
     if write_to and result.error:
         return result._replace(error=f"{write_to} was not written: {result.error}")
     if write_to:
-        entries = records(review.report)
-        write_baseline(write_to, entries)
-        tell(f"accepted {plural(len(entries), 'finding')} in {write_to}")
+        written = baseline_of(review.report)
+        write_baseline(write_to, written)
+        steps = f" and the time and peak of {plural(len(written.steps), 'step')}" * bool(written.steps)
+        tell(f"accepted {plural(len(written.findings), 'finding')}{steps} in {write_to}")
     return result
 
 

@@ -13,7 +13,7 @@ from kernlint.engine.comments import Comments, unused_notice
 from kernlint.engine.findings import run_rules
 from kernlint.engine.loading import load_graphs
 from kernlint.engine.registry import all_rules, choose_rules
-from kernlint.engine.result import Report
+from kernlint.engine.result import REGRESSION_RULE, Report
 from kernlint.engine.suppression import Ignore
 from kernlint.errors import KernlintError
 from kernlint.inductor.releases import stated_release
@@ -22,6 +22,7 @@ from kernlint.model.device import Card, Release
 from kernlint.model.graph import Graph
 from kernlint.model.run import UserLine
 from kernlint.model.source import Skipped
+from kernlint.model.step_summary import StepSummary
 from kernlint.model.trace import Trace
 from kernlint.rule import Options
 
@@ -44,6 +45,7 @@ def analyze(
     workers: int = 1,
     ignored_places: Sequence[Ignore] = (),
     described_cards: Sequence[Card] = (),
+    earlier_step: StepSummary | None = None,
 ) -> Report:
     """Analyze dumps: files, folders or archives. The keywords are the flags of `kernlint analyze`.
 
@@ -53,7 +55,9 @@ def analyze(
     """
     if not inputs and not allow_empty:
         raise KernlintError(f"no input was given. {HOW_TO_GET_A_DUMP}")
-    rules = choose_rules(_names(select or ()), _names(ignore), options or {})
+    selected = _names(select or ())
+    selected += [REGRESSION_RULE] if selected and earlier_step else []
+    rules = choose_rules(selected, _names(ignore), options or {})
     ignored_rules = choose_rules(_names(ignore), (), options or {}) if _names(ignore) else []
     named_card = find_card(gpu, described_cards) if gpu else None
     release = _stated_release(torch) if torch else None
@@ -83,7 +87,7 @@ def analyze(
         resources = compilation.resources
         skipped += compilation.skipped
         notes += compilation.assumptions
-    program = ProgramAnalysis(graphs, cards, trace, resources, processes=read.processes)
+    program = ProgramAnalysis(graphs, cards, trace, resources, read.processes, earlier_step=earlier_step)
     comments = Comments(_user_lines(program))
     findings, failures, ignored = run_rules(
         program, rules if graphs or has_events else (), (*ignored_places, comments), ignored_rules

@@ -12,6 +12,10 @@ from kernlint.model.finding import Finding, Severity
 from kernlint.model.graph import Graph
 from kernlint.model.source import Skipped
 
+# The rules that hold a step against a limit, and against an earlier step.
+BUDGET_RULE = "over-budget"
+REGRESSION_RULE = "step-regression"
+
 
 @dataclass(frozen=True, slots=True)
 class Report:
@@ -25,6 +29,7 @@ class Report:
     used_comments: frozenset[Comment] = frozenset()
     # By name, where it is about several programs, as from `check`. Each has a step of its own.
     programs: Mapping[str, ProgramAnalysis] = field(default_factory=dict)
+    name: str | None = None  # of its program, where the configuration lists only that one
 
     @property
     def losses(self) -> tuple[Skipped, ...]:

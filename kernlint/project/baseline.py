@@ -1,11 +1,11 @@
-"""The findings that a project has accepted, kept in a file beside its code."""
+"""The findings and the steps that a project has accepted, kept in a file beside its code."""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -15,11 +15,12 @@ from kernlint.analysis.diff.findings import FindingRecord
 from kernlint.errors import KernlintError
 from kernlint.files import write_atomically
 from kernlint.inputs.streams import read_text
+from kernlint.model.step_summary import StepSummary
 
 FORMAT = "kernlint-baseline"
 VERSION = 1
 # Raised when times are estimated or graded in another way, so that an earlier baseline's cannot be compared.
-COST_MODEL = 2
+COST_MODEL = 3
 
 
 class _Header(msgspec.Struct):
@@ -30,6 +31,7 @@ class _Header(msgspec.Struct):
 class _Baseline(_Header):
     findings: list[FindingRecord]
     cost_model: int = 1
+    steps: list[StepSummary] = []
 
 
 _Shape = TypeVar("_Shape", bound=_Header)
@@ -37,7 +39,17 @@ _Shape = TypeVar("_Shape", bound=_Header)
 
 class Baseline(NamedTuple):
     findings: list[FindingRecord]
+    steps: Sequence[StepSummary] = ()  # of the programs that were captured
     caveat: str | None = None  # what it cannot tell
+
+    def step_of(
+        self, program: str | None, programs: Collection[str | None], logs: Collection[str] = ()
+    ) -> StepSummary | None:
+        """`programs` are all that are checked now, and one may have been renamed. `logs` have no step."""
+        named = {step.program: step for step in self.steps}
+        gone = [step for step in self.steps if step.program not in programs]
+        is_renamed = len(gone) == 1 and set(programs).difference(named, logs) == {program}
+        return gone[0] if is_renamed else named.get(program)
 
 
 def read_baseline(path: str) -> Baseline:
@@ -49,12 +61,13 @@ def read_baseline(path: str) -> Baseline:
             if not 0 <= (getattr(record, name) or 0) < 2**128:
                 raise KernlintError(f"{path} is damaged: finding {position} has no valid {name!r}")
     if baseline.cost_model == COST_MODEL:
-        return Baseline(baseline.findings)
+        return Baseline(baseline.findings, baseline.steps)
     caveat = (
         f"{path} is from an earlier cost model, so it accepts its findings even if their time has grown or a "
         "note has become a warning; --write-baseline renews it"
     )
-    return Baseline([_as_any_model_would(record) for record in baseline.findings], caveat)
+    steps = [replace(step, time_us=None, gpu_us=None) for step in baseline.steps]
+    return Baseline([_as_any_model_would(record) for record in baseline.findings], steps, caveat)
 
 
 def _as_any_model_would(record: FindingRecord) -> FindingRecord:
@@ -74,10 +87,11 @@ def refuse_to_replace(path: str) -> None:
                 raise KernlintError(f"{path} is not a baseline, and is not overwritten") from error
 
 
-def write_baseline(path: str, records: Sequence[FindingRecord]) -> None:
+def write_baseline(path: str, accepted: Baseline) -> None:
     """The order is fixed, so that a change to the file shows only what changed."""
-    ordered = sorted(records, key=lambda record: (record.rule, record.fingerprint, repr(record)))
-    document = msgspec.to_builtins(_Baseline(FORMAT, VERSION, ordered, COST_MODEL))
+    ordered = sorted(accepted.findings, key=lambda record: (record.rule, record.fingerprint, repr(record)))
+    steps = sorted(accepted.steps, key=lambda step: step.program or "")
+    document = msgspec.to_builtins(_Baseline(FORMAT, VERSION, ordered, COST_MODEL, steps))
     write_atomically(path, json.dumps(document, indent=2) + "\n")
 
 

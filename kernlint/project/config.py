@@ -35,7 +35,7 @@ class CheckTarget:
     name: str  # "model.py:build", or "python train.py" without its secrets
     gpu: str | None
     world_size: int | None
-    budgets: Mapping[str, int]
+    budgets: Mapping[str, float]
     command: tuple[str, ...] = ()  # the words of `name`, unless it names a function
     steps: int | None = None
 
@@ -58,7 +58,7 @@ class Config:
     ignored_rules: tuple[str, ...] = ()
     ignored_places: tuple[Ignore, ...] = ()
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    budgets: Mapping[str, int] = field(default_factory=dict)
+    budgets: Mapping[str, float] = field(default_factory=dict)
     fail_on: str = "warning"
     baseline: str | None = None
     cards: tuple[Card, ...] = ()  # that the project describes
@@ -203,9 +203,10 @@ def _rule_options(table: TomlTable) -> dict[str, Mapping[str, Any]]:
     return options
 
 
-def _budgets(parent: TomlTable) -> dict[str, int]:
-    table = parent.table("budgets", (*_SIZES, "launches"))
-    budgets = {**{name: table.size(name) for name in _SIZES}, "launches": table.value("launches", "count")}
+def _budgets(parent: TomlTable) -> dict[str, float]:
+    table = parent.table("budgets", (*_SIZES, "step-time", "launches"))
+    budgets: dict[str, float | None] = {name: table.size(name) for name in _SIZES}
+    budgets |= {"step-time": table.duration("step-time"), "launches": table.value("launches", "count")}
     return {name: limit for name, limit in budgets.items() if limit is not None}
 
 

@@ -32,7 +32,7 @@ class _SideBySide(ProgramAnalysis):
 def merge_reports(named: Mapping[str, Report]) -> Report:
     reports = list(named.values())
     if len(reports) == 1:
-        return reports[0]
+        return replace(reports[0], name=next(iter(named)))
     programs: list[ProgramAnalysis] = []
     findings: list[Finding] = []
     for report in reports:
@@ -44,6 +44,7 @@ def merge_reports(named: Mapping[str, Report]) -> Report:
                 {ids[analysis.graph.id]: analysis.card for analysis in report.analyses},
                 resources={a.card.cc: a.resources for a in report.analyses if a.card},
                 processes=report.program.processes,
+                earlier_step=report.program.earlier_step,
             )
         )
         for finding in report.findings:

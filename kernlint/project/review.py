@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from kernlint.analysis.diff.findings import FindingRecord, compare_findings, record_of
+from kernlint.analysis.diff.steps import has_shrunk, not_compared, summary_of
 from kernlint.analysis.memory.pairs import missing_backward
-from kernlint.engine.result import Report
+from kernlint.engine.result import BUDGET_RULE, REGRESSION_RULE, Report
 from kernlint.model.kernel import GENERATED_KINDS
 from kernlint.model.source import Location, Skipped
+from kernlint.model.step_summary import StepSummary
 from kernlint.project.baseline import Baseline
 from kernlint.text import plural
 
-BUDGET_RULE = "over-budget"
+# No baseline accepts these: a budget is a limit, however long it has been exceeded, and the baseline has a
+# step of its own to compare with.
+_ABOUT_TOTALS = (BUDGET_RULE, REGRESSION_RULE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +65,27 @@ def _gaps(report: Report) -> Iterator[tuple[Location, str]]:
 
 
 def records(report: Report) -> list[FindingRecord]:
-    """What a baseline may accept. A budget is a limit, however long it has been exceeded."""
+    """The findings that a baseline may accept."""
     graphs = {graph.id: graph for graph in report.graphs}
-    return [record_of(f, graphs.get(f.graph)) for f in report.findings if f.rule != BUDGET_RULE]
+    return [record_of(f, graphs.get(f.graph)) for f in report.findings if f.rule not in _ABOUT_TOTALS]
+
+
+def baseline_of(report: Report) -> Baseline:
+    return Baseline(records(report), [now for _, now in _steps(report)])
+
+
+def _steps(report: Report) -> Iterator[tuple[StepSummary | None, StepSummary]]:
+    """Of each captured program: the step that it was compared with, and its own."""
+    for name, program in report.programs.items() or [(report.name, report.program)]:
+        if program.whole_step:
+            yield program.earlier_step, summary_of(program.whole_step, name)
+
+
+def _unchecked_steps(steps: Iterable[tuple[StepSummary | None, StepSummary]]) -> Iterator[str]:
+    for then, now in steps:
+        missing = "the baseline has no step to compare this one with; --write-baseline adds it"
+        for text in not_compared(then, now) if then else [missing]:
+            yield f"{now.program}: {text}" if now.program else text
 
 
 def left_by(report: Report, accepted: Baseline) -> Baseline:
@@ -74,15 +96,18 @@ def left_by(report: Report, accepted: Baseline) -> Baseline:
 
 def against_baseline(report: Report, accepted: Baseline) -> Review:
     baseline = accepted.findings
-    findings = [finding for finding in report.findings if finding.rule != BUDGET_RULE]
-    changes = compare_findings(baseline, records(report))
-    kept = [finding for finding in report.findings if finding.rule == BUDGET_RULE]
+    findings = [finding for finding in report.findings if finding.rule not in _ABOUT_TOTALS]
+    steps = list(_steps(report))
+    is_smaller = any(then and has_shrunk(then, now) for then, now in steps)
+    changes = compare_findings(baseline, records(report), is_smaller)
+    kept = [finding for finding in report.findings if finding.rule in _ABOUT_TOTALS]
     for index, finding in enumerate(findings):
         if how := changes.worse.get(index):
             kept.append(replace(finding, details=(*finding.details, f"worse than in the baseline: {how}")))
         elif index in changes.new:
             kept.append(finding)
     caveats = [accepted.caveat] if accepted.caveat and changes.same else []
+    caveats += _unchecked_steps(steps) if REGRESSION_RULE in report.rules else ()
     return Review(
         report=replace(report, findings=tuple(kept), assumptions=(*caveats, *report.assumptions)),
         accepted=len(changes.same),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal, NoReturn, get_args
 
@@ -25,6 +25,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
 }
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _UNITS |= {"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40}
+_TIME_UNITS = {"us": 1, "\u00b5s": 1, "\u03bcs": 1, "ms": 10**3, "s": 10**6}
 
 
 class TomlTable:
@@ -62,14 +63,23 @@ class TomlTable:
             self.refuse(key, expected)
 
     def size(self, key: str) -> int | None:
+        """In bytes."""
+        size = self._quantity(key, _UNITS, 'a number of bytes, or a size such as "40 GiB"')
+        return None if size is None else round(size)
+
+    def duration(self, key: str) -> float | None:
+        """In microseconds."""
+        return self._quantity(key, _TIME_UNITS, 'a number of microseconds, or a time such as "250 ms"')
+
+    def _quantity(self, key: str, units: Mapping[str, int], expected: str) -> float | None:
         value = self.content.get(key)
         if value is None or type(value) is int:
             count: int | None = self.value(key, "count")
             return count
-        parts = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([a-z]+)", str(value).strip().lower())
-        if not parts or parts[2] not in _UNITS:
-            self.refuse(key, 'a number of bytes, or a size such as "40 GiB"')
-        return round(float(parts[1]) * _UNITS[parts[2]])
+        parts = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *(\w+)", str(value).strip().lower())
+        if not parts or parts[2] not in units:
+            self.refuse(key, expected)
+        return float(parts[1]) * units[parts[2]]
 
     def table(self, key: str, keys: Collection[str] | None) -> TomlTable:
         return TomlTable(self.content.get(key, {}), self._file, self._path(key), keys)

@@ -65,17 +65,17 @@ def render_markdown(report: Report | Review, notes: bool = False) -> str:
     return join_sections(
         [
             [f"## kernlint: {summary.headline(document)}"],
-            *_drawn(overview_tables(document)),
+            *drawn(overview_tables(document)),
             bullets(facts),
             *finding_sections(shown),
-            *_drawn(filter(None, [rewrite_table(document, everything=False)])),
-            *_drawn(step_tables(document)),
+            *drawn(filter(None, [rewrite_table(document, everything=False)])),
+            *drawn(step_tables(document)),
             skipped_lines(document.skipped),
         ]
     )
 
 
-def _drawn(tables: Iterable[TextTable]) -> Iterator[list[str]]:
+def drawn(tables: Iterable[TextTable]) -> Iterator[list[str]]:
     for title, columns, rows, remark in tables:
         kept = [(at, label, holds) for at, (label, holds) in enumerate(columns.items()) if holds != "bar"]
         cells = [

@@ -9,6 +9,7 @@ from kernlint.model.verification import StoredChange
 from kernlint.probe.changes.change import Change
 from kernlint.report.html import render_diff, render_verification
 from tests.html.pages import diff_of, report_of, verification
+from tests.step.support import report_on
 from tests.support import ROOT
 
 pytestmark = pytest.mark.browser
@@ -106,3 +107,13 @@ def test_a_recorded_verification_shows_every_variant_with_its_verdict(visit):
     timed = [variant for variant in result.variants[1:] if variant.gpu_time_us]
     verdicts = page.locator("[data-quantity=gpu_time_us] tr:has(circle, .off) td .badge")
     assert timed and verdicts.all_inner_texts() == [variant.time_verdict for variant in timed]
+
+
+def test_a_diff_of_captures_leads_from_the_step_to_its_lines(visit):
+    diff = diff_of(report_on("eager/greedy"), report_on("eager/nucleus"))
+    page = visit(render_diff(diff))
+    page.get_by_role("link", name="A step", exact=True).click()
+    rows = page.get_by_role("region", name="Lines that differ").locator("tbody tr")
+    expect(rows).to_have_count(len(diff.by_line))
+    expect(rows.first).to_be_visible()
+    expect(rows.first).to_contain_text("sort(descending=True)")

@@ -48,7 +48,7 @@ def inputs(tmp_path_factory):
     """A folder in which every input has a short path that is the same on any machine."""
     folder = tmp_path_factory.mktemp("inputs")
     (folder / "fixtures").symlink_to(ROOT / "fixtures")
-    for archive in (ROOT / "fixtures" / "captures").glob("*.tar.xz"):
+    for archive in (ROOT / "fixtures" / "captures").rglob("*.tar.xz"):
         subprocess.run(["tar", "xf", archive], cwd=folder, check=True)
     return folder
 

@@ -20,3 +20,9 @@ def captured(name):
 @functools.cache
 def report_on(name):
     return kernlint.analyze(captured(name))
+
+
+def line_of(text):
+    """The number of the first line with this text, in the program of the captures under `eager/`."""
+    lines = (ROOT / "fixtures" / "programs" / "eager" / "loops.py").read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if text in line)

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernlint.cache import digest
 from kernlint.model.config import Evidence
@@ -65,8 +65,13 @@ def record_of(finding: Finding, graph: Graph | None) -> FindingRecord:
     )
 
 
-def compare_findings(before: Sequence[FindingRecord], after: Sequence[FindingRecord]) -> FindingChanges:
-    """Each earlier finding accounts for at most one later one."""
+def compare_findings(
+    before: Sequence[FindingRecord], after: Sequence[FindingRecord], step_has_shrunk: bool = False
+) -> FindingChanges:
+    """Each earlier finding accounts for at most one later one.
+
+    In a smaller step a note can become a warning at the same cost, which is not worse.
+    """
     earlier: dict[int, int] = {}
     keys: tuple[Callable[[FindingRecord], Hashable], ...] = (
         lambda record: record,
@@ -79,7 +84,11 @@ def compare_findings(before: Sequence[FindingRecord], after: Sequence[FindingRec
     spreading = _places_by_rule(after) - _places_by_rule(before)
 
     def worsening(then: int, now: int) -> str | None:
-        return _worsening(before[then], after[now], after[now].rule in spreading)
+        was = before[then]
+        has_cost = was.time_us is not None or was.memory_bytes is not None
+        if step_has_shrunk and has_cost and was.severity == "note":
+            was = replace(was, severity="warning")
+        return _worsening(was, after[now], after[now].rule in spreading)
 
     # A finding counts as worse only if no earlier one like it, and as bad, is left over.
     for may_be_worse, key in itertools.product((False, True), keys):

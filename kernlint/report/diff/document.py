@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from kernlint._version import __version__
-from kernlint.analysis.diff import unknowns
+from kernlint.analysis.diff import steps, unknowns
 from kernlint.analysis.diff.findings import FindingRecord, compare_findings, record_of
 from kernlint.analysis.diff.groups import GraphKernel, KernelGroup
 from kernlint.analysis.diff.match import match_kernels, pair_graphs
 from kernlint.analysis.memory.pairs import missing_backward
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.resources import running
+from kernlint.analysis.step.eager import eager_operators
 from kernlint.analysis.step.step import Step, StepPhase
+from kernlint.analysis.step.whole import WholeStep
 from kernlint.analysis.step.work import graph_work
 from kernlint.engine.result import Report
 from kernlint.inductor.launch_configs import describe
@@ -32,6 +35,8 @@ _NOISE_US = 5
 _NOTABLE_SHARE = 0.02
 _COMPARED = ("kind", "launches", "loads", "bytes_moved", "spills")
 _COMPARED_IN_GRAPHS = ("kernels", "launches", "library_calls", "bytes_moved", "peak_bytes")
+_COMPARED_IN_STEPS = ("total_us", "predicted_us", "peak_bytes", "eager_ops")
+_SAME_STEP = 0.002
 _STATES = ("new", "worse", "resolved", "unchecked")
 # By the kernels on each side, with 2 for several. Changes are listed in this order.
 _KINDS: dict[tuple[int, int], records.ChangeKind] = {
@@ -57,7 +62,10 @@ def diff_of(old: Report, new: Report, names: Sequence[str]) -> records.Diff:
             reworded += 1
         else:
             unchanged += 1
-    findings = sorted(_findings(old, new, groups), key=lambda finding: _STATES.index(finding.state))
+    wholes = old.program.whole_step, new.program.whole_step
+    captured = [steps.summary_of(step) for step in wholes if step] if all(wholes) else []
+    findings = list(_findings(old, new, groups, bool(captured) and steps.has_shrunk(*captured)))
+    findings.sort(key=lambda finding: _STATES.index(finding.state))
     before, after = map(_side, names, (old, new))
     graphs = (GraphChange(_graph(then, old.program), _graph(now, new.program)) for then, now in pairs)
     return records.Diff(
@@ -67,6 +75,8 @@ def diff_of(old: Report, new: Report, names: Sequence[str]) -> records.Diff:
         old=before,
         new=after,
         findings={state: [finding for finding in findings if finding.state == state] for state in _STATES},
+        by_line=[*_step_changes(*wholes, steps.lines_of)],
+        by_module=[*_step_changes(*wholes, steps.modules_of)],
         kernels=sorted(kernels, key=lambda change: _rank(change, new.program.step.gpu_us)),
         unchanged_kernels=unchanged,
         reworded_kernels=reworded,
@@ -75,13 +85,40 @@ def diff_of(old: Report, new: Report, names: Sequence[str]) -> records.Diff:
         assumptions=[*dict.fromkeys(old.assumptions + new.assumptions)],
         all_findings=findings,
         skipped=[*before.skipped, *after.skipped],
+        not_compared=[*steps.not_compared(*captured)] if captured else [],
+        totals_differ=bool(captured) and _steps_differ(before.totals, after.totals),
     )
 
 
-def _findings(old: Report, new: Report, groups: list[KernelGroup]) -> Iterator[ReportedFinding]:
-    changes = compare_findings(
-        _records(old, [group.old for group in groups]), _records(new, [group.new for group in groups])
-    )
+def _step_changes(
+    old: WholeStep | None, new: WholeStep | None, parts_of: Callable[[WholeStep], dict[str, steps.StepPart]]
+) -> Iterator[records.StepChange]:
+    if not (old and new):
+        return
+    for change in steps.compare_parts(parts_of(old), parts_of(new)):
+        part, (then, now) = change.new or change.old, change.figures
+        assert part is not None
+        yield records.StepChange(
+            part.name,
+            part.line,
+            "changed" if change.old and change.new else "added" if change.new else "removed",
+            None if old.by_line.time_us is None else then.time_us,
+            None if new.by_line.time_us is None else now.time_us,
+            then.memory_bytes,
+            now.memory_bytes,
+        )
+
+
+def _steps_differ(old: records.Totals, new: records.Totals) -> bool:
+    figures = ((getattr(old, name) or 0, getattr(new, name) or 0) for name in _COMPARED_IN_STEPS)
+    return not all(math.isclose(then, now, rel_tol=_SAME_STEP) for then, now in figures)
+
+
+def _findings(
+    old: Report, new: Report, groups: list[KernelGroup], has_shrunk: bool
+) -> Iterator[ReportedFinding]:
+    then, now = _records(old, [each.old for each in groups]), _records(new, [each.new for each in groups])
+    changes = compare_findings(then, now, has_shrunk)
     yield from (reported_finding(new.findings[index], state="new") for index in changes.new)
     for index, how in changes.worse.items():
         details = (*new.findings[index].details, f"worse than before: {how}")
@@ -190,10 +227,11 @@ def _totals(step: Step, peak: int | None) -> records.Totals:
         (a, time) for a in step.analyses for kernel in a.graph.kernels for time in a.kernel_times(kernel)
     )
     measured = [step.calls(a.graph.id) * time.us for a, time in launches if time.measured_us is not None]
+    whole = step if isinstance(step, WholeStep) else None
     return records.Totals(
         kernels=sum(len(analysis.graph.kernels) for analysis in step.analyses),
         launches=step.launches,
-        library_calls=step.library_calls,
+        library_calls=step.library_calls + eager_operators(step),
         bytes_moved=step.bytes_moved,
         peak_bytes=peak or (None if step.peak_is_lower_bound else 0),
         peak_is_lower_bound=bool(peak) and step.peak_is_lower_bound,
@@ -201,6 +239,8 @@ def _totals(step: Step, peak: int | None) -> records.Totals:
         time_us=sum(measured) if measured else None,
         unknown=unknown,
         step_us=step.gpu_us if step.evidence == "measured" else None,
+        total_us=step.wall_us if whole and whole.time["compiled"] is not None else None,
+        eager_ops=eager_operators(step) if whole and whole.time["eager"] is not None else None,
     )
 
 
@@ -225,7 +265,8 @@ def _graph(graph: Graph | None, program: ProgramAnalysis) -> records.GraphSummar
     analysis = program[graph.id]
     once = Step([StepPhase("call", 1, [graph_work(analysis, "call")])], [analysis])
     peak = analysis.memory.at_least if analysis.memory else None
-    return copied(records.GraphSummary, graph, totals=_totals(once, peak))
+    calls = None if analysis.calls is None else program.step.calls(graph.id)
+    return copied(records.GraphSummary, graph, calls_per_step=calls, totals=_totals(once, peak))
 
 
 def _graph_differs(change: GraphChange) -> bool:
@@ -233,6 +274,8 @@ def _graph_differs(change: GraphChange) -> bool:
         return True
     old, new = change.old.totals, change.new.totals
     moved = any(getattr(old, name) != getattr(new, name) for name in _COMPARED_IN_GRAPHS)
+    calls = change.old.calls_per_step, change.new.calls_per_step
+    moved |= None not in calls and not math.isclose(calls[0] or 0, calls[1] or 0, rel_tol=_SAME_STEP)
     moved |= _time_differs(old.time_us, new.time_us)
     return moved or _time_differs(old.predicted_us, new.predicted_us)
 

@@ -9,11 +9,13 @@ from typing import Any
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
 from kernlint.report.diff import records
 from kernlint.report.diff.records import Diff, KernelChange
-from kernlint.report.formats import format_peak
+from kernlint.report.formats import brief_line, format_peak
 from kernlint.report.records import ReportedFinding
+from kernlint.report.style import Columns, TextTable
 from kernlint.report.summary import graph_label, incomplete_mark
 from kernlint.text import format_bytes, format_time, plural
 
+_LONGEST_CODE = 70
 _FIGURES = {
     "loads": "loads",
     "bytes_moved": "bytes moved",
@@ -39,7 +41,43 @@ def headline(diff: Diff) -> str:
     kernels += [f"{diff.reworded_kernels} reworded with the same figures"] * bool(diff.reworded_kernels)
     found = ", ".join(plural(len(each), f"{label} finding") for label, each in diff.findings.items() if each)
     kernels.append(f"{diff.unchanged_kernels} unchanged")
-    return f"{mark}{found or 'no new findings'}; kernels: {', '.join(kernels)}"
+    return f"{mark}{found or 'no new findings'}{_step_figures(diff)}; kernels: {', '.join(kernels)}"
+
+
+def _step_figures(diff: Diff) -> str:
+    if not (diff.old.whole_step and diff.new.whole_step):
+        return ""
+    old, new = diff.old.totals, diff.new.totals
+    time, peak = (
+        arrow(old.total_us, new.total_us, format_time),
+        arrow(old.peak_bytes, new.peak_bytes, format_bytes),
+    )
+    return f"; a step: time {time}, peak {peak}"
+
+
+def step_tables(diff: Diff, most: int | None) -> Iterator[TextTable]:
+    """What changed in a captured step, by line and by module."""
+    evidence = "measured where a trace shows it" if diff.new.totals.step_us else "estimated"
+    titles = {"line": "By source line", "module": "By module, each without those inside it"}
+    for (label, title), changes in zip(titles.items(), (diff.by_line, diff.by_module), strict=True):
+        columns: Columns = dict.fromkeys(("GPU time a step", "held at the peak"), "figure")
+        columns |= {"change": "words", label: "name"}
+        if label == "line":
+            columns["code"] = "name"
+        rows = [_step_row(change)[: len(columns)] for change in changes[:most]]
+        rest = f"and {len(changes) - len(rows)} more; add --all" if len(rows) < len(changes) else None
+        if rows:
+            yield TextTable(f"{title} ({evidence})", columns, rows, rest)
+
+
+def _step_row(change: records.StepChange) -> tuple[str, ...]:
+    return (
+        arrow(change.old_time_us, change.new_time_us, format_time),
+        arrow(change.old_memory_bytes, change.new_memory_bytes, format_bytes),
+        change.change,
+        brief_line(change.line) or change.name,
+        ((change.line and change.line.code) or "").strip()[:_LONGEST_CODE],
+    )
 
 
 def describe_side(side: records.Side) -> str:
@@ -57,6 +95,7 @@ def caveats(diff: Diff) -> Iterator[str]:
     if diff.old.whole_step != diff.new.whole_step and not diff.is_empty:
         whole, partial = ("OLD", "NEW") if diff.old.whole_step else ("NEW", "OLD")
         yield f"the totals of {whole} are of a whole captured step, and those of {partial} only of its graphs"
+    yield from diff.not_compared
     if diff.findings["unchecked"]:
         yield "a finding that is gone is called unchecked, and not resolved, as its code may only be missing"
     for label, side in diff.sides.items():
@@ -83,12 +122,15 @@ def total_rows(old: records.Totals, new: records.Totals) -> list[tuple[str, str,
         ("kernels", old.kernels, new.kernels, str),
         ("launches", old.launches, new.launches, str),
         ("library calls", old.library_calls, new.library_calls, str),
-        ("bytes moved (estimated)", old.bytes_moved, new.bytes_moved, format_bytes),
     ]
+    if old.eager_ops is not None and new.eager_ops is not None:
+        measures.append(("eager ones among them", old.eager_ops, new.eager_ops, str))
+    measures.append(("bytes moved (estimated)", old.bytes_moved, new.bytes_moved, format_bytes))
     times = (
         ("GPU time (estimated)", old.predicted_us, new.predicted_us),
         ("time in kernels (measured)", old.time_us, new.time_us),
         ("GPU time a step (measured)", old.step_us, new.step_us),
+        (f"a step's time ({'measured' if new.step_us else 'estimated'})", old.total_us, new.total_us),
     )
     measures += [(label, then, now, format_time) for label, then, now in times if (then, now) != (None, None)]
     rows = [
@@ -158,7 +200,13 @@ def describe_graph(change: records.GraphChange) -> str:
         for label, old, new, difference in rows
         if difference or old != new
     )
-    return f"{name}: {', '.join(moved)}"
+    then, now = change.old.calls_per_step, change.new.calls_per_step
+    called = [f"calls a step {arrow(then, now, format_calls)}"] * (None not in (then, now) and then != now)
+    return f"{name}: {', '.join((*called, *moved))}"
+
+
+def format_calls(calls: float) -> str:
+    return f"{calls:.4g}"
 
 
 def is_spelt_out(finding: ReportedFinding, everything: bool) -> bool:

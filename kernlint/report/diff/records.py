@@ -9,6 +9,7 @@ from kernlint.analysis.cost.prediction import Limit
 from kernlint.model.config import Evidence
 from kernlint.model.graph import Graph, Phase
 from kernlint.model.kernel import Kernel, KernelKind
+from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 from kernlint.report.records import Record, ReportedFinding, ReportedSkip
 
@@ -29,6 +30,8 @@ class Diff(Record):
     old: Annotated[Side, "The first input"]
     new: Annotated[Side, "The second"]
     findings: Annotated[Mapping[str, Sequence[ReportedFinding]], "`new`, `worse`, `resolved` and `unchecked`"]
+    by_line: Annotated[Sequence[StepChange], "Of two captures, the largest change first"]
+    by_module: Annotated[Sequence[StepChange], "The same, each without the modules inside it"]
     kernels: Annotated[Sequence[KernelChange], "New spills first, then the most time lost"]
     unchanged_kernels: Annotated[int, "Those with the same text and figures"]
     reworded_kernels: Annotated[int, "Those with other text and the same figures"]
@@ -37,6 +40,8 @@ class Diff(Record):
     assumptions: Annotated[Sequence[str], "Of both sides"]
     all_findings: Sequence[ReportedFinding]
     skipped: Sequence[ReportedSkip]  # of both sides
+    not_compared: Sequence[str]  # the totals of two captured steps that cannot fail it, and why
+    totals_differ: bool  # of two captured steps
 
     @property
     def sides(self) -> dict[str, Side]:
@@ -44,7 +49,8 @@ class Diff(Record):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.all_findings or self.kernels or self.calls or self.graphs or self.reworded_kernels)
+        in_graphs = self.kernels or self.calls or self.graphs or self.reworded_kernels
+        return not (self.all_findings or in_graphs or self.by_line or self.by_module or self.totals_differ)
 
 
 class Side(Record):
@@ -69,7 +75,7 @@ class Totals(Record):
 
     kernels: Annotated[int, "Definitions"]
     launches: Annotated[int, "Of generated kernels"]
-    library_calls: Annotated[int, "That run on the device"]
+    library_calls: Annotated[int, "That run on the device, eager operators included"]
     bytes_moved: Annotated[int | None, "Estimated"]
     peak_bytes: Annotated[int | None, "Estimated"]
     peak_is_lower_bound: Annotated[bool, "`unknown` says why"]
@@ -77,6 +83,23 @@ class Totals(Record):
     time_us: Annotated[float | None, "In generated kernels, from a trace"]
     unknown: Annotated[Mapping[str, str], "By field: why it is `null`, or only a lower bound"]
     step_us: Annotated[float | None, "All the GPU's work in one step of a trace. Only a side has it"]
+    total_us: Annotated[float | None, "A captured step's time, with the wait for the host"] = None
+    eager_ops: Annotated[int | None, "The eager operators of a captured step"] = None
+
+
+class StepChange(Record):
+    """A change of a line or a module.
+
+    Its part of a captured step. Lines are matched by their text, and numbered layers stand together.
+    """
+
+    name: Annotated[str, "The module's path or the line, as the new side has it if it can"]
+    line: Annotated[UserLine | None, "The same"]
+    change: Annotated[Literal["changed", "added", "removed"], "A side that lacks it has figures of 0"]
+    old_time_us: Annotated[float | None, "On the GPU, in a step"]
+    new_time_us: Annotated[float | None, "The same"]
+    old_memory_bytes: Annotated[int, "Held at the step's peak"]
+    new_memory_bytes: Annotated[int, "The same"]
 
 
 class KernelChange(Record):
@@ -158,4 +181,5 @@ class GraphSummary(Record):
     phase: Annotated[Phase | None, "The pass that it runs in"]
     compile_id: Annotated[str | None, "Dynamo's id"]
     location: Annotated[Location, "Its first line"]
+    calls_per_step: Annotated[float | None, "From a capture or a trace"]
     totals: Annotated[Totals, "Of one call"]

@@ -13,6 +13,7 @@ from kernlint.report.style import Style, join_sections
 from kernlint.text import plural, short_name
 
 _MOST_SHOWN = 20
+_MOST_PARTS = 8
 
 
 class _Shown:
@@ -22,6 +23,7 @@ class _Shown:
         most = None if everything else _MOST_SHOWN
         self.in_full = [each for each in diff.all_findings if facts.is_spelt_out(each, everything)]
         self.in_brief = [each for each in diff.all_findings if not facts.is_spelt_out(each, everything)]
+        self.step_tables = [*facts.step_tables(diff, most and _MOST_PARTS)]
         self.kernels = diff.kernels[:most]
         self.calls = [(change.target, facts.describe_call(change)) for change in diff.calls[:most]]
         self.graphs = [*map(facts.describe_graph, diff.graphs[:most])]
@@ -42,6 +44,7 @@ def render_diff_text(diff: Diff, colour: bool = False, everything: bool = False)
             style.titled(facts.headline(diff), [*sides, *facts.caveats(diff)]),
             *(terminal.finding_lines(finding, style) for finding in shown.in_full),
             [_brief(finding, style) for finding in shown.in_brief],
+            *map(style.draw, shown.step_tables),
             *(_change(change, style) for change in shown.kernels),
             style.titled("library calls", [f"{target}: {text}" for target, text in shown.calls]),
             style.titled("graphs", shown.graphs),
@@ -79,6 +82,7 @@ def render_diff_markdown(diff: Diff, everything: bool = False) -> str:
             sides + markdown.bullets([*facts.caveats(diff), *shown.remarks]),
             *markdown.finding_sections(shown.in_full),
             titled("In brief", markdown.finding_list(shown.in_brief)),
+            *markdown.drawn(shown.step_tables),
             titled("Kernels", markdown.table(("Change", "Old", "New", "Figures"), rows)),
             titled("Library calls", [f"- {code(target)}: {escape(text)}" for target, text in shown.calls]),
             titled("Graphs", markdown.bullets(shown.graphs)),

@@ -29,6 +29,7 @@ def render_diff(diff: Diff) -> str:
         data=({at: _change_data(change)} for at, change in changes.items()),
         subject=f"{PurePath(diff.old.name).name} \u2192 {PurePath(diff.new.name).name}",
         diff=diff,
+        whole=diff.old.whole_step and diff.new.whole_step,
         facts=facts,
         findings=[_finding(finding, diff, kernel_addresses) for finding in diff.all_findings],
         rules=rule_pages(diff.all_findings),
