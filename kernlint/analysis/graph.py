@@ -60,6 +60,12 @@ class GraphAnalysis:
         self._configs: dict[str, tuple[ConfigResources, ...]] = {}
         self._constants = constants
 
+    def at_sizes(self, graph: Graph) -> GraphAnalysis:
+        """`graph` is this one, read at other sizes."""
+        other = GraphAnalysis(graph, self.card, self.resources, None, self.saved, self._constants)
+        other.forward, other.backward = self.forward, self.backward
+        return other
+
     @cached_property
     def dataflow(self) -> Dataflow:
         return Dataflow(self.graph)

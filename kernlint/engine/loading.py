@@ -53,7 +53,7 @@ def load_graphs(modules: Sequence[SourceModule], use_cache: bool, workers: int) 
 
 def _key(module: SourceModule, stamp: str) -> str:
     lines = module.lines if isinstance(module.lines, range) else list(module.lines)
-    run = module.run and (module.run.torch_version, module.run.inputs)
+    run = module.run and (module.run.torch_version, module.run.inputs, module.run.other_inputs)
     return digest(stamp, module.text, module.path, repr(lines), repr(run))
 
 

@@ -177,6 +177,8 @@ class Graph:
     # False if a statement of the wrapper was not understood, so that `actions` may lack something.
     complete: bool = True
     cache_path: str | None = None  # where Inductor kept its first kernel
+    # Its wrapper as read at the other sizes that a capture saw, by `RunFacts.other_inputs`' keys.
+    at_other_sizes: Mapping[int, Graph] = field(default_factory=dict, repr=False)
     _by_name: Mapping[str, Kernel] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernlint.model.observed import ObservedStep
+from kernlint.model.observed import GrowingMemory, ObservedStep, WatchedStep
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 
@@ -47,3 +47,7 @@ class ProcessFacts:
     location: Location
     compiler_events: tuple[CompilerEvent, ...] = ()
     steps: tuple[ObservedStep, ...] = field(default=(), repr=False)
+    watched: tuple[WatchedStep, ...] = field(default=(), repr=False)  # earlier captures lack them
+    steps_run: int | None = None
+    growing: tuple[GrowingMemory, ...] = ()  # the fastest first
+    goes_on: bool = True  # it was stopped, and did not come to its own end

@@ -100,6 +100,10 @@ class RunFacts:
     # Of a graph with symbolic sizes: the inputs that steps did most of their work on, and of how many kinds.
     inputs: tuple[int | Layout | None, ...] = field(default=(), repr=False)
     distinct_sizes: int | None = None
+    size: int | None = None  # of `inputs`, as `Called.size` measures it
+    other_inputs: Mapping[int, tuple[int | Layout | None, ...]] = field(
+        default_factory=dict, repr=False
+    )  # by size
     module: str | None = None  # that was being called when it was compiled
     static_shapes: bool = False  # the program asked for them, as with `dynamic=False`
     weights_change: bool = False  # the program wrote to its weights between calls

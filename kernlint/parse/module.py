@@ -54,9 +54,15 @@ def parse_module(module: SourceModule, syntax: Syntax | None = None, memo: Kerne
         reason = f"the wrapper is C++, so {read}: buffers, launches and memory are unknown"
         skipped.append(Skipped(graph.location, reason))
     elif "call" in parts.functions and _is_wrapper(module.text):
-        replay = WrapperReplay(parts, {kernel.name: kernel for kernel in kernels}, syntax, module)
+        named = {kernel.name: kernel for kernel in kernels}
+        replay = WrapperReplay(parts, named, syntax, module)
         try:
             graph = replace(graph, has_wrapper=True, **replay.run())
+            others = {
+                size: replace(graph, run=None, **WrapperReplay(parts, named, syntax, module, inputs).run())
+                for size, inputs in (module.run.other_inputs if module.run else {}).items()
+            }
+            graph = replace(graph, at_other_sizes=others)
         except RecursionError:
             skipped.append(Skipped(graph.location, "the wrapper nests too deeply to be read", "code"))
         skipped += replay.skipped

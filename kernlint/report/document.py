@@ -119,6 +119,8 @@ def _whole_step(whole: WholeStep) -> records.ReportedStep:
         time_us=whole.time,
         flops=whole.flops,
         mfu=whole.mfu,
+        steps_watched=whole.steps_watched,
+        steps_counted=whole.steps_counted,
         phases=[copied(records.ReportedPhase, phase) for phase in whole.phase_totals],
         memory=copied(records.ReportedMemory, whole.memory, holders=holders, series=series),
         by_module=_part(whole.by_module),

@@ -122,6 +122,8 @@ class ReportedStep(Record):
     flops: Annotated[int | None, "Of its matmuls, attention and convolutions, recomputed ones included"]
     mfu: Annotated[float | None, "Their share of the card's dense peak for their types, 0 to 1", Digits(4)]
     phases: Annotated[Sequence[ReportedPhase], "`time_us` times `per_step` adds up to a step's GPU time"]
+    steps_watched: Annotated[int, "The peak is the highest of these"]
+    steps_counted: Annotated[int, "Times are the average of these: not the first, nor a part of a period"]
     memory: Annotated[ReportedMemory, "Of the whole process"]
     by_module: Annotated[ReportedPart, "Modules, and in them lines"]
     by_line: Annotated[ReportedPart, "Files, and in them lines"]
@@ -145,8 +147,9 @@ class ReportedMemory(Record):
     `other tensors` and `workspaces`.
     """
 
-    peak_bytes: Annotated[int, "The most that torch's allocator hands out in a step"]
+    peak_bytes: Annotated[int, "The most that torch's allocator hands out in any phase of a watched step"]
     complete: Annotated[bool, "If not, the peak is a lower bound"]
+    why_lower_bound: Annotated[str | None, "A sentence, if it is not complete"]
     evidence: Annotated[Evidence, "Of the peak"]
     at_peak: Annotated[Mapping[str, int], "Bytes by category"]
     peak_in: Annotated[str, "Where in the step the peak falls"]
@@ -204,6 +207,8 @@ class ReportedCollective(Record):
     calls: Annotated[float, "In a step"]
     overlaps: Annotated[bool | None, "Whether compute can run meanwhile"]
     overlap_us: Annotated[float | None, "For how long"]
+    time_us: Annotated[float | None, "Of those calls on the wire, with no measurement behind it", Digits(2)]
+    exposed_us: Annotated[float | None, "The part of that which nothing hides. The step counts it", Digits(2)]
     line: Annotated[UserLine | None, "That calls it"]
     graph: Annotated[str | None, "`null` if it is called eagerly"]
 

@@ -1,4 +1,4 @@
-"""The memory of a whole process through one step."""
+"""The memory of a whole process, through the step in which it peaks."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.grouping import grouped
 from kernlint.analysis.memory.replay import CATEGORIES, Allocation, Category, MemoryReplay
 from kernlint.analysis.memory.workspaces import cublas_bytes
+from kernlint.analysis.step.phases import Round
 from kernlint.analysis.step.work import OPTIMIZER, StepWork
 from kernlint.model.config import Evidence
 from kernlint.model.device import Card
@@ -50,56 +52,99 @@ class ProcessMemory:
     """What torch's allocator has handed out. Its reserve and CUDA's own context come on top."""
 
     peak_bytes: int
-    complete: bool  # if not, the peak is a lower bound
+    why_lower_bound: str | None
     evidence: Evidence
     at_peak: Mapping[Category, int]
     peak_in: str
     peak_phase: str
-    phase_peaks: Mapping[str, int]
     holders: tuple[Holder, ...] = field(repr=False)  # the largest first
     series: tuple[Moment, ...] = field(repr=False)  # each the highest of a stretch of the step
     card_bytes: int | None
     allocator_peak_bytes: int | None  # measured on a real GPU since the program began, autotuning included
+    tensors: tuple[Holder, ...] = field(repr=False)  # every single one that is alive at the peak
+
+    @property
+    def complete(self) -> bool:
+        return self.why_lower_bound is None
 
 
-def process_memory(
-    step: ObservedStep, work: Mapping[int, StepWork], card: Card | None
-) -> tuple[ProcessMemory, list[Holder]]:
-    """With every single tensor that is alive at the peak."""
-    lasting = list(_unseen(step, work, card))
-    extra: Counter[Category] = Counter()
-    for holder in lasting:
-        extra[holder.category] += holder.bytes
-    replay = MemoryReplay(step, work)
-    moments = [(at, replay.holdings.totals + extra) for at in replay.moments()]
-    totals = [sum(sizes.values()) for _, sizes in moments]
-    highest = max(range(len(moments)), key=lambda at: (totals[at], moments[at][0] is not None))
-    stretch = -(-len(moments) // _MOST_MOMENTS)
-    starts = range(0, len(moments), stretch)
-    shown = (max(range(at, min(at + stretch, len(moments))), key=totals.__getitem__) for at in starts)
-    again = MemoryReplay(step, work)
-    next(islice(again.moments(), highest, None))
-    blocks = {block.id: block for block in step.blocks}
-    tensors = lasting + [_holder(step, blocks.get(key), held) for key, held in again.holdings.live.items()]
-    peak = _moment(*moments[highest])
-    phase_peaks: dict[str, int] = defaultdict(int)
-    for (at, _), total in zip(moments, totals, strict=True):
-        if at:
-            phase_peaks[at[0].phase] = max(phase_peaks[at[0].phase], total)
-    memory = ProcessMemory(
-        peak_bytes=totals[highest],
-        complete=replay.complete and step.whole and step.sees_ops,
+class RoundMemory:
+    """One watched step, replayed."""
+
+    def __init__(self, watched: Round, card: Card | None) -> None:
+        self.round, self._card = watched, card
+        step, work = watched.observed, watched.work
+        self._lasting = list(_unseen(step, work, card))
+        replay = MemoryReplay(step, work)
+        for holder in self._lasting:
+            replay.holdings.totals[holder.category] += holder.bytes
+        phase = next(iter(watched.phases.values()), "forward")
+        self._moments = [
+            (at, phase := watched.phases[at[0]] if at else phase, dict(replay.holdings.totals))
+            for at in replay.moments()
+        ]
+        self._totals = [sum(sizes.values()) for *_, sizes in self._moments]
+        self.complete = replay.complete
+        self.peaks: dict[str, int] = defaultdict(int)  # by phase
+        self.highs: dict[StepWork, int] = {}
+        for (at, phase, _), total in zip(self._moments, self._totals, strict=True):
+            self.peaks[phase] = max(self.peaks[phase], total)
+            if at:
+                self.highs[at[0]] = max(self.highs.get(at[0], 0), total)
+
+    def at_peak_of(self, phase: str) -> ProcessMemory:
+        step, moments, totals = self.round.observed, self._moments, self._totals
+        own = (at for at, moment in enumerate(moments) if moment[1] == phase)
+        highest = max(own, key=lambda at: (totals[at], moments[at][0] is not None))
+        stretch = -(-len(moments) // _MOST_MOMENTS)
+        starts = range(0, len(moments), stretch)
+        shown = (max(range(at, min(at + stretch, len(moments))), key=totals.__getitem__) for at in starts)
+        again = MemoryReplay(step, self.round.work)
+        next(islice(again.moments(), highest, None))
+        blocks = {block.id: block for block in step.blocks}
+        alive = (_holder(step, blocks.get(key), held) for key, held in again.holdings.live.items())
+        series = tuple(_moment(*moments[at]) for at in shown)
+        tensors = (*self._lasting, *alive)
+        return _memory(_moment(*moments[highest]), tensors, series, self._card, step.allocator_peak)
+
+
+def graph_memory(analysis: GraphAnalysis, phase: str, beside: ProcessMemory) -> ProcessMemory:
+    """Of a call that no watched step shows. What else the process held then is unknown."""
+    graph, timeline, tensors = analysis.graph, analysis.memory, []
+    sizes: Counter[Category] = Counter()
+    for life in timeline.alive_at(timeline.peak_step) if timeline else ():
+        made = analysis.name_of(buffer := graph.buffers[life.buffer])
+        given: Category = "weights" if made and made.parameter else "other tensors"
+        category = given if buffer.origin in ("input", "constant") else "temporaries"
+        name, module, line = (made.label, made.module, made.line) if made else (buffer.name, None, None)
+        tensors.append(Holder(name, category, life.bytes or 0, 1, module, line))
+        sizes[category] += life.bytes or 0
+    label = f"{graph.phase or 'compiled'} graph {graph.id}"
+    peak = Moment(label, phase, {category: sizes[category] for category in CATEGORIES})
+    found = _memory(peak, tuple(tensors), (*beside.series, peak), analysis.card, beside.allocator_peak_bytes)
+    return replace(found, card_bytes=beside.card_bytes)
+
+
+def _memory(
+    peak: Moment,
+    tensors: tuple[Holder, ...],
+    series: tuple[Moment, ...],
+    card: Card | None,
+    allocator_peak: int | None,
+) -> ProcessMemory:
+    return ProcessMemory(
+        peak_bytes=sum(peak.bytes.values()),
+        why_lower_bound=None,
         evidence="compiled",
         at_peak=peak.bytes,
         peak_in=peak.label,
         peak_phase=peak.phase,
-        phase_peaks=phase_peaks,
         holders=_folded(tensors),
-        series=tuple(_moment(*moments[at]) for at in shown),
+        series=series,
         card_bytes=card.memory_bytes if card else None,
-        allocator_peak_bytes=step.allocator_peak,
+        allocator_peak_bytes=allocator_peak,
+        tensors=tensors,
     )
-    return memory, tensors
 
 
 def _unseen(step: ObservedStep, work: Mapping[int, StepWork], card: Card | None) -> Iterator[Holder]:
@@ -125,18 +170,18 @@ def _unseen(step: ObservedStep, work: Mapping[int, StepWork], card: Card | None)
                 yield Holder(f"constants of graph {graph.id}", "weights", size)
 
 
-def _moment(at: tuple[StepWork, Launch | Call] | None, sizes: Mapping[Category, int]) -> Moment:
+def _moment(at: tuple[StepWork, Launch | Call] | None, phase: str, sizes: Mapping[Category, int]) -> Moment:
     by_category = {category: sizes.get(category, 0) for category in CATEGORIES}
     if at is None:
-        return Moment("between steps", "forward", by_category)
+        return Moment("between steps", phase, by_category)
     work, action = at
     if work.analysis is None:
         where = f" at {work.place.line}" if work.place.line else ""
         kind = "the optimizer's" if work.phase == "optimizer" else "eager"
-        return Moment(f"{kind} {getattr(action, 'target', '')}{where}", work.phase, by_category)
+        return Moment(f"{kind} {getattr(action, 'target', '')}{where}", phase, by_category)
     graph = work.analysis.graph
     inside = f" of {work.place.module}" if work.place.module else ""
-    return Moment(f"{graph.phase or 'compiled'} graph {graph.id}{inside}", work.phase, by_category)
+    return Moment(f"{graph.phase or 'compiled'} graph {graph.id}{inside}", phase, by_category)
 
 
 def _holder(step: ObservedStep, block: MemoryBlock | None, held: Allocation) -> Holder:

@@ -98,7 +98,7 @@ class MemoryReplay:
                 yield from self._during(work, work.call)
             elif isinstance(event, Called) and work and work.analysis and work.analysis.memory:
                 self.complete &= work.analysis.memory.peak_bytes is not None
-                yield from self._graph(work, event, work.analysis)
+                yield from self._graph(work, event, work.sized or work.analysis)
             elif work:
                 self.complete = False
         yield None
@@ -162,8 +162,10 @@ class MemoryReplay:
                 self._copies[block].append(holdings.add(held._replace(category="saved activations")))
 
     def _scale(self, graph: Graph, call: Called) -> float:
-        """A wrapper with symbolic sizes is read at one set of them. Other calls go by their results."""
+        """A wrapper with symbolic sizes is read at a few sets of them. Other calls go by their results."""
         if graph.run is None or (graph.run.distinct_sizes or 0) < 2:
+            return 1
+        if call.size is not None and (call.size == graph.run.size or call.size in graph.run.other_inputs):
             return 1
         pairs = zip((*graph.inputs.values(), *graph.outputs), (*call.inputs, *call.outputs), strict=False)
         varying = {

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from kernlint.analysis.arithmetic import KINDS, Kind
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.step.work import StepWork, graph_work
+from kernlint.analysis.step.overlap import with_overlap
+from kernlint.analysis.step.work import StepWork, count_of, graph_work
 from kernlint.analysis.timing import ActionTime
 from kernlint.analysis.trace.join import Profile
 from kernlint.model.config import Evidence
@@ -17,12 +18,13 @@ from kernlint.model.finding import Occurrence
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
 
+OTHER_GRAPHS = "graphs of other steps"
 _ARITHMETIC = ("matmul", "attention", "convolution")
 
 
 class StepPhase(NamedTuple):
-    name: str  # "forward", "backward", "optimizer"
-    frequency: float  # how often it runs in a step: 0.125 for every eighth
+    name: str  # "forward", "backward", "optimizer", "evaluation"
+    frequency: float  # how often this work runs in a step: 0.125 for every eighth
     work: Sequence[StepWork]
 
 
@@ -40,15 +42,26 @@ class Step:
         self.has_known_card = any(analysis.rates.known for analysis in analyses)
         self._profile = profile if profile and profile.shows_steps else None
         self.evidence: Evidence = "measured" if self._profile else "estimated"
-        self._calls: dict[str, float] = defaultdict(int)
-        for phase in phases:
-            called = Counter(work.analysis.graph.id for work in phase.work if work.analysis)
-            for graph, count in called.items():
-                self._calls[graph] += phase.frequency * count
+        calls: dict[GraphAnalysis, list[tuple[float, StepWork]]] = defaultdict(list)
+        for frequency, work in self.all_work():
+            if work.analysis:
+                calls[work.analysis].append((frequency, work))
+        self._counts = {a.graph.id: count_of(frequency for frequency, _ in each) for a, each in calls.items()}
+        self._calls = {
+            a.graph.id: count_of(frequency * work.relative_size for frequency, work in each)
+            for a, each in calls.items()
+        }
 
     def calls(self, graph: str | None) -> float:
-        """How often it calls the graph with this id. What lies outside the graphs is costed for a step."""
+        """What makes a step's cost of a call's. What lies outside the graphs is costed for a step.
+
+        It is how often the graph with this id is called, where a call at half its usual size counts half.
+        """
         return self._calls.get(graph, 0) if graph else 1
+
+    def call_count(self, graph: str) -> float:
+        """Whatever their sizes."""
+        return self._counts.get(graph, 0)
 
     def all_work(self) -> Iterator[tuple[float, StepWork]]:
         """Each with its frequency."""
@@ -117,7 +130,8 @@ class Step:
     @cached_property
     def untimed(self) -> int:
         """Launches, calls and operators of unknown time, which make the times lower bounds."""
-        distinct = {work.analysis or work: work.times for _, work in self.all_work() if not self._profile}
+        work = () if self._profile else self.all_work()
+        distinct = {one.analysis or (id(one.call), one.place.line): one.times for _, one in work}
         return sum(not time.is_known for times in distinct.values() for time in times)
 
     @property
@@ -129,13 +143,13 @@ class Step:
     @property
     def library_calls(self) -> int:
         """Those that its graphs make."""
-        return round(sum(self.calls(a.graph.id) * len(a.library_calls) for a in self.analyses))
+        return round(sum(self.call_count(a.graph.id) * len(a.library_calls) for a in self.analyses))
 
     @property
     def launches(self) -> int:
         """Of its graphs' own kernels."""
         counts = {a.graph.id: len(a.every_time) - len(a.library_calls) for a in self.analyses}
-        return round(sum(self.calls(graph) * count for graph, count in counts.items()))
+        return round(sum(self.call_count(graph) * count for graph, count in counts.items()))
 
     @cached_property
     def graphs_peak_bytes(self) -> int | None:
@@ -159,21 +173,34 @@ class Step:
 
 
 def phases_of(
-    analyses: Sequence[GraphAnalysis], profile: Profile | None, watched: Sequence[StepWork] = ()
+    analyses: Sequence[GraphAnalysis],
+    profile: Profile | None,
+    watched: Sequence[StepPhase] = (),
+    is_every_step: bool = False,
 ) -> list[StepPhase]:
-    """`watched` is one step of a capture.
+    """`watched` is what a capture saw, of every step or of a few.
 
-    A graph runs as often as a trace or a capture counted over many steps, so one that the watched step did
-    not call has a phase of its own. Where nothing tells, it runs once.
+    In the second case a graph runs as often as a trace or the capture counted over many steps, so one that
+    no watched step called has a phase of its own. Where nothing tells, it runs once.
     """
-    seen = Counter(work.analysis for work in watched)
+    if is_every_step and not profile:
+        return list(watched)
+    seen: dict[GraphAnalysis | None, float] = defaultdict(float)
+    for phase in watched:
+        for work in phase.work:
+            seen[work.analysis] += phase.frequency
     calls = {analysis: _counted_calls(analysis, profile) for analysis in analyses}
-    unseen = (graph_work(a, a.graph.phase or "compiled") for a in analyses if not seen[a] and calls[a] != 0)
-    phases: dict[tuple[str, float], list[StepWork]] = defaultdict(list)
-    for work in (*watched, *unseen):
-        counted = calls[work.analysis] if work.analysis else None
-        phases[work.phase, 1 if counted is None else counted / (seen[work.analysis] or 1)].append(work)
-    return [StepPhase(name, frequency, work) for (name, frequency), work in phases.items() if frequency]
+    phases: dict[tuple[int, str, float], list[StepWork]] = defaultdict(list)
+    for position, (name, frequency, members) in enumerate(watched):
+        for work in members:
+            counted = calls[work.analysis] if work.analysis else None
+            share = 1 if counted is None else round(counted / seen[work.analysis], 9)
+            phases[position, name, frequency * share].append(work)
+    for analysis, counted in calls.items():
+        if not seen[analysis] and counted != 0:
+            [work] = with_overlap([graph_work(analysis, analysis.graph.phase or "compiled")])
+            phases[-1, OTHER_GRAPHS if watched else work.phase, counted or 1].append(work)
+    return [StepPhase(name, frequency, work) for (_, name, frequency), work in phases.items() if frequency]
 
 
 def _counted_calls(analysis: GraphAnalysis, profile: Profile | None) -> float | None:

@@ -1,4 +1,4 @@
-"""One whole step of a captured program: where its time and memory go, in the user's own terms."""
+"""The whole step of a captured program: where its time and memory go, in the user's own terms."""
 
 from __future__ import annotations
 
@@ -11,18 +11,22 @@ from pathlib import PurePath
 from kernlint.analysis.cards import card_for
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.memory.process import Holder, ProcessMemory, process_memory
+from kernlint.analysis.grouping import grouped
+from kernlint.analysis.memory.process import ProcessMemory
+from kernlint.analysis.memory.run import RunMemory
 from kernlint.analysis.origins import origins
 from kernlint.analysis.step.collectives import Collective, collectives, is_communication
-from kernlint.analysis.step.step import Step, phases_of
+from kernlint.analysis.step.overlap import with_overlap
+from kernlint.analysis.step.phases import Round, name_phases
+from kernlint.analysis.step.rounds import quality, sampling
+from kernlint.analysis.step.step import Step, StepPhase, phases_of
 from kernlint.analysis.step.tree import Part, Share, tree
-from kernlint.analysis.step.work import OPTIMIZER, StepWork, watched_work
+from kernlint.analysis.step.work import OPTIMIZER, Pricing, StepWork, count_of
 from kernlint.analysis.trace.join import Profile
 from kernlint.model.graph import Call, Launch
-from kernlint.model.observed import Called, Entered, ObservedStep
+from kernlint.model.observed import Called, Entered, GrowingMemory, ObservedStep
 from kernlint.model.process import ProcessFacts
 from kernlint.model.run import UserLine
-from kernlint.model.source import Location
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +35,7 @@ class EagerWork:
 
     op: str
     phase: str
-    calls: int
+    calls: float
     time_us: float | None
     line: UserLine | None
 
@@ -41,40 +45,63 @@ class PhaseTotal:
     """One phase of the run, over all the steps that were watched."""
 
     name: str
-    per_step: float
+    per_step: float  # 0 for what ran only before or after the steady steps
     time_us: float | None  # on the GPU, each time that it runs
     peak_bytes: int | None
 
 
 class WholeStep(Step):
-    """A step that a capture watched."""
+    """The average of the steps that a capture watched. Its peak is the highest of them all."""
 
     def __init__(
-        self, step: ObservedStep, where: Location, analyses: Sequence[GraphAnalysis], profile: Profile | None
+        self, process: ProcessFacts, analyses: Sequence[GraphAnalysis], profile: Profile | None
     ) -> None:
-        self.observed, self.location = step, where
+        self.process, self.location = process, process.location
+        samples, self.steps_watched, self.steps_counted = sampling(process)
+        step = self.observed = max(samples, key=lambda sample: sample.frequency).step  # the most usual
         graphs = _by_key(analyses)
         called = [graphs[key] for key in _keys_called(step) if key in graphs]
         cards = (analysis.card for analysis in analyses if analysis.card)
         self._card = next(cards, None) or card_for(None, step.gpu) if step.device == "cuda" else None
-        self.cost: CostModel = called[0].cost if called else CostModel(self._card)
+        self.cost: CostModel = called[0].cost if called else CostModel(self._card, step.matmul_precision)
         self.rates = self.cost.rates
-        self._work_by_event = watched_work(step, graphs, self.cost, where)
+        self._pricing = Pricing(graphs, self.cost, self.location)
+        self.all_rounds = [Round(*sample, self._priced(sample.step)) for sample in samples]
+        name_phases(self.all_rounds)
         # A loop with no graph and no optimizer shows no end of a round, so its rounds run together.
         passes = sum(isinstance(event, Entered) and event.phase == "backward" for event in step.events)
         self.is_one_round = step.ended or (passes < 2 and bool(called))
-        self.work = tuple(self._work_by_event.values()) if self.is_one_round else ()  # in order
+        self.rounds = [each for each in self.all_rounds if each.frequency and self.is_one_round]  # timed
+        self.work = next((tuple(each.work.values()) for each in self.rounds if each.observed is step), ())
         self._is_timed = self.rates.known and self.is_one_round
-        super().__init__(phases_of(analyses, profile, self.work), analyses, profile)
+        watched = [
+            StepPhase(name, each.frequency, work)
+            for each in self.rounds
+            for name, work in grouped(each.work.values(), each.phases.__getitem__).items()
+        ]
+        is_every_step = self.steps_counted > 1 and len(process.watched) >= (process.steps_run or 0)
+        super().__init__(phases_of(analyses, profile, watched, is_every_step), analyses, profile)
         self.has_known_card |= self.rates.known
 
+    def _priced(self, step: ObservedStep) -> dict[int, StepWork]:
+        work = self._pricing.work(step)
+        return dict(zip(work, with_overlap(list(work.values())), strict=True))
+
     @cached_property
-    def _memory(self) -> tuple[ProcessMemory, list[Holder]]:
-        return process_memory(self.observed, self._work_by_event, self._card)
+    def _memory(self) -> RunMemory:
+        return RunMemory(self.all_rounds, self._pricing.sizes, self.process, self._card)
 
     @property
     def memory(self) -> ProcessMemory:
-        return self._memory[0]
+        return self._memory.memory
+
+    def highs(self, within: Round) -> Mapping[StepWork, int]:
+        """The most that the process holds during each work of one of `all_rounds`."""
+        return self._memory.highs[within]
+
+    @property
+    def growing(self) -> tuple[GrowingMemory, ...]:
+        return self._memory.growing
 
     @property
     def peak_bytes(self) -> int:
@@ -86,13 +113,22 @@ class WholeStep(Step):
 
     @cached_property
     def phase_totals(self) -> tuple[PhaseTotal, ...]:
-        times: dict[str, float] = defaultdict(float)
-        for phase in self.phases:
-            times[phase.name] += phase.frequency * sum(work.us for work in phase.work)
-        peaks = self.memory.phase_peaks
-        return tuple(
-            PhaseTotal(name, 1, us if self._is_timed else None, peaks.get(name)) for name, us in times.items()
-        )
+        """The most frequent first."""
+        phases, peaks = grouped(self.phases, lambda phase: phase.name), self._memory.peaks
+        totals = []
+        for name in dict.fromkeys((*phases, *peaks)):
+            if own := phases.get(name):
+                runs = (
+                    each.frequency * each.runs(name) for each in self.rounds if name in each.phases.values()
+                )
+                per_step = count_of(runs) or max(phase.frequency for phase in own)
+                us = sum(phase.frequency * work.us for phase in own for work in phase.work) / per_step
+            else:
+                seen = ([w for w, at in each.phases.items() if at == name] for each in self.all_rounds)
+                per_step, us = 0, max(sum(work.us for work in each) for each in seen)
+            is_known = self._is_timed and (us or own)
+            totals.append(PhaseTotal(name, per_step, us if is_known else None, peaks.get(name)))
+        return tuple(sorted(totals, key=lambda total: -min(total.per_step, 1)))
 
     @cached_property
     def time(self) -> Mapping[str, float | None]:
@@ -107,18 +143,22 @@ class WholeStep(Step):
     @cached_property
     def eager_ops(self) -> tuple[EagerWork, ...]:
         """The costliest first. The optimizer's are among them."""
-        times: dict[tuple[str, str, UserLine | None], list[float]] = defaultdict(list)
-        for work in self.work:
-            if work.call and not is_communication(work.call):
-                times[work.call.target, work.phase, work.place.line].append(work.us)
-        return tuple(
-            EagerWork(op, phase, len(each), sum(each) if self._is_timed else None, line)
-            for (op, phase, line), each in sorted(times.items(), key=lambda entry: -sum(entry[1]))
-        )
+        calls: dict[tuple[str, str, UserLine | None], list[tuple[float, StepWork]]] = defaultdict(list)
+        for name, frequency, members in self.phases:
+            for work in members:
+                if work.call and not is_communication(work.call):
+                    calls[work.call.target, name, work.place.line].append((frequency, work))
+        times = {key: sum(frequency * work.us for frequency, work in each) for key, each in calls.items()}
+        found = []
+        for key in sorted(calls, key=lambda key: -times[key]):
+            is_known = self._is_timed and any(work.times[0].is_known for _, work in calls[key])
+            count = count_of(frequency for frequency, _ in calls[key])
+            found.append(EagerWork(*key[:2], count, times[key] if is_known else None, key[2]))
+        return tuple(found)
 
     @cached_property
     def collectives(self) -> tuple[Collective, ...]:
-        return collectives(self.work)
+        return collectives(((r.frequency, tuple(r.work.values())) for r in self.rounds), self._is_timed)
 
     @cached_property
     def by_module(self) -> Part:
@@ -132,7 +172,7 @@ class WholeStep(Step):
     def _shares(self) -> list[Share]:
         memory = (
             Share(OPTIMIZER if h.category == "optimizer state" else h.module, h.line, 0, h.bytes, h.category)
-            for h in self._memory[1]
+            for h in self.memory.tensors
         )
         counted = self.all_work() if self.is_one_round else ()
         return [*(share for frequency, work in counted for share in _time_shares(work, frequency)), *memory]
@@ -145,7 +185,7 @@ def _time_shares(work: StepWork, frequency: float) -> Iterator[Share]:
         yield Share(owner or work.place.module, work.place.line, frequency * work.us)
         return
     graph = work.analysis.graph
-    for index, time in work.analysis.times.items():
+    for index, time in zip(work.analysis.times, work.times, strict=False):
         action = graph.actions[index]
         found = origins(graph, action) if isinstance(action, (Launch, Call)) else ()
         line = found[0].line if found else work.place.line
@@ -156,17 +196,18 @@ def _time_shares(work: StepWork, frequency: float) -> Iterator[Share]:
 def whole_step(
     processes: Sequence[ProcessFacts], analyses: Sequence[GraphAnalysis], profile: Profile | None
 ) -> WholeStep | None:
-    """Of the steps that were watched best, the one with the highest peak."""
+    """Of the processes that were watched best, the one with the highest peak."""
     graphs = _by_key(analyses)
 
-    def quality(step: ObservedStep) -> tuple[bool, ...]:
-        is_read = graphs.keys() >= set(_keys_called(step))
-        return bool(step.events), is_read, step.sees_ops, step.whole, step.steady
+    def best_of(process: ProcessFacts) -> tuple[bool, ...]:
+        return max(
+            (bool(s.events), graphs.keys() >= set(_keys_called(s)), *quality(s)) for s in process.steps
+        )
 
-    seen = [(step, process.location) for process in processes for step in process.steps]
-    best = max((quality(step) for step, _ in seen), default=None)
-    candidates = (WholeStep(step, where, analyses, profile) for step, where in seen if quality(step) == best)
-    return max(candidates, key=lambda candidate: candidate.peak_bytes, default=None)
+    seen = [(best_of(process), process) for process in processes if process.steps]
+    best = max((own for own, _ in seen), default=None)
+    candidates = [WholeStep(process, analyses, profile) for own, process in seen if own == best]
+    return max(candidates, key=lambda each: len(candidates) > 1 and each.peak_bytes, default=None)
 
 
 def _by_key(analyses: Sequence[GraphAnalysis]) -> dict[str, GraphAnalysis]:

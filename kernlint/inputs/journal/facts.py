@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import defaultdict
 
@@ -11,7 +12,7 @@ from kernlint.inductor.warnings import wording
 from kernlint.inputs.journal import records
 from kernlint.inputs.journal.reading import Journal
 from kernlint.model.config import LaunchConfig, Resources
-from kernlint.model.observed import CallSite, ObservedStep
+from kernlint.model.observed import CallSite, GrowingMemory, ObservedStep
 from kernlint.model.process import CompilerEvent, ProcessFacts
 from kernlint.model.run import BufferName, ChosenConfig, Layout, Origin, RewriteSite, RunFacts, UserLine
 from kernlint.model.source import Location
@@ -38,6 +39,7 @@ def run_facts(journal: Journal, key: str) -> RunFacts:
         gpu_name=record.gpu,
         settings=journal.settings[key],
         matmul_precision=record.matmul_precision,
+        group_sizes=record.group_sizes,
         calls_per_step=journal.calls(key),
         compile_site=record.site and _user_line(record.site),
         chosen={name: _chosen(launcher) for name, launcher in journal.chosen.get(key, {}).items()},
@@ -50,7 +52,9 @@ def run_facts(journal: Journal, key: str) -> RunFacts:
         noted={line: origins(indices) for line, indices in record.noted},
         buffer_origins={name: found[0] for name, found in makers.items() if found},
         input_names=tuple(name and _input_name(*name) for name in (inputs.names if inputs else ())),
-        inputs=tuple(Layout(*v) if isinstance(v, tuple) else v for v in (sizes.inputs if sizes else ())),
+        inputs=_layouts(sizes.inputs) if sizes else (),
+        size=sizes.size if sizes else None,
+        other_inputs={size: _layouts(other) for size, other in sizes.others} if sizes else {},
         distinct_sizes=sizes.distinct if sizes else None,
         module=record.module,
         static_shapes=record.static_shapes,
@@ -68,7 +72,20 @@ def process_facts(journal: Journal) -> ProcessFacts:
         Location(path, 1),
         tuple(_event(record, Location(path, number)) for number, record in journal.compiler_events.values()),
         tuple(map(_observed, journal.observed)),
+        tuple(journal.watched),
+        journal.steps.count if journal.steps else None,
+        tuple(map(_growing, journal.growth.lines)),
+        journal.growth.goes_on,
     )
+
+
+def _layouts(inputs: records.Inputs) -> tuple[int | Layout | None, ...]:
+    return tuple(Layout(*value) if isinstance(value, tuple) else value for value in inputs)
+
+
+def _growing(record: records.GrowingLineRecord) -> GrowingMemory:
+    line, kept_at = (stored and _user_line(stored) for stored in (record.line, record.kept_at))
+    return GrowingMemory(line, kept_at, record.is_kept, record.bytes_per_step, record.bytes)
 
 
 def _event(record: records.CompilerEventRecord, location: Location) -> CompilerEvent:
@@ -79,9 +96,15 @@ def _event(record: records.CompilerEventRecord, location: Location) -> CompilerE
 
 
 def _observed(record: records.StepRecord) -> ObservedStep:
-    places = tuple(CallSite(place.line and _user_line(place.line), *place[1:]) for place in record.places)
     fields = asdict(record)
-    fields.update(places=places)
+    user_line = functools.cache(_user_line)
+    stacks = {
+        at: tuple(user_line((*each, "")) for each in stack) for at, stack in fields.pop("stacks").items()
+    }
+    fields["places"] = tuple(
+        CallSite(line and user_line(line), module, function, in_optimizer, stacks.get(callers, ()), no_grad)
+        for line, module, function, in_optimizer, callers, no_grad in record.places
+    )
     return ObservedStep(**fields)
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from kernlint.inputs.capture_files import CaptureFiles
 from kernlint.inputs.journal import records
+from kernlint.model.observed import WatchedStep
 from kernlint.model.source import Location, Skipped
 
 
@@ -27,6 +28,8 @@ class Journal:
     usage: dict[str, records.UsageRecord] = field(default_factory=dict)
     steps: records.StepsRecord | None = None
     observed: list[records.StepRecord] = field(default_factory=list)
+    watched: list[WatchedStep] = field(default_factory=list)
+    growth: records.GrowthRecord = field(default_factory=records.GrowthRecord)
     # Each with its line of the journal.
     compiler_events: dict[object, tuple[int, records.CompilerEventRecord]] = field(default_factory=dict)
     faults: tuple[str, ...] = ()
@@ -71,6 +74,10 @@ def _read(files: CaptureFiles, name: str, lost: list[Skipped]) -> Journal:
             case records.StepRecord():
                 # A step that has not ended is told again as it grows, and gives way to any later one.
                 journal.observed = [*(step for step in journal.observed if step.ended), record]
+            case records.WatchedRecord() if record.first == len(journal.watched):
+                journal.watched += record.steps
+            case records.GrowthRecord():
+                journal.growth = record
             case records.CompilerEventRecord():
                 journal.compiler_events[record.kind, record.compile_id, record.line] = number, record
             case records.FaultsRecord():

@@ -13,6 +13,7 @@ Positive = Annotated[int, Meta(gt=0)]
 Key = Annotated[str, Meta(pattern=r"^\w{1,200}\Z")]  # it names a file
 Line = tuple[str, int, str]  # path, number, code
 Node = tuple[str, str, tuple[str, ...], tuple[int, ...], str | None]  # subgraph, name, ops, lines, module
+Inputs = tuple[int | tuple[tuple[observed.Count, ...], tuple[int, ...]] | None, ...]
 
 
 class _Record(Struct, tag_field="record", tag=lambda name: name.removesuffix("Record").lower(), kw_only=True):
@@ -42,6 +43,7 @@ class GraphRecord(_Record):
     gpu: str | None = None
     site: Line | None = None
     matmul_precision: str | None = None
+    group_sizes: dict[str, Positive] = {}
     module: str | None = None
     static_shapes: bool = False
     has_settings: bool = False
@@ -90,8 +92,12 @@ class InputsRecord(_Record):
 
 class SizesRecord(_Record):
     graph: Key
-    inputs: tuple[int | tuple[tuple[observed.Count, ...], tuple[int, ...]] | None, ...]
+    inputs: Inputs
     distinct: Positive
+    size: observed.Count | None = None
+    others: Annotated[
+        tuple[tuple[observed.Count, Inputs], ...], Meta(max_length=8)
+    ] = ()  # each with its size
 
 
 class UsageRecord(_Record):
@@ -118,6 +124,8 @@ class CallSiteRecord(NamedTuple):
     module: str | None
     eager_function: str | None
     in_optimizer: bool = False
+    callers: int = 0  # in `stacks`
+    no_grad: bool = False
 
 
 class StepRecord(_Record):
@@ -135,6 +143,9 @@ class StepRecord(_Record):
     events: tuple[observed.Event, ...]
     allocated: int | None = None
     allocator_peak: int | None = None
+    number: observed.Count | None = None
+    matmul_precision: str | None = None
+    stacks: dict[int, tuple[tuple[str, int], ...]] = {}
 
     def __post_init__(self) -> None:
         placed = (event for event in self.events if isinstance(event, (observed.Ran, observed.Called)))
@@ -145,6 +156,26 @@ class StepRecord(_Record):
             or any(isinstance(event, observed.Resized) and event.block not in ids for event in self.events)
         ):
             raise ValueError("it refers to something that it does not hold")
+
+
+class WatchedRecord(_Record):
+    """The steps since the last such record."""
+
+    first: observed.Count
+    steps: tuple[observed.WatchedStep, ...]
+
+
+class GrowingLineRecord(Struct):
+    line: Line | None
+    kept_at: Line | None
+    is_kept: bool
+    bytes_per_step: Annotated[int, Meta(gt=0, lt=1 << 62)]
+    bytes: observed.Count
+
+
+class GrowthRecord(_Record):
+    lines: tuple[GrowingLineRecord, ...] = ()
+    goes_on: bool = True
 
 
 class FaultsRecord(_Record):
@@ -168,6 +199,8 @@ Record = (
     | UsageRecord
     | CompilerEventRecord
     | StepRecord
+    | WatchedRecord
+    | GrowthRecord
     | FaultsRecord
     | Assumptions
 )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kernlint.model.dtypes import ITEM_BYTES
 from kernlint.model.expr import OPERATIONS, UNKNOWN, evaluate, term
 from kernlint.model.kernel import Kernel
+from kernlint.model.run import Layout
 from kernlint.model.source import Skipped, SourceModule
 from kernlint.parse import tree
 from kernlint.parse.outline import Outline, origins
@@ -52,8 +53,14 @@ class _TooLargeError(Exception):
 
 class WrapperReplay:
     def __init__(
-        self, outline: Outline, kernels: Mapping[str, Kernel], syntax: Syntax, module: SourceModule
+        self,
+        outline: Outline,
+        kernels: Mapping[str, Kernel],
+        syntax: Syntax,
+        module: SourceModule,
+        inputs: Sequence[int | Layout | None] = (),
     ) -> None:
+        """`inputs` go before those that its capture usually saw."""
         self.skipped: list[Skipped] = []
         self._outline = outline
         self._calls = WrapperCalls(kernels, module.location(outline.functions["call"].first))
@@ -61,7 +68,7 @@ class WrapperReplay:
         self._syntax, self._locate = syntax, module.location
         self._parsed: dict[str, Statement | None] = {}
         self._frames = [_Frame(0)]
-        self._examples = ExampleInputs(module.run.inputs if module.run else ())
+        self._examples = ExampleInputs(inputs or (module.run.inputs if module.run else ()))
         self._inputs: dict[str, Any] = {}
         self._arguments = PyList([])
         self._statements_left = MAX_STATEMENTS

@@ -12,6 +12,7 @@ from typing import Any
 from .. import bootstrap, events
 from ..hooks import guarded, leave_note, when_imported, wrap
 from ..steps import watcher as steps
+from ..steps.overtime import Overtime
 from ..steps.signs import LoopDetector
 from ..steps.stopping import StopCondition
 from . import assumptions, failures, origins
@@ -27,7 +28,9 @@ def install(settings: dict[str, Any]) -> None:
         return
     failures.install()
     recorder = Recorder(settings["folder"])
-    condition = StopCondition(settings["steps"])
+    condition = StopCondition(
+        settings["steps"], Overtime(lambda: recorder.changes) if events.faking() else None
+    )
 
     def on_step(step: steps.StepEnd) -> None:
         guarded(recorder.on_step)(step)
@@ -43,7 +46,7 @@ def install(settings: dict[str, Any]) -> None:
         when_imported("torch._dynamo.eval_frame", _EagerLoop)
         bootstrap.before_stop.append(_assume_about_the_uncalled)
     bootstrap.before_stop.append(recorder.flush)
-    atexit.register(guarded(recorder.flush))
+    atexit.register(guarded(recorder.flush), ended=True)
 
 
 def _assume_about_the_uncalled() -> None:

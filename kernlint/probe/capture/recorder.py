@@ -16,6 +16,7 @@ from .. import bootstrap, events, hooks
 from ..observe import dynamo
 from ..observe.calls import Calls
 from ..observe.observer import Observer
+from ..observe.settings import group_sizes, matmul_precision
 from ..observe.usage import Usage
 from ..redaction import redact_all, redact_comments
 from ..steps import watcher as steps
@@ -77,9 +78,10 @@ class Recorder:
             hooks.guarded(self._observer.on_step)(step)
         if step.index <= _EVERY_STEP_UNTIL or step.index >= self._due:
             self._due = 2 * step.index
-            self.flush()
+            self.flush(last=False)
 
-    def flush(self) -> None:
+    def flush(self, last: bool = True, ended: bool = False) -> None:
+        """`last` if no other may follow, and `ended` if the program has come to its own end."""
         if self._pid != os.getpid():
             return
         for key in list(self._ran):
@@ -89,7 +91,7 @@ class Recorder:
             self.note("steps", count=step.index, unit=step.unit, description=step.description, calls=calls)
         self._calls.flush()
         if self._observer and self.changes:
-            hooks.guarded(self._observer.flush)()
+            hooks.guarded(self._observer.flush)(last, ended)
         if hooks.faults:
             self.note("faults", faults=list(hooks.faults))
 
@@ -179,7 +181,8 @@ def _compile_facts(graph: Any) -> dict[str, Any]:
         "site": origins.compile_site(graph),
         "module": origins.compile_of(graph).module,
         "static_shapes": origins.compile_of(graph).static_shapes,
-        "matmul_precision": _matmul_precision(),
+        "matmul_precision": matmul_precision(),
+        "group_sizes": group_sizes(),
         "settings": _inductor_settings(),
     }
 
@@ -193,14 +196,6 @@ def _rewrites(graph: Any) -> dict[str, Any]:
 
 def _user_lines(graph: Any) -> dict[str, Any]:
     return lines.origins(graph, origins.compile_of(graph).traced)
-
-
-def _matmul_precision() -> str:
-    torch = sys.modules["torch"]
-    try:
-        return str(torch.get_float32_matmul_precision())
-    except RuntimeError:  # the program has used the newer `fp32_precision`, and torch refuses a mixture
-        return "high" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "highest"
 
 
 def _inductor_settings() -> dict[str, Any]:

@@ -7,8 +7,9 @@ import sys
 import traceback
 from typing import Any
 
-from .. import events
+from .. import bootstrap, events
 from ..hooks import leave_note
+from ..steps.overtime import Overtime
 from ..steps.stopping import StopCondition
 from ..steps.watcher import Watcher
 from ..target import TargetError, load_step
@@ -36,8 +37,11 @@ def _capture(request: dict[str, Any]) -> None:
         ) from None
     watcher = Watcher("manual")
     recorder = Recorder(request["folder"], watcher)
-    condition = StopCondition(request["steps"])
+    condition = StopCondition(
+        request["steps"], Overtime(lambda: recorder.changes) if events.faking() else None
+    )
     if events.faking():
+        bootstrap.before_stop.append(recorder.flush)
         failures.note_dying_threads()
         if request["world_size"]:  # a function need not join the group itself
             torch.distributed.init_process_group(world_size=request["world_size"])

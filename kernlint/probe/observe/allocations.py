@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..capture.stacks import Line
 from ..hooks import wrap
 from .places import Position
 from .tensor_scan import tensor_scan
@@ -25,6 +26,7 @@ class TrackedBlock:
     role: str | None = None  # "weights", "gradients" or "optimizer state"
     name: str | None = None
     watch: Any = None
+    detached_at: Line | None = None
 
 
 def tensors_in(value: Any) -> Iterator[Any]:
@@ -57,6 +59,7 @@ class AllocationLog:
         self.events: list[Any] = []
         self.at_start: dict[TrackedBlock, int] = {}
         self.seen: dict[int, TrackedBlock] = {}  # in this step, by id
+        self.held = self.top = 0  # bytes now, and the most in this step
         self._live: dict[int, TrackedBlock] = {}  # by the address of the storage
         self._ids = itertools.count()
         self._leaves: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -67,6 +70,7 @@ class AllocationLog:
         blocks = list(self._live.values())
         self.events, self.at_start = [], {block: block.bytes for block in blocks}
         self.seen = {block.id: block for block in blocks}
+        self.top = self.held
 
     def close(self) -> None:
         _logs.discard(self)
@@ -96,6 +100,7 @@ class AllocationLog:
             block.watch = weakref.ref(storage, lambda _: self._freed(address))
             if not made_at:
                 self.at_start[block] = size
+                self.held, self.top = self.held + size, self.top + size
         self._resize(block, size)
         return block
 
@@ -139,7 +144,8 @@ class AllocationLog:
 
     def _resize(self, block: TrackedBlock, size: int) -> None:
         if size != block.bytes:
-            block.bytes = size
+            self.held += size - block.bytes
+            self.top, block.bytes = max(self.top, self.held), size
             self.events.append(("size", block.id, size))
 
     def _freed(self, address: int) -> None:

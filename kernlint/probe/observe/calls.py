@@ -18,6 +18,7 @@ from ..hooks import when_imported, wrap
 from . import dynamo
 
 _MOST_SIZES = 512
+_NEAR_AN_END, _NEAR = 1.05, 1.5
 
 
 @dataclass
@@ -28,15 +29,33 @@ class _Sizes:
     inputs: dict[tuple[int, ...], list[Any]] = field(default_factory=dict)
     calls: Counter[tuple[int, ...]] = field(default_factory=Counter)
     warm_up: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    largest: int = 0  # of the calls that came when `inputs` was full. It has that one under `()`
 
     def usual(self) -> list[Any]:
         """The inputs that most of the work is done on."""
         calls = self.calls or self.warm_up
-        return self.inputs[max(calls, key=lambda sizes: calls[sizes] * _elements(self.inputs[sizes]))]
+        return self.inputs[max(calls, key=lambda sizes: calls[sizes] * _measure(self.inputs[sizes]))]
+
+    def others(self) -> list[list[Any]]:
+        """The largest, the smallest and the median, where they are far enough from the rest to tell more."""
+        every = sorted(self.inputs.values(), key=_measure)
+        same = _measure([first for first, *rest in zip(*every, strict=True) if all(first == x for x in rest)])
+        chosen = [self.usual()]
+        for inputs, near in ((every[-1], 1), (every[0], _NEAR_AN_END), (every[len(every) // 2], _NEAR)):
+            pairs = (sorted((_measure(inputs) - same, _measure(other) - same)) for other in chosen)
+            if all(larger > near * smaller for smaller, larger in pairs):
+                chosen.append(inputs)
+        return chosen[1:]
 
 
-def _elements(inputs: list[Any]) -> int:
-    return sum(math.prod(value[0]) for value in inputs if isinstance(value, tuple))
+def _measure(inputs: list[Any]) -> int:
+    """One figure for the size of a call, by which calls of one graph can be compared."""
+    return sum(math.prod(value[0]) if isinstance(value, tuple) else abs(value or 0) for value in inputs)
+
+
+def call_size(inputs: Any) -> int | None:
+    """None if the graph has no symbolic sizes."""
+    return _measure(list(map(_size_of, inputs))) if any(type(value) is int for value in inputs) else None
 
 
 class Calls:
@@ -60,7 +79,15 @@ class Calls:
     def flush(self) -> None:
         for key, sizes in list(self._sizes.items()):
             if sizes.inputs:
-                self._note("sizes", key, inputs=sizes.usual(), distinct=len(sizes.inputs))
+                usual, others = sizes.usual(), [(_measure(each), each) for each in sizes.others()]
+                self._note(
+                    "sizes",
+                    key,
+                    inputs=usual,
+                    distinct=len(sizes.inputs),
+                    size=_measure(usual),
+                    others=others,
+                )
 
     def _call(self, graph: Any, inputs: Any) -> None:
         if (sizes := self._sizes.get(graph.cache_key)) is None:
@@ -75,8 +102,14 @@ class Calls:
             sizes.inputs[now] = list(map(_size_of, inputs))
             if is_replayed(graph):
                 self._recorded_again(graph, len(sizes.inputs))
+        elif now not in sizes.inputs:
+            self._keep_if_largest(sizes, list(map(_size_of, inputs)))
         if now in sizes.inputs:
             sizes.calls[now] += 1
+
+    def _keep_if_largest(self, sizes: _Sizes, inputs: list[Any]) -> None:
+        if (size := _measure(inputs)) > sizes.largest:
+            sizes.largest, sizes.inputs[()] = size, inputs
 
     def _recorded_again(self, graph: Any, times: int) -> None:
         limit = getattr(graph, "_kernlint_size_limit", None)

@@ -1,4 +1,4 @@
-"""Writes down a few whole steps: each operator, graph call and change of memory, in order."""
+"""Writes down whole steps: each operator, graph call and change of memory, in order."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ from ..hooks import guarded
 from ..steps.watcher import StepEnd
 from . import operators
 from .allocations import AllocationLog, TrackedBlock, device_of, is_trained, tensors_in
-from .places import Position, eager_functions, here
+from .calls import call_size
+from .growth import Growth
+from .history import History, StepOutline
+from .places import Position, eager_functions, here, stacks
+from .settings import matmul_precision
 from .tensor_scan import tensor_scan
 
-_STEADY_STEPS = 2  # watched after the last compile. Watching slows eager code down
-_FIRST_STEPS = 4  # written even if something compiles in them
+# On a real device, where watching slows eager code down. On fake tensors every step is watched.
+_STEADY_STEPS = 2  # after the last compile
 _MOST_STEPS = 48
 _MOST_EVENTS = 300_000
 
@@ -40,7 +44,9 @@ class Observer:
         self._last_step: Any = None
         self._compiled = False  # in this step
         self._sees_ops = False  # in all of this step
-        self._steady = self._watched = self._events_written = 0
+        self._steady = self._events_written = 0
+        self._overflowed = False
+        self._history, self._growth = History(note), Growth()
         self._named: set[str] = set()
         self._subscriptions = [
             events.subscribe("op", self._op),
@@ -71,36 +77,44 @@ class Observer:
 
     def on_step(self, step: Any) -> None:
         last, self._last_step = self._last_step, step
-        if self._log is None:
+        if (log := self._log) is None:
             return
         whole = last is not None and (last.unit, last.index + 1) == (step.unit, step.index)
         if self._compiled or last is None:
             gc.collect()  # cycles that the compiler left hold tensors of this step
             self._count_tensors()
         if self._is_wanted():
-            if self._watched < _FIRST_STEPS or not self._compiled:
-                self._write(self._log, ended=True, whole=whole)
-            self._watched += 1
+            self._history.add(self._outline(log, step.unit, whole), lambda: self._in_full(log, True, whole))
         self._steady = self._steady + 1 if whole and not self._compiled else 0
         self._compiled, self._events_written = False, 0
         # Some steps are seen to end only when the next one calls its first graph.
         self._forward_places = dict(list(self._forward_places.items())[-1:])
-        self._log.start_step()
-        if not events.faking():
+        log.start_step()
+        if events.faking():
+            self._growth = self._growth if last and last.unit == step.unit else Growth()
+            self._growth.add(log.at_start)
+        else:
             self._sees_ops = True
             if not self._is_wanted():
                 self._stop()
             self._listen()
 
-    def flush(self) -> None:
-        """A program that showed no step is told as far as it has come."""
-        if self._log and not self._watched and len(self._log.events) > self._events_written:
-            self._count_tensors()
-            self._events_written = len(self._log.events)
-            self._write(self._log, ended=False, whole=False)
+    def flush(self, last: bool, ended: bool) -> None:
+        """What follows the last step, or all of a program that showed none, is told as far as it came."""
+        self._history.flush(last)
+        if last and events.faking():
+            self._note("growth", lines=self._growth.found(), goes_on=not ended)
+        log, has_steps = self._log, bool(self._history.outlines)
+        if log and (last or not has_steps) and len(log.events) > self._events_written:
+            self._events_written = len(log.events)
+            if not has_steps:
+                self._count_tensors()
+            if not has_steps or any(event[0] in ("op", "call") for event in list(log.events)):
+                self._note("step", **self._in_full(log, ended=False, whole=False))
 
     def _is_wanted(self) -> bool:
-        return self._steady < _STEADY_STEPS and self._watched < _MOST_STEPS
+        is_early = self._steady < _STEADY_STEPS and len(self._history.outlines) < _MOST_STEPS
+        return not self._overflowed and (is_early or events.faking())
 
     def _open(self, device: str) -> None:
         self._log = AllocationLog(device)
@@ -141,14 +155,17 @@ class Observer:
         if eager_functions and not self._named and last.unit == "eager":
             self.on_step(last._replace(index=last.index + 1))
 
-    def _place(self) -> Position:
+    def _place(self, changes_a_view: bool = False, no_grad: bool | None = None) -> Position:
         """A backward pass is billed to the forward code that it belongs to."""
         torch = sys.modules["torch"]
         if self._phase == "backward":
             node = torch._C._current_autograd_node()
             return self._forward_places.get(node and node._sequence_nr(), self._backward_place)
-        place = here()
-        self._forward_places.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
+        place = here() if no_grad is None else here()._replace(no_grad=no_grad)
+        following = torch._C._autograd._get_sequence_nr()
+        self._forward_places.setdefault(following - 1, place)
+        if changes_a_view and not place.no_grad:  # autograd is about to wrap its node in a `CopySlices`
+            self._forward_places[following] = place
         return place
 
     def _real_op(self, op: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -162,17 +179,21 @@ class Observer:
         if log.fake_mode is None and events.faking():
             log.fake_mode = getattr(next(tensors_in(result), None), "fake_mode", None)
         read, before = log.blocks([args, list(kwargs.values())]), len(log.seen)
+        if events.faking():
+            operators.note_pinned(op, kwargs, result)
         if not read and not any(device_of(tensor) == log.device for tensor in tensors_in(result)):
             return
-        place = self._place()
+        place = self._place(op._schema.is_mutable and any(map(_is_trained_view, tensors_in(args))))
         log.blocks(result, place)
+        if read and op.overloadpacket.__name__ == "detach" and self._phase == "forward":
+            read[0].detached_at = place.line
         if operators.does_work(op, made_memory=len(log.seen) > before):
-            changed = log.blocks(operators.written(op, args, kwargs, result))
-            ids = [[block.id for block in blocks] for blocks in (read, changed)]
-            log.events.append(("op", operators.describe(op, args, kwargs, result), place, *ids))
+            writes = operators.written(op, args, kwargs, result)
+            ids = [[block.id for block in blocks] for blocks in (read, log.blocks(writes))]
+            log.events.append(("op", operators.describe(op, args, kwargs, writes, log.device), place, *ids))
         if len(log.events) > _MOST_EVENTS:
-            self.flush()
-            self._watched = _MOST_STEPS
+            self.flush(last=True, ended=False)
+            self._overflowed = True
             self._stop()
 
     def _graph_call(self, graph: Any, inputs: Any) -> None:
@@ -194,7 +215,9 @@ class Observer:
         blocks = [next(iter(log.blocks(value)), None) for value in inputs]
         if graph.cache_key not in self._named:
             self._name_inputs(graph, blocks, log)
-        thread.call = blocks, self._place(), log, log.events, len(log.events)
+        # Autograd calls a forward graph with gradients off.
+        place = self._place(no_grad=bool(graph.fx_kwargs.get("is_inference")))
+        thread.call = blocks, place, log, log.events, len(log.events), call_size(inputs)
 
     def _graph_return(self, graph: Any, outputs: Any) -> None:
         thread = self._thread
@@ -203,11 +226,11 @@ class Observer:
             return
         call, thread.call = thread.call, None
         if call and outputs is not None and call[2] is self._log:
-            inputs, place, log, history, position = call
+            inputs, place, log, history, position, size = call
             made = [next(iter(log.blocks(value, place)), None) for value in outputs]
             ids = [[block and block.id for block in blocks] for blocks in (inputs, made)]
             dropped = [block.id for block in inputs if block and not block.bytes]
-            event = ("call", graph.cache_key, place, origins.compile_id(graph), *ids, dropped)
+            event = ("call", graph.cache_key, place, origins.compile_id(graph), *ids, dropped, size)
             log.events.insert(position if history is log.events else 0, event)
         self._listen()
 
@@ -220,7 +243,20 @@ class Observer:
         names = [block and (block.name, block.place.module, block.role == "weights") for block in blocks]
         self._note("inputs", graph.cache_key, names=[name if name and name[0] else None for name in names])
 
-    def _write(self, log: AllocationLog, ended: bool, whole: bool) -> None:
+    def _outline(self, log: AllocationLog, unit: str, whole: bool) -> StepOutline:
+        work, size = [], 0
+        for kind, *fields in list(log.events):
+            if kind == "size":
+                size += fields[1]
+            elif kind == "op":
+                work.append((fields[0][0], fields[1]))
+            elif kind == "call":
+                work.append((fields[0], fields[1]))
+                size += fields[-1] or 0
+        alike = self._history.kind_of((*work, whole, self._sees_ops))
+        return StepOutline(alike, size, log.top, log.held, unit, whole, not self._compiled, self._sees_ops)
+
+    def _in_full(self, log: AllocationLog, ended: bool, whole: bool) -> dict[str, Any]:
         log.label()
         places: dict[Position, int] = {}
         ops: dict[Any, int] = {}
@@ -235,8 +271,8 @@ class Observer:
             (b.id, log.at_start.get(b, 0), places.setdefault(b.place, len(places)), b.role, b.name)
             for b in list(log.seen.values())
         ]
-        self._note(
-            "step",
+        callers = {place.callers for place in places}
+        return dict(
             device=log.device,
             gpu=sys.modules["torch"].cuda.get_device_name() if log.device == "cuda" else None,
             ended=ended,
@@ -244,11 +280,17 @@ class Observer:
             steady=not self._compiled,
             sees_ops=self._sees_ops,
             places=list(places),
+            stacks={number: stack for stack, number in list(stacks.items()) if number in callers},
+            matmul_precision=matmul_precision(),
             ops=list(ops),
             blocks=blocks,
             events=history,
             **_allocator(log.device),
         )
+
+
+def _is_trained_view(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and tensor._is_view())
 
 
 def _allocator(device: str) -> dict[str, int]:

@@ -8,11 +8,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .allocations import tensors_in
+from .. import events
+from .allocations import device_of, tensors_in
+from .settings import group_sizes
 
 _ALLOCATES_ONLY = ("empty", "new_empty", "resize_", "set_", "record_stream", "_unsafe_view", "lift")
 _COLLECTIVES = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor")
 
+_pinned: weakref.WeakSet[Any] = weakref.WeakSet()  # storages
 _listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
 
 
@@ -86,7 +89,8 @@ def does_work(op: Any, made_memory: bool) -> bool:
     name = op.overloadpacket.__name__
     if name.startswith(_ALLOCATES_ONLY) or sys.modules["torch"].Tag.inplace_view in op.tags:
         return False
-    return made_memory or op._schema.is_mutable or _is_collective(op) or name == "_local_scalar_dense"
+    copies = name in ("_local_scalar_dense", "_to_copy")  # perhaps to the host
+    return made_memory or copies or op._schema.is_mutable or _is_collective(op)
 
 
 def _by_name(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
@@ -101,15 +105,57 @@ def written(op: Any, args: Any, kwargs: Any, result: Any) -> list[Any]:
     return list({id(tensor): tensor for tensor in tensors_in([result, mutated])}.values())
 
 
-def describe(op: Any, args: Any, kwargs: Any, result: Any) -> tuple[Any, ...]:
+def describe(op: Any, args: Any, kwargs: Any, writes: list[Any], device: str) -> tuple[Any, ...]:
     """Hashable, since most operators of a step repeat."""
+    given = _by_name(op, args, kwargs)
+    aside = device == "cuda" and _on_a_side_stream()
+
+    def layout(tensor: Any) -> _Layout:
+        found = _layout(tensor)
+        if device_of(tensor) == "cpu" != device:
+            found["host"] = "pinned" if _is_pinned(tensor, given) else "pageable"
+        return found
+
+    def operand(name: str, value: Any) -> Any:
+        if name == "dropout_p":  # other floats change from step to step, and cost the same
+            return bool(value)
+        if isinstance(value, (list, tuple)):
+            tensors = tuple(map(layout, tensors_in(value)))
+            return tensors or tuple(item for item in value if isinstance(item, int))
+        return next(map(layout, tensors_in(value)), value if isinstance(value, (int, str)) else None)
+
     return (
         str(op.overloadpacket),
-        tuple(map(_operand, args)),
-        tuple((name, _operand(value)) for name, value in kwargs.items()),
-        tuple(map(_layout, written(op, args, kwargs, result))),
-        _is_collective(op) and (_by_name(op, args, kwargs).get("async_op") is True or _on_a_side_stream()),
+        tuple(operand(name, value) for name, value in zip(given, args, strict=False)),
+        tuple((name, operand(name, value)) for name, value in kwargs.items()),
+        tuple(map(layout, writes)),
+        _is_collective(op) and (given.get("async_op") is True or aside),
+        aside,
+        _group_size(given) if _is_collective(op) else None,
     )
+
+
+def note_pinned(op: Any, kwargs: Any, result: Any) -> None:
+    """Fake tensors do not remember it."""
+    if kwargs.get("pin_memory") or op.overloadpacket.__name__ == "_pin_memory":
+        _pinned.update(tensor.untyped_storage() for tensor in tensors_in(result))
+
+
+def _is_pinned(tensor: Any, given: dict[str, Any]) -> bool:
+    """With no GPU a data loader pins nothing, so a copy that asks not to block is taken to come from one."""
+    torch = sys.modules["torch"]
+    if not events.faking():
+        return bool(tensor.is_pinned())
+    return bool(given.get("non_blocking")) or (
+        torch._C._has_storage(tensor) and tensor.untyped_storage() in _pinned
+    )
+
+
+def _group_size(given: dict[str, Any]) -> int | None:
+    if (group := given.get("process_group")) is not None:
+        return int(sys.modules["torch"].distributed.ProcessGroup.unbox(group).size())
+    name: Any = given.get("group_name")
+    return int(name.size()) if hasattr(name, "size") else group_sizes().get(name)
 
 
 class _Layout(dict[str, Any]):
@@ -126,13 +172,6 @@ def _layout(tensor: Any) -> _Layout:
         return _Layout(dtype=str(tensor.dtype).removeprefix("torch."), shape=shape, strides=strides)
 
 
-def _operand(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        tensors = tuple(map(_layout, tensors_in(value)))
-        return tensors or tuple(item for item in value if isinstance(item, int))
-    return next(map(_layout, tensors_in(value)), value if isinstance(value, (int, str)) else None)
-
-
 def _on_a_side_stream() -> bool:
     cuda = sys.modules["torch"].cuda
-    return bool(cuda.is_initialized() and cuda.current_stream() != cuda.default_stream())
+    return bool(cuda.is_initialized() and cuda.current_stream().stream_id)

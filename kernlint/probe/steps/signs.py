@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import weakref
 from collections.abc import Hashable, Sequence
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..hooks import running_frames
 
 _LEAVES_WATCHED = 8
 _INPUTS_SEARCHED = 64
+_MOST_LAYERS = 256
 
 
 class _Visited:
@@ -65,6 +67,64 @@ class LoopDetector:
 def first_parameter(inputs: Sequence[Any]) -> int | None:
     parameter = sys.modules["torch"].nn.Parameter
     return next((id(value) for value in inputs[:_INPUTS_SEARCHED] if isinstance(value, parameter)), None)
+
+
+class PlainLayers:
+    """Tells the layers of a model whose weights are plain tensors from the rounds of a loop.
+
+    A layer takes over from the call before it, with other weights. A round begins when they come again.
+    """
+
+    def __init__(self) -> None:
+        self._before: dict[str, list[_Given]] = {}  # by graph
+        self._results: weakref.WeakSet[Any] = weakref.WeakSet()  # storages
+        self._in_this_round: list[_Given] = []
+        self._layers = 0
+
+    def returned(self, outputs: Sequence[Any]) -> None:
+        self._results.update(each.storage() for each in _matrices(outputs))
+
+    def is_next_layer(self, graph: str, inputs: Sequence[Any]) -> bool:
+        every = _matrices(inputs)
+        now = [each for each in every if each.storage() not in self._results]
+        before, self._before[graph] = self._before.get(graph), now
+        if before is None:
+            self._in_this_round += now
+        if before is None or self._layers > _MOST_LAYERS:  # they never came again, and so were data
+            return False
+        alive = [each for each in before if each.storage() is not None]
+        takes_over = len(now) < len(every) or len(alive) < len(before)
+        shared = sum(each.bytes for each in alive if each in now)
+        replaced = sum(each.bytes for each in alive if each not in now)
+        fresh = [each for each in now if each not in before]
+        again = sum(each.bytes for each in fresh if each in self._in_this_round)
+        if takes_over and replaced > shared and 2 * again < replaced:
+            self._in_this_round += fresh
+            self._layers += 1
+            return True
+        self._in_this_round, self._layers = list(now), 0
+        return False
+
+
+class _Given(NamedTuple):
+    storage: Any  # a weak reference
+    offset: int
+    bytes: int
+
+
+def _matrices(values: Sequence[Any]) -> list[_Given]:
+    torch, found = sys.modules["torch"], []
+    for value in values[:_INPUTS_SEARCHED]:
+        if (
+            isinstance(value, torch.Tensor)
+            and value.dim() > 1
+            and value.dtype not in (torch.int64, torch.bool)
+        ):
+            with contextlib.suppress(RuntimeError):  # it has no storage
+                found.append(
+                    _Given(weakref.ref(value.untyped_storage()), value.storage_offset(), value.nbytes)
+                )
+    return found
 
 
 class WatchedWeights:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from .. import bootstrap, events
 from ..hooks import guarded
-from .signs import LoopDetector, StepFunction, WatchedWeights, first_parameter, first_visit
+from .signs import LoopDetector, PlainLayers, StepFunction, WatchedWeights, first_parameter, first_visit
 
 # From the weakest sign to the best: its unit, and how it reads after "a step is".
 _SIGNS = {
@@ -92,7 +92,8 @@ class Watcher:
         self._sign: str | None = None
         self._tallies: dict[str, _Tally] = {}
         self._loops = {"call": LoopDetector(), "replay": LoopDetector()}
-        self._weights = WatchedWeights()
+        self._weights, self._layers = WatchedWeights(), PlainLayers()
+        self._has_plain_weights = False  # the graph that is being called
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._stepped: set[int] = set()
         self._expected: set[int] | None = None  # the optimizers of one step; at first, all
@@ -102,6 +103,7 @@ class Watcher:
         self._function_seen = False
         self._subscriptions = [
             events.subscribe("graph_call", self._graph_call),
+            events.subscribe("graph_return", self._graph_return),
             events.subscribe("backward_start", self._backward_start),
             events.subscribe("backward_end", self._backward_end),
             events.subscribe("optimizer_made", self._optimizers.add),
@@ -184,9 +186,21 @@ class Watcher:
             if self._wants("update"):
                 self._look_for_update()
                 self._weights.notice(inputs)
-            if self._wants("call") and self._loops["call"].repeats(first_parameter(inputs)):
+            if self._wants("call") and self._comes_round(graph, inputs):
                 self._see("call", self._patience(0))
         self.calls[graph.cache_key] += 1
+
+    def _comes_round(self, graph: Any, inputs: Sequence[Any]) -> bool:
+        parameter = first_parameter(inputs)
+        self._has_plain_weights = parameter is None
+        if parameter is None and self._layers.is_next_layer(graph.cache_key, inputs):
+            return False
+        return self._loops["call"].repeats(parameter)
+
+    def _graph_return(self, _graph: Any, outputs: Sequence[Any] | None) -> None:
+        if self._has_plain_weights:
+            self._has_plain_weights = False
+            self._layers.returned(outputs or ())
 
     def _look_for_update(self) -> None:
         if (change := self._weights.change()) and not self._stepped:

@@ -1,0 +1,83 @@
+"""Every watched step gets a line in the journal. Only those that are unlike the rest are written in full."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+_NEAR = 1.5  # two steps of one kind whose sizes differ by less are alike
+_MOST_WRITTEN = 24
+_MOST_WRITTEN_COMPILING = 10
+_MOST_EVENTS_WRITTEN = 400_000
+_NOTABLY = 1.001
+
+
+class StepOutline(NamedTuple):
+    """`model.observed.WatchedStep` says what the fields mean."""
+
+    kind: int
+    size: int
+    top: int
+    held: int
+    unit: str
+    whole: bool
+    steady: bool
+    sees_ops: bool
+
+
+class History:
+    def __init__(self, note: Callable[..., None]) -> None:
+        self.outlines: list[StepOutline] = []
+        self._note = note
+        self._told = self._events = 0
+        self._kinds: dict[int, int] = {}
+        self._written: list[StepOutline] = []
+        # The steps with the least and the most of something. A later one may beat them, so they wait.
+        self._records: dict[Hashable, float] = {}
+        self._waiting: dict[Hashable, dict[str, Any]] = {}
+
+    def kind_of(self, work: Hashable) -> int:
+        return self._kinds.setdefault(hash(work), len(self._kinds))
+
+    def add(self, step: StepOutline, in_full: Callable[[], dict[str, Any]]) -> None:
+        number = len(self.outlines)
+        self.outlines.append(step)
+        is_written = self._is_new(step) and self._has_room(step)
+        if is_written:
+            self._written.append(step)
+        group = (step.kind, step.steady) if any(step.kind == each.kind for each in self._written) else None
+        figures = {"largest": step.size, "smallest": 1 / (step.size + 1), "fullest": step.top}
+        beaten = [name for name in figures if figures[name] > _NOTABLY * self._records.get((group, name), 0)]
+        if not (is_written or beaten):
+            return
+        record = {**in_full(), "number": number}
+        for name in beaten:
+            self._records[group, name] = figures[name]
+            self._waiting.pop((group, name), None)
+            if not is_written:
+                self._waiting[group, name] = record
+        if is_written:
+            self._events += len(record["events"])
+            self._note("step", **record)
+
+    def flush(self, last: bool) -> None:
+        if new := self.outlines[self._told :]:
+            self._note("watched", first=self._told, steps=new)
+            self._told += len(new)
+        if last:
+            for _, record in sorted({each["number"]: each for each in self._waiting.values()}.items()):
+                self._note("step", **record)
+            self._waiting.clear()
+
+    def _is_new(self, step: StepOutline) -> bool:
+        return not any(
+            other.kind == step.kind
+            and other.steady >= step.steady
+            and max(other.size, step.size) <= _NEAR * min(other.size, step.size)
+            for other in self._written
+        )
+
+    def _has_room(self, step: StepOutline) -> bool:
+        alike = sum(other.steady == step.steady for other in self._written)
+        most = _MOST_WRITTEN - _MOST_WRITTEN_COMPILING if step.steady else _MOST_WRITTEN_COMPILING
+        return not alike or (alike < most and self._events < _MOST_EVENTS_WRITTEN)
