@@ -7,6 +7,7 @@ import os
 import sys
 import weakref
 from collections.abc import Hashable, Sequence
+from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -47,7 +48,8 @@ class LoopDetector:
 
     def repeats(self, what: Hashable) -> bool:
         """`what` tells apart calls from one place, such as those of a model's blocks."""
-        frames = list(running_frames())
+        # Without its own frame, which would make a cycle that keeps every caller's tensors alive.
+        frames = list(islice(running_frames(), 1, None))
         modules = [i for i, frame in enumerate(frames) if frame.f_code.co_name == "_wrapped_call_impl"]
         if modules:  # all that one call of the outermost module runs is one call
             if not first_visit(frames[modules[-1]], f"loop {id(self)}"):
