@@ -53,6 +53,11 @@ def finish(draft: CaptureDraft, outcome: Outcome, sandbox: Sandbox | None) -> Ca
     withheld = sandbox.withheld() if sandbox else Withheld()
     draft.assume(withheld.sentences())
     failure, gap = _failure(outcome), _gap(outcome)
+    if failure and (settled := outcome.notes.get("overtime")):
+        # It ran on only to be watched, and made-up values often fail a later evaluation or checkpoint.
+        why = str(failure).splitlines()[0].rstrip(":")
+        draft.assume([f"nothing new compiled after step {settled[0]}, and the watch ended later, when {why}"])
+        failure = None
     loss = f"the captured program failed: {failure}" if failure else gap
     draft.finish(loss and loss.splitlines()[0].rstrip(":"), failed=bool(failure))
     if failure and sandbox and (advice := sandbox.advice(failure)):

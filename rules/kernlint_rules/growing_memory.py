@@ -5,9 +5,9 @@
 A capture with `--gpu` notes what each line's tensors hold at the end of every step. This reports a line where
 that has only ever risen, and still does. Growth that would take over 100,000 steps to fill the card is left out.
 
-Where the tensors of earlier steps stay alive it is a warning, if they fill the card within 10,000 steps. Where
-a larger tensor replaces the last, as in a cache of keys and values, growth is usually meant. That is a warning
-only if it fills the card within 1,000 steps. In a program that came to its own end it is a note.
+Tensors of earlier steps that stay alive are a warning once they hold 2% of the peak, or if they would fill the
+card within 10,000 steps. Where a larger tensor replaces the last, as in a cache of keys and values, growth is
+usually meant. That is a warning only if the program goes on, and would fill the card within 1,000 steps.
 
 ## Why it is bad
 
@@ -37,6 +37,7 @@ from collections.abc import Iterator
 
 from kernlint.analysis.step.step import outside_graphs
 from kernlint.analysis.step.whole import WholeStep
+from kernlint.model.finding import MATERIAL_SHARE
 from kernlint.model.observed import GrowingMemory
 from kernlint.rule import Cost, Finding, Options, ProgramAnalysis, Remedy, finding, grouped, rule
 from kernlint.text import format_bytes, plural
@@ -67,7 +68,7 @@ def _finding(step: WholeStep, is_kept: bool, lines: list[GrowingMemory]) -> Find
     what = "each step's tensors stay alive" if is_kept else "each step replaces a tensor with a larger one"
     named = (line for each in lines[:_MOST_LINES] for line in (each.line, each.kept_at) if line)
     return finding(
-        "warning" if is_soon else "note",
+        "warning" if is_soon or (is_kept and held >= MATERIAL_SHARE * step.peak_bytes) else "note",
         "high" if is_kept else "medium",
         f"memory grows by {format_bytes(rate)} a step: {what}",
         cause="kept" if is_kept else "replaced",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import itertools
+import sys
 from typing import Any
 
 from .. import bootstrap, events
@@ -46,7 +47,8 @@ def install(settings: dict[str, Any]) -> None:
         when_imported("torch._dynamo.eval_frame", _EagerLoop)
         bootstrap.before_stop.append(_assume_about_the_uncalled)
     bootstrap.before_stop.append(recorder.flush)
-    atexit.register(guarded(recorder.flush), ended=True)
+    # Python keeps the exception that ends a program.
+    atexit.register(guarded(lambda: recorder.flush(ended=not hasattr(sys, "last_value"))))
 
 
 def _assume_about_the_uncalled() -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-BATCH, HEADS, WIDTH, LAYERS, PROMPT = 64, 16, 2048, 3, 512
+BATCH, HEADS, WIDTH, LAYERS, PROMPT = 256, 16, 2048, 3, 512
 
 
 def random(*shape):

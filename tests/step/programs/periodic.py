@@ -19,7 +19,7 @@ for step in range(1000):
         output = compiled(batch(LENGTHS[step % 5])).clone()
         output[:, :512].sigmoid_()  # slice
         output.sum().backward()
-    first = output[:1024].float()  # made
+    first = output[:1024].repeat(8, 1)  # made
     results.append(first.detach())  # kept
     del first, output
     if step % 10 == 3:
