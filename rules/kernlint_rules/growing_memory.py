@@ -2,16 +2,18 @@
 
 ## What it does
 
-A capture with `--gpu` notes what each line's tensors hold at the end of every step. This reports a line where
-that has only ever risen, and still does. Growth that would take over 100,000 steps to fill the card is left out.
+A capture with `--gpu` notes what each line's tensors hold at the end of every step. This reports a line
+where that has only ever risen, and still does. Growth that would take over 100,000 steps to fill the card
+is left out.
 
-Tensors of earlier steps that stay alive are a warning once they hold 2% of the peak, or if they would fill the
-card within 10,000 steps. Where a larger tensor replaces the last, as in a cache of keys and values, growth is
-usually meant. That is a warning only if the program goes on, and would fill the card within 1,000 steps.
+Tensors of earlier steps that stay alive are a warning once they hold 2% of the peak, or if they would fill
+the card within 10,000 steps. Where a larger tensor replaces the last, as in a cache of keys and values,
+growth is usually meant. That is a warning only if the program goes on, and would fill the card within 1,000
+steps.
 
 ## Why it is bad
 
-The run fails with `torch.OutOfMemoryError` after minutes or hours. Until then the report's peak is only a lower
+The run fails with `torch.OutOfMemoryError` after minutes or hours. The peak in the report is only a lower
 bound, since the capture stopped the program.
 
 ## Example

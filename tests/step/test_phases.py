@@ -134,7 +134,9 @@ def edited(name, folder, keep):
 
 def test_a_step_that_was_only_outlined_contradicts_the_peak(tmp_path):
     def keep(record):
-        return record["record"] != "growth" and not (record["record"] == "step" and "1048576" in str(record["ops"]))
+        return record["record"] != "growth" and not (
+            record["record"] == "step" and "1048576" in str(record["ops"])
+        )
 
     memory = edited("periodic", tmp_path, keep).program.whole_step.memory
     assert memory.peak_bytes < 2 * GIB and "only in outline held 18" in memory.why_lower_bound

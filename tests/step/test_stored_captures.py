@@ -8,6 +8,7 @@ import pytest
 import kernlint
 from kernlint.analysis.memory.workspaces import scratch_bytes
 from kernlint.analysis.step.collectives import collectives
+from kernlint.analysis.step.overlap import with_overlap
 from kernlint.analysis.step.work import graph_work
 from kernlint.model.graph import Call, Tensor
 from kernlint.model.source import Location
@@ -132,7 +133,8 @@ def test_a_compiled_collective_overlaps_what_stands_before_its_wait(tmp_path, ov
     [analysis] = analyze_text(
         tmp_path, module_text(call, inputs, [copy("triton_poi_0", elements=1 << 20)])
     ).analyses
-    [found] = collectives([graph_work(analysis, "forward")] * 3)
+    [found] = collectives([(1, with_overlap([graph_work(analysis, "forward")] * 3))], is_timed=True)
+    assert found.time_us - found.exposed_us == pytest.approx(3 * found.overlap_us)
     assert (found.op, found.calls, found.overlaps) == ("all_reduce", 3, overlaps)
     assert found.bytes == analysis.graph.inputs["x"].bytes and bool(found.overlap_us) == overlaps
 

@@ -91,7 +91,10 @@ def _compiled(analysis: GraphAnalysis) -> Iterator[tuple[int, Collective]]:
         ]
         line = next((origin.line for origin in origins(graph, call)), None)
         us = sum(analysis.times[at].us for at in computing) if analysis.rates.known else None
-        yield position, Collective(_name(call), collective_bytes(call), 1, bool(computing), us, line, graph.id)
+        yield (
+            position,
+            Collective(_name(call), collective_bytes(call), 1, bool(computing), us, line, graph.id),
+        )
 
 
 def _eager(one: StepWork, call: Call, later: Iterable[StepWork]) -> Collective:

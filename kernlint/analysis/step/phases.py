@@ -153,6 +153,7 @@ def _queries(shapes: Iterable[object]) -> int | None:
     counts = Counter(
         shape.queries if isinstance(shape, AttentionShape) else shape.m
         for shape in shapes
-        if isinstance(shape, AttentionShape) or (isinstance(shape, MatmulShape) and shape.batch > 1 < shape.k)
+        if isinstance(shape, AttentionShape)
+        or (isinstance(shape, MatmulShape) and min(shape.batch, shape.k) > 1)
     )
     return counts.most_common(1)[0][0] if counts else None
