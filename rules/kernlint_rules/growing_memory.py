@@ -78,7 +78,7 @@ def _finding(step: WholeStep, is_kept: bool, lines: list[GrowingMemory]) -> Find
         cost=Cost(memory_bytes=held if is_kept else None),
         details=[
             f"they held {format_bytes(held)} after {plural(steps, 'step')}",
-            first.kept_at and f"they are detached at {first.kept_at}: {first.kept_at.code}",
+            f"they are detached in `{first.kept_at.code}`" if first.kept_at else None,
             f"at this rate the card is full at about step {full_at:,}" if full_at else None,
             None if step.process.goes_on else "the program ended there",
         ],
