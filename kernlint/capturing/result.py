@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernlint.capturing.failure import Failure, failure_of
 from kernlint.capturing.folder import CaptureDraft
 from kernlint.errors import KernlintError
 from kernlint.inputs.capture_files import CaptureFiles
@@ -39,9 +38,17 @@ class Captured:
     outcome: Outcome | None = None
     compiler_events: tuple[str, ...] = ()  # graph breaks, and frames that run eagerly
     kept_earlier: bool = False  # it had nothing, so `folder` still holds an earlier capture
-    failure: str | None = None  # why the program failed
+    failure: Failure | None = None
     gap: str | None = None  # why it may lack something, though the program did not fail
     withheld: Withheld = Withheld()
+
+
+class CaptureFailed(KernlintError):
+    """The program failed. `captured` holds what it had compiled by then."""
+
+    def __init__(self, message: str, failure: Failure, captured: Captured) -> None:
+        super().__init__(message)
+        self.failure, self.captured = failure, captured
 
 
 def finish(draft: CaptureDraft, outcome: Outcome, sandbox: Sandbox | None) -> Captured:
@@ -52,7 +59,7 @@ def finish(draft: CaptureDraft, outcome: Outcome, sandbox: Sandbox | None) -> Ca
         )
     withheld = sandbox.withheld() if sandbox else Withheld()
     draft.assume(withheld.sentences())
-    failure, gap = _failure(outcome), _gap(outcome)
+    failure, gap = failure_of(outcome, sandbox), _gap(outcome)
     if failure and (settled := outcome.notes.get("overtime")):
         # It ran on only to be watched, and made-up values often fail a later evaluation or checkpoint.
         why = str(failure).splitlines()[0].rstrip(":")
@@ -60,8 +67,6 @@ def finish(draft: CaptureDraft, outcome: Outcome, sandbox: Sandbox | None) -> Ca
         failure = None
     loss = f"the captured program failed: {failure}" if failure else gap
     draft.finish(loss and loss.splitlines()[0].rstrip(":"), failed=bool(failure))
-    if failure and sandbox and (advice := sandbox.advice(failure)):
-        failure += f"\n{advice}"
     journals = read_journals(CaptureFiles(draft.path), [])
     assumed = [
         text for journal in journals for graph in journal.graphs.values() for text in graph.assumptions
@@ -98,7 +103,7 @@ def require_success(
         lines = [f"cannot capture {name}: {captured.failure}"]
         if "failure" not in notes and "refusal" not in notes and not any(notes.get("crash", ())):
             lines += output
-        elif " raised " in captured.failure and is_function:
+        elif " raised " in captured.failure.text and is_function:
             lines.append("KERNLINT_DEBUG=1 shows the traceback.")
     elif captured.graphs or captured.compiler_events:
         return captured
@@ -111,7 +116,8 @@ def require_success(
         lines.append(f"The earlier capture in {captured.folder} is kept.")
     elif names_folder and captured.graphs:
         lines.append(f"What was compiled before that is in {captured.folder}.")
-    raise KernlintError("\n".join(lines))
+    message = "\n".join(lines)
+    raise CaptureFailed(message, captured.failure, captured) if captured.failure else KernlintError(message)
 
 
 def _gap(outcome: Outcome) -> str | None:
@@ -120,27 +126,3 @@ def _gap(outcome: Outcome) -> str | None:
     if "still_compiling" in outcome.notes:
         return "the program was stopped while it still compiled in every step; more `steps` let it go on"
     return next(iter(outcome.notes.get("gap", ())), None)
-
-
-def _failure(outcome: Outcome) -> str | None:
-    if refusals := outcome.notes.get("refusal"):
-        return refusals[0]
-    if outcome.stopped or outcome.interrupted:
-        return None
-    if outcome.timed_out:
-        return f"it did not finish in {outcome.seconds:.0f} s"
-    crashes = map(_crash, outcome.notes.get("crash", ()))
-    told = next(filter(None, (*outcome.notes.get("failure", ()), *crashes)), None)
-    return told or (f"it ended with status {outcome.status}" if outcome.status else None)
-
-
-def _crash(report: str) -> str | None:
-    """From what `faulthandler` wrote, which lists the innermost frame first."""
-    for path, line in re.findall(r'File "(.+)", line (\d+)', report):
-        if not re.search(r"/(site|dist)-packages/|/lib/python3|/kernlint/probe/|^<", path):
-            cause = report.splitlines()[0].rpartition(": ")[2]
-            return (
-                f"{os.path.relpath(path)}:{line} crashed Python ({cause}). "
-                "Native code, such as a CUDA extension, needs real tensors: capture the program on a GPU."
-            )
-    return None
