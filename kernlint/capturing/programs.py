@@ -94,14 +94,14 @@ def capture_without_gpu(
     _check(target, step, env, cwd)
     words = [target] if isinstance(target, str) else list(target)
 
-    def run(draft: CaptureDraft, ranks: int | None, log: IO[bytes]) -> Captured:
+    def run(draft: CaptureDraft, ranks: int | None, log: IO[bytes], random_choices: bool = False) -> Captured:
         with sandboxed(policy, [draft.path, inductor_cache()], with_dependencies) as sandbox:
             command, recording = _command_and_plugins(
                 target, python, draft, sandbox, steps=steps, step=step, world_size=ranks
             )
             outcome = child.run_command(
                 command,
-                {"fake": fake_settings(card, ranks), **recording, **(plugins or {})},
+                {"fake": fake_settings(card, ranks, random_choices), **recording, **(plugins or {})},
                 sandbox=sandbox,
                 env=fake_environment(card, env, sandbox.scratch),
                 cwd=cwd,
@@ -110,14 +110,16 @@ def capture_without_gpu(
                 stderr=None if show_output else log,
                 on_poll=on_poll,
             )
-            if ranks or "wants_ranks" not in outcome.notes or outcome.stopped:
+            wants_ranks = not ranks and not outcome.stopped and "wants_ranks" in outcome.notes
+            wants_choices = not random_choices and {"wants_sizes", "has_choices"} <= outcome.notes.keys()
+            if outcome.interrupted or not (wants_ranks or wants_choices):
                 log.seek(0)
                 last_lines = log.read().decode(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]
                 output = redact("\n".join(last_lines), sandbox.secrets() | in_command(words)).splitlines()
                 captured = require_success(target, finish(draft, outcome, sandbox), show_output, output)
                 return replace(captured, dependencies=sandbox.dependencies(words))
         draft.clear()
-        return run(draft, _RANKS_ASSUMED, log)
+        return run(draft, _RANKS_ASSUMED if wants_ranks else ranks, log, random_choices or wants_choices)
 
     with drafting(folder) as draft, tempfile.TemporaryFile() as log:
         return run(draft, world_size, log)

@@ -21,7 +21,7 @@ def inductor_cache() -> Path:
     return cache_root().absolute() / "inductor"
 
 
-def fake_settings(card: Card, world_size: int | None) -> dict[str, Any]:
+def fake_settings(card: Card, world_size: int | None, random_choices: bool = False) -> dict[str, Any]:
     """Of the probe's plug-in `fake`."""
     described = {
         **asdict(card),
@@ -29,7 +29,7 @@ def fake_settings(card: Card, world_size: int | None) -> dict[str, Any]:
         "oldest_torch": FAKE_CAPTURE.since,
         "compiler": preload.compiler(),
     }
-    return {"card": described, "world_size": world_size}
+    return {"card": described, "world_size": world_size, "random_choices": random_choices}
 
 
 def fake_environment(card: Card, env: Mapping[str, str | None], scratch: Path) -> dict[str, str | None]:
@@ -39,4 +39,11 @@ def fake_environment(card: Card, env: Mapping[str, str | None], scratch: Path) -
     write_atomically(script, f"#!/bin/sh\necho {shlex.quote(f'GPU 0: {card.product}')}\n")
     script.chmod(0o700)
     path = (env.get("PATH") or os.environ.get("PATH", os.defpath)) + os.pathsep + str(script.parent)
-    return {**env, "TORCHINDUCTOR_CACHE_DIR": str(inductor_cache()), "TRITON_CACHE_DIR": None, "PATH": path}
+    seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
+    return {
+        **seed,
+        **env,
+        "TORCHINDUCTOR_CACHE_DIR": str(inductor_cache()),
+        "TRITON_CACHE_DIR": None,
+        "PATH": path,
+    }

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import random
 import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from .. import bootstrap, events
+from ..hooks import when_imported
 from ..target import TargetError
 
 
@@ -30,12 +32,44 @@ def install(settings: dict[str, Any]) -> None:
         launchers.install(settings["world_size"])
         if _is_torchrun():  # which is spared the seconds that the rest takes to import
             return
-        from . import cuda, device, host_kernels, inductor, modules, saving, tensors, training
+        from . import (
+            choices,
+            cuda,
+            device,
+            host_kernels,
+            inductor,
+            lazy_modules,
+            modules,
+            own_kernels,
+            saving,
+            tensors,
+            training,
+        )
 
         events.start_faking()
         device.give_triton_a_driver(settings["card"])
-        for part in (cuda, inductor, training, modules, saving, host_kernels, tensors):
+        for part in (
+            cuda,
+            inductor,
+            training,
+            modules,
+            lazy_modules,
+            saving,
+            host_kernels,
+            own_kernels,
+            tensors,
+        ):
             part.install()
+        if settings["random_choices"]:
+            choices.install()
+        _seed()
+
+
+def _seed() -> None:
+    """Two captures of a program that draws its sizes must agree. Its own seeds come later, and win."""
+    random.seed(0)
+    sys.modules["torch"].default_generator.manual_seed(0)
+    when_imported("numpy.random", lambda module: module.seed(0))
 
 
 def _is_torchrun() -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import os
+import sys
 import warnings
 from typing import Any
 
@@ -13,7 +14,8 @@ from torch.optim.optimizer import _foreach_supported_types as _types_of_optimize
 from torch.utils._foreach_utils import _foreach_supported_types as _types_of_clipping
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from ..hooks import patch, when_imported, wrap
+from ..capture import assumptions
+from ..hooks import hide_from_dynamo, patch, when_imported, wrap
 from . import values
 
 _LARGEST_FILE_LOADED = 1 << 26
@@ -25,8 +27,10 @@ def install() -> None:
     _types_of_clipping.append(FakeTensor)
     # `Module.to` then keeps tied weights tied. torch's own swap refuses a fake parameter.
     torch.__future__.set_swap_module_params_on_conversion(True)
-    torch.utils.swap_tensors = _swap
+    torch.utils.swap_tensors = swap
     torch.nn.Parameter.__setattr__ = FakeTensor.__setattr__ = _set_attribute
+    FakeTensor.__new__ = staticmethod(_or_a_parameter(FakeTensor.__new__))
+    _run_transformers_without_the_fast_path()
     patch(torch.nn.init, "_no_grad_trunc_normal_", _sample_if_real)
     patch(torch, "load", _load_small_files_for_real)
     _run_recurrent_layers_without_cudnn()
@@ -35,7 +39,7 @@ def install() -> None:
     default_collate_fn_map[FakeTensor] = lambda batch, **_: torch.stack(batch)
 
 
-def _swap(first: Any, second: Any) -> None:
+def swap(first: Any, second: Any) -> None:
     for slot in copyreg._slotnames(type(first)):  # type: ignore[attr-defined]  # a DTensor's shard is in one
         if hasattr(first, slot) and hasattr(second, slot):
             kept = getattr(first, slot)
@@ -54,9 +58,21 @@ def _set_attribute(tensor: Any, name: str, value: Any) -> None:
         and isinstance(tensor, torch.nn.Parameter)
         and (type(tensor), tensor.device) != (FakeTensor, value.device)
     ):
-        _swap(tensor, torch.nn.Parameter(value, tensor.requires_grad))
+        swap(tensor, torch.nn.Parameter(value, tensor.requires_grad))
     else:
         object.__setattr__(tensor, name, value)
+
+
+def _or_a_parameter(new: Any) -> Any:
+    """Loaders make a parameter of the old one's class, as in `type(old)(data, requires_grad=True)`."""
+
+    def make(kind: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(args[0] if args else kwargs.get("data"), torch.Tensor):
+            return torch.nn.Parameter(*args, **kwargs)
+        return new(kind, *args, **kwargs)
+
+    hide_from_dynamo(make, callees_too=True)
+    return make
 
 
 def _sample_if_real(sample: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
@@ -81,6 +97,26 @@ def _hide_from_transformers(module: Any) -> None:
         module.is_fake_tensor = lambda x: (
             original(x) and (torch.compiler.is_compiling() or not values.is_known(x))
         )
+
+
+def _run_transformers_without_the_fast_path() -> None:
+    """In evaluation it takes operators that have no fake kernel, and drops padding by a nested tensor."""
+    own = torch.backends.mha.get_fastpath_enabled
+
+    def is_enabled() -> bool:
+        if torch.compiler.is_compiling():
+            return bool(own())
+        layer = sys._getframe(1).f_locals.get("self")
+        if not isinstance(layer, torch.nn.Module) or layer.training or not own():
+            return bool(own())
+        if not torch.is_grad_enabled() or not any(each.requires_grad for each in layer.parameters()):
+            assumptions.assume(
+                f"{assumptions.here()} ran torch's transformer layers with their fast path off"
+            )
+        return False
+
+    hide_from_dynamo(is_enabled, callees_too=True)
+    torch.backends.mha.get_fastpath_enabled = is_enabled
 
 
 def _run_recurrent_layers_without_cudnn() -> None:

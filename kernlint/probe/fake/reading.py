@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+from torch.utils._pytree import tree_map_only
 
 from ..capture import assumptions
 from ..hooks import hide_from_dynamo
-from . import stand_ins, values
+from . import own_kernels, stand_ins, values
 
 aten = torch.ops.aten
 _is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
@@ -71,11 +72,7 @@ def _on_real_values(name: str) -> Callable[..., Any]:
         if is_operator or not is_the_programs(tensor):
             return original(tensor, *args, **kwargs)
         with unset_fake_temporarily():
-            if values.is_known(tensor):
-                real = values.of(tensor)
-            else:
-                real = torch.full(tensor.shape, stand_ins.read(tensor), dtype=tensor.dtype, device="cpu")
-            return getattr(real, name)(*args, **kwargs)
+            return getattr(stand_ins.filled(tensor), name)(*args, **kwargs)
 
     hide_from_dynamo(read, callees_too=True)
     return read
@@ -85,7 +82,7 @@ def _on_real_values(name: str) -> Callable[..., Any]:
 def may_read(op: Any) -> bool:
     """Whether the operator's result is a value, or has a shape that depends on values."""
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-    return op in _DECIDING or not tags.isdisjoint(op.tags)
+    return op in _DECIDING or (not tags.isdisjoint(op.tags) and not own_kernels.find(op))
 
 
 def answer(op: Any, args: Any, kwargs: Any) -> Any:
@@ -103,23 +100,32 @@ def answer(op: Any, args: Any, kwargs: Any) -> Any:
         return (data, *sizes) if sizes else data
     if op is aten._local_scalar_dense.default:
         return stand_ins.read(args[0])
+    if op is aten.equal.default and all(each.dtype == torch.bool and each.numel() == 1 for each in tensors):
+        # How torch's C++ asks whether a condition holds.
+        first, second = (
+            values.of(each) if values.is_known(each) else stand_ins.typical(each) for each in args
+        )
+        assumptions.assume(f"{assumptions.here()} reads a value that needs a GPU, and got a stand-in")
+        return bool(first) == bool(second)
     if op in (aten.equal.default, aten.allclose.default):
         assumptions.assume(f"{assumptions.here()} compares values that need a GPU, and found them equal")
         return args[0].shape == args[1].shape or op is aten.allclose.default
     if op is aten.bincount.default and (bins := args[2] if len(args) > 2 else kwargs.get("minlength")):
         with mode:
             return args[0].new_empty(bins, dtype=torch.int64 if len(tensors) == 1 else tensors[1].dtype)
+    if all(tensor.is_cpu for tensor in tensors):  # results that the program has fetched, as for its metrics
+        return values.compute(op, tree_map_only(torch.Tensor, stand_ins.filled, args), kwargs)
     return NotImplemented
 
 
 def _index_by_known_masks(tensor: Any, indices: list[Any]) -> Any:
     masks = [index for index in indices if index is not None and index.dtype in (torch.bool, torch.uint8)]
-    if not masks or not all(map(values.is_known, masks)):
+    if not masks or not all(values.is_known(mask) or (tensor.is_cpu and mask.is_cpu) for mask in masks):
         return NotImplemented
     positions: list[Any] = []
     for index in indices:
         is_mask = any(index is mask for mask in masks)
-        positions += values.of(index).nonzero().unbind(1) if is_mask else [index]
+        positions += stand_ins.filled(index).nonzero().unbind(1) if is_mask else [index]
     with mode:
         result = aten.index.Tensor(tensor, positions)
     values.follow(aten.index.Tensor, (tensor, positions), {}, result)

@@ -16,7 +16,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import events
-from ..capture import assumptions
+from ..capture import assumptions, diagnosis
 from ..capture.stacks import Line, calling_line, owner
 from . import values
 
@@ -24,7 +24,10 @@ _FLOAT, _PROBABILITY, _INTEGER = 1.5, 0.5, 3
 # A count that is read gets a number that no size of the program has, so that its use as one shows.
 _PRIMES = (251, 241, 239, 233, 229, 227, 223, 211)
 _NEARBY_LINES = 5
-_SIZES = {"size", "end", "length", "k", "n", "steps", "repeats", "split_size", "split_sizes", "output_size"}
+_SIZES = {
+    *("size", "end", "length", "k", "n", "steps", "repeats", "output_size"),
+    *("split_size", "split_sizes", "input_split_sizes", "output_split_sizes"),
+}
 _GIVE_INDICES = ("argmax", "argmin", "argsort", "multinomial", "sort", "topk", "max", "min")
 _PASS_ON = (
     *("_to_copy", "clone", "copy", "cat", "stack", "index", "index_select", "gather", "repeat"),
@@ -52,6 +55,7 @@ def read(tensor: Any) -> Any:
     if not _reads[line] and not events.in_graph():
         assumptions.assume(f"{assumptions.here()} reads a value that needs a GPU, and got a stand-in")
     _reads[line] += 1
+    diagnosis.note_stand_in(line)
     if tensor.is_floating_point() or tensor.is_complex():
         # It falls as a loss does, so that it never looks converged, nor constant to the compiler.
         return _FLOAT * (2 + 1 / _reads[line]) / 3 if value is None else float(value)
@@ -64,6 +68,13 @@ def read(tensor: Any) -> Any:
             value = next((n for n in _PRIMES if _sizes_seen.isdisjoint((n - 1, n, n + 1))), _PRIMES[0])
         _counts[line] = value, _counts[line][1] if line in _counts else assumptions.users_line()
     return int(value)
+
+
+def filled(tensor: Any) -> Any:
+    """A real CPU tensor with the values of `tensor`, or else with stand-ins."""
+    if values.is_known(tensor):
+        return values.of(tensor)
+    return torch.full(tensor.shape, read(tensor), dtype=tensor.dtype, device="cpu")
 
 
 def refuse_as_size(op: Any, args: Any, kwargs: Any) -> None:

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .. import events
 from ..capture import failures
 from ..hooks import patch
-from . import collectives, reading, stand_ins, values
+from . import choices, collectives, missing_kernels, own_kernels, reading, stand_ins, values
 
 
 class _SizeLimit:
@@ -44,7 +44,7 @@ def install() -> None:
     """From here on tensors are fake, in every thread. Small ones on the CPU stay real."""
     torch.cuda.init()
     _keep_kernel_flag_for_each_thread()
-    mode = FakeTensorMode(allow_non_fake_inputs=True)
+    mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
     # Dynamo compiles nothing under a second mode, and higher-order operators refuse a subclass.
     mode.dispatch = _Router(mode).dispatch
     mode.__deepcopy__ = lambda _memo: mode  # a copy of a module belongs to the same mode
@@ -96,8 +96,12 @@ class _Router:
         if op is aten.record_stream.default or (op is aten._assert_scalar.default and events.in_graph()):
             return None
         with self._lock:
+            if events.tracing() and not self._nested and _is_the_compilers(args, kwargs):
+                return op(*args, **kwargs)  # under their own mode, as on a GPU
             if self._nested or events.tracing():
-                real = self._runs_for_real(op, args, kwargs)
+                # A fake kernel makes its result with `empty`. A real one would pass for known values.
+                is_result = self._nested and "empty" in op.__name__
+                real = not is_result and self._runs_for_real(op, args, kwargs)
                 return op(*args, **kwargs) if real else self._fake_dispatch(op, types, args, kwargs)
             if not all(issubclass(kind, FakeTensor) or kind is torch.Tensor for kind in types):
                 return self._fake_dispatch(op, types, args, kwargs)  # which hands it to the subclass
@@ -127,23 +131,37 @@ class _Router:
             return answer
         # An operator that only writes to its arguments needs no fake kernel. `_fused_sgd_` has none.
         only_writes = op._schema.is_mutable and not op._schema.returns and op.namespace != "inductor"
-        result: Any = None if only_writes else self._fake_dispatch(op, types, args, kwargs)
+        result: Any = None if only_writes else self._fake(op, types, args, kwargs)
         if result is NotImplemented:  # the fake mode refuses even a subclass that changes no operator
             plain_args, plain_kwargs = tree_map_only(torch.Tensor, _as_plain, (args, dict(kwargs)))
-            result = self._fake_dispatch(op, (), plain_args, plain_kwargs)
+            result = self._fake(op, (), plain_args, plain_kwargs)
         if result is NotImplemented or torch.Tag.inplace_view in op.tags:
             return result
         if isinstance(result, FakeTensor):
             result.constant = None  # torch's own record of a value is a real tensor, which cannot be copied
         if op.namespace == "c10d":
             collectives.follow(op, args)
+        elif op.namespace.startswith("_c10d_functional") and collectives.follow_functional(op, args, result):
+            pass
         elif op.is_view and isinstance(args[0], FakeTensor):
             pass  # values belong to storages
         elif not values.follow(op, args, kwargs, result):
             stand_ins.follow(op, args, kwargs, result)
+            choices.follow(op, args, kwargs, result)
         elif op is aten._to_copy.default and result.is_cpu:
             return values.of(result)
         return result
+
+    def _fake(self, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if kernel := own_kernels.find(op):
+            with self._mode:
+                return kernel(*args, **kwargs)
+        try:
+            return self._fake_dispatch(op, types, args, kwargs)
+        except Exception as error:
+            if not missing_kernels.is_at_fault(op, error):
+                raise
+            return missing_kernels.find_result(op, args, kwargs, error)
 
     def _runs_for_real(self, op: Any, args: Any, kwargs: Any) -> bool:
         if self._mode.in_kernel_invocation or not all(map(_is_on_host, tree_leaves((args, kwargs)))):
@@ -162,7 +180,12 @@ class _Router:
         except Exception:
             return True  # its size depends on values, or it is wrong and should say so for real
         limit = _FLOATS if any(result.is_floating_point() for result in results) else _INTEGERS
-        return limit.grants(sum(result.nbytes for result in results))
+        return limit.grants(sum(result.nbytes for result in results if values.has_storage(result)))
+
+
+def _is_the_compilers(args: Any, kwargs: Any) -> bool:
+    fakes = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, FakeTensor)]
+    return bool(fakes) and not any(map(reading.is_the_programs, fakes))
 
 
 def _as_plain(tensor: Any) -> Any:
@@ -171,7 +194,8 @@ def _as_plain(tensor: Any) -> Any:
 
 def _is_on_host(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
-        return values.is_real(value) and bool(value.is_cpu)
+        is_sparse = values.is_plain(value) and value.layout != torch.strided
+        return (is_sparse or values.is_real(value)) and bool(value.is_cpu)
     return value.type == "cpu" if isinstance(value, torch.device) else not isinstance(value, torch.SymInt)
 
 

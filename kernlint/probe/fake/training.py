@@ -14,8 +14,8 @@ import torch
 import torch.distributed as dist
 
 from ..capture.assumptions import assume
-from ..hooks import patch
-from . import collectives
+from ..hooks import patch, when_imported
+from . import collectives, reading
 from .launchers import become_rank_0
 
 
@@ -28,7 +28,16 @@ def install() -> None:
     if dist.is_available():
         _fake_process_groups()
         _stand_in_for_ddp_reducer()
+        when_imported(
+            "torch._dynamo.backends.distributed", lambda ddp: patch(ddp.SubmodCompiler, "run", _trace)
+        )
         torch.nn.modules.batchnorm.sync_batch_norm = types.SimpleNamespace(apply=_normalize_alone)
+
+
+def _trace(run: Any, compiler: Any, *inputs: Any, **options: Any) -> Any:
+    """DDP splits a graph at its buckets, and takes any fake input of it for one of Dynamo's own."""
+    convert = functools.partial(torch._dynamo.utils.to_fake_tensor, fake_mode=compiler.fake_mode)
+    return run(compiler, *(convert(x) if reading.is_the_programs(x) else x for x in inputs), **options)
 
 
 @torch.compiler.disable

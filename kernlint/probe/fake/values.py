@@ -6,6 +6,7 @@ CPU beside the fake tensors. Whatever depends on a weight or a random float is u
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -23,9 +24,21 @@ _CPU = torch.device("cpu")
 # These ignore the values of their first argument.
 _FILLS = ("fill_", "zero_", "copy_", "random_")
 _LIKES = ("ones_like", "zeros_like", "full_like", "randint_like", "new_ones", "new_zeros", "new_full")
+_OVERWRITES = (
+    *("fill_", "zero_", "copy_", "put_"),
+    *("scatter_", "index_put_", "index_copy_", "index_fill_", "masked_fill_", "masked_scatter_"),
+)
 
 _memory: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # CPU storages, by fake storage
 _overwritten: weakref.WeakSet[Any] = weakref.WeakSet()  # real storages that were given unknown values
+# Two copies of a storage that is known in part. They start out unlike, and are alike where it is known.
+_in_part: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+_floats_in_graphs = False
+
+
+def follow_floats_in_graphs() -> None:
+    global _floats_in_graphs
+    _floats_in_graphs = True
 
 
 def tensors_in(*values: Any) -> list[Any]:
@@ -64,13 +77,14 @@ def forget(tensors: Iterable[Any]) -> None:
     for tensor in filter(has_storage, tensors):
         if isinstance(tensor, FakeTensor):
             _memory.pop(tensor.untyped_storage(), None)
+            _in_part.pop(tensor.untyped_storage(), None)
         else:
             _overwritten.add(tensor.untyped_storage())
 
 
 def keep(tensor: Any, values: Any) -> None:
     """Make `values` those of a fake tensor, if it is small and they leave no part of its storage open."""
-    if isinstance(tensor, FakeTensor) and not is_known(tensor) and _is_whole(tensor) and _is_small(tensor):
+    if isinstance(tensor, FakeTensor) and not is_known(tensor) and _is_whole(tensor) and is_small(tensor):
         storage = tensor.untyped_storage()
         _memory[storage] = torch.UntypedStorage(storage.nbytes(), device=_CPU)
     if is_known(tensor):
@@ -94,6 +108,8 @@ def compute(op: Any, args: Any, kwargs: Any) -> Any:
         return _CPU if isinstance(value, torch.device) else value
 
     real_args, real_options = tree_map(real, (args, options))
+    if op is torch.ops.aten.histc.default and not args[0].is_floating_point():  # only CUDA takes integers
+        return op(real_args[0].double(), *real_args[1:], **real_options).to(args[0].dtype)
     return op(*real_args, **real_options)
 
 
@@ -101,7 +117,10 @@ def follow(op: Any, args: Any, kwargs: Any, result: Any) -> bool:
     """After a fake operator, give what it wrote its true values. False if they are unknown."""
     written = list(written_by(op, args, kwargs))
     outputs = tensors_in(result)
-    if _can_compute(op, args, kwargs, [*written, *outputs]):
+    if _writes_a_part(op, args, kwargs):
+        with contextlib.suppress(RuntimeError, IndexError):
+            return _write_in_part(op, args, kwargs)
+    elif _can_compute(op, args, kwargs, [*written, *outputs]):
         try:
             for fake, real in zip(outputs, tensors_in(compute(op, args, kwargs)), strict=True):
                 if not (is_known(fake) and any(fake is tensor for tensor in written)):
@@ -111,6 +130,31 @@ def follow(op: Any, args: Any, kwargs: Any, result: Any) -> bool:
             pass  # the CPU has no such kernel
     forget(written)
     return False
+
+
+def _writes_a_part(op: Any, args: Any, kwargs: Any) -> bool:
+    """Whether known integers go into an unknown tensor, as when `empty` is filled piece by piece."""
+    name = op.overloadpacket.__name__
+    if op.namespace != "aten" or name not in _OVERWRITES or not isinstance(target := args[0], FakeTensor):
+        return False
+    if target.is_floating_point() or target.is_complex() or not has_storage(target) or is_known(target):
+        return False
+    is_simple = name in _FILLS and _is_whole(target)
+    fits = target.untyped_storage().nbytes() <= _MOST_INTEGER_BYTES
+    return fits and not is_simple and all(map(is_known, tensors_in(args[1:], kwargs)))
+
+
+def _write_in_part(op: Any, args: Any, kwargs: Any) -> bool:
+    storage = args[0].untyped_storage()
+    if storage not in _in_part:
+        _in_part[storage] = [
+            torch.full([storage.nbytes()], byte, dtype=torch.uint8, device=_CPU) for byte in (0, 255)
+        ]
+    for copy in _in_part[storage]:
+        compute(op, (view_of(copy.untyped_storage(), args[0]), *args[1:]), kwargs)
+    if torch.equal(*_in_part[storage]):
+        _memory[storage] = _in_part.pop(storage)[0].untyped_storage()
+    return is_known(args[0])
 
 
 def as_fake(real: Any, device: Any, mode: Any) -> Any:
@@ -127,16 +171,18 @@ def as_fake(real: Any, device: Any, mode: Any) -> Any:
 
 def _can_compute(op: Any, args: Any, kwargs: Any, outputs: list[Any]) -> bool:
     name = op.overloadpacket.__name__
-    if op.namespace != "aten" or "empty" in name or not outputs or not all(map(_is_small, outputs)):
+    if op.namespace != "aten" or "empty" in name or not outputs or not all(map(is_small, outputs)):
         return False
     floats = any(tensor.is_floating_point() for tensor in outputs)
-    if floats and (torch.Tag.nondeterministic_seeded in op.tags or events.in_graph()):
+    if floats and (
+        torch.Tag.nondeterministic_seeded in op.tags or (events.in_graph() and not _floats_in_graphs)
+    ):
         return False
     inputs = tensors_in(args[1:] if name in _FILLS or name in _LIKES else args, kwargs)
     return all(is_known(tensor) and not tensor.requires_grad for tensor in inputs)
 
 
-def _is_small(tensor: Any) -> bool:
+def is_small(tensor: Any) -> bool:
     most = _MOST_FLOAT_BYTES if tensor.is_floating_point() else _MOST_INTEGER_BYTES
     return has_storage(tensor) and bool(tensor.numel() * tensor.element_size() <= most)
 

@@ -112,10 +112,7 @@ def sizes_by_a_value():
 
 
 def calls_an_extension():
-    library = torch.library.Library("extension", "DEF")
-    library.define("scale(Tensor x) -> Tensor")
-    library.impl("scale", torch.clone, "CUDA")
-    return torch.ops.extension.scale(torch.ones(8, device="cuda"))  # extension
+    return ctypes.CDLL("libcudart.so.0")  # extension
 
 
 def crashes():
