@@ -74,7 +74,7 @@ def rule(
 
     `scope` says whether it takes a `GraphAnalysis` or the whole `ProgramAnalysis`. With
     `needs_material_cost`, a warning becomes a note unless its repeats together cost a material share of
-    the graph's time or peak memory.
+    the step's time or peak memory.
 
     Of two findings at one place whose rules say what their remedy `replaces`, the one that replaces more
     stays. A rule of `last_resort` reports only what no other explains. `yields_to` is for rules of other
@@ -108,8 +108,12 @@ def finding(
     offers: Iterable[Offer | None] = (),
     data: Mapping[str, Any] | None = None,
     evidence: Evidence = "estimated",
+    tentative: bool = False,
 ) -> Finding:
-    """A finding of the rule that yields it. `None` among `details` and `offers` is left out."""
+    """A finding of the rule that yields it. `None` among `details` and `offers` is left out.
+
+    `tentative` says that its remedies may not apply or may lose. It is then graded as if it had none.
+    """
     offers = list(offers)
     return Finding(
         "",
@@ -124,4 +128,5 @@ def finding(
         remedies=tuple(each for each in offers if isinstance(each, Remedy)),
         not_remedies=tuple(dict.fromkeys(each for each in offers if isinstance(each, str))),
         data=data or {},
+        tentative=tentative,
     )

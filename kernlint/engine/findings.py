@@ -140,8 +140,8 @@ def _fold(rule: Rule, repeats: list[Finding], program: ProgramAnalysis) -> Findi
     places = (place for each in worst for repeat in by_graph[each.graph] for place in repeat.occurrences)
     finding = vetted(replace(worst[0], occurrences=tuple(dict.fromkeys(places))), program)
     if finding.severity == "warning" and rule.needs_material_cost:
-        share = MATERIAL_SHARE if finding.remedies else SHARE_WITHOUT_A_REMEDY
-        if not matters({each.graph: each.cost for each in worst if each.graph}, program, share):
+        share = MATERIAL_SHARE if finding.remedies and not finding.tentative else SHARE_WITHOUT_A_REMEDY
+        if not matters({each.graph: each.cost for each in worst}, program, share):
             finding = replace(finding, severity="note")
     return replace(finding, fingerprint=digest(rule.name, finding.cause)[:16])
 

@@ -19,7 +19,10 @@ def is_nil(cost: Cost) -> bool:
 
 
 def matters(costs: Mapping[str, Cost], program: ProgramAnalysis, share: float = MATERIAL_SHARE) -> bool:
-    """Whether these costs of one call, by graph, together reach `share` of a step's time or peak memory."""
+    """Whether these costs of one call, by graph, together reach `share` of a step's time or peak memory.
+
+    What lies in no graph is costed for a step, and held against its time with the wait for the host.
+    """
     for graph, cost in costs.items():
         step = program.step_of(graph)
         if (cost.memory_bytes or 0) >= max(share * (step.peak_bytes or float("inf")), MATERIAL_BYTES):
@@ -27,6 +30,6 @@ def matters(costs: Mapping[str, Cost], program: ProgramAnalysis, share: float = 
         lost = sum((each.time_us or 0) * step.calls(at) for at, each in costs.items())
         is_known = program[graph].rates.known if graph else step.has_known_card
         margin = 1 if is_known or cost.evidence == "measured" else _MARGIN_FOR_AN_UNKNOWN_CARD
-        if lost >= max(share * step.gpu_us, MATERIAL_TIME_US * margin):
+        if lost >= max(share * (step.gpu_us if graph else step.wall_us), MATERIAL_TIME_US * margin):
             return True
     return False

@@ -104,6 +104,7 @@ class Finding:
     not_remedies: tuple[str, ...] = ()  # what sounds right and would not work here, with the reason
     data: Mapping[str, Any] = field(default_factory=dict)  # the figures in `details`, for programs
     fingerprint: str = ""  # set when findings are folded
+    tentative: bool = False  # its remedies may not apply or may lose, so it is graded as if it had none
 
     @property
     def graph(self) -> str:

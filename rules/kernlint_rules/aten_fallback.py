@@ -3,7 +3,8 @@
 ## What it does
 
 It finds ATen calls in a wrapper that are not library work by nature. Elementwise arithmetic on complex
-numbers is a warning, because it has a known rewrite. Any other such call is a note.
+numbers has a known rewrite. For any other op none is known, so it is costed at the buffers around it, and
+warns from 5% of the step.
 
 ## Why it is bad
 
@@ -30,7 +31,8 @@ it took 162 us and 264 MiB.
 Matmul, attention, convolution, pooling, sorting, scatters, FFTs, linear algebra, random numbers, views,
 collectives and custom ops. Norms belong to `unfused-norm`, and ops whose size depends on data to
 `host-sync`. Complex arithmetic in a graph with an FFT is at most a note, since the FFT needs complex
-buffers anyway. A call with no generated kernel beside it has nothing to fuse with, and is left out.
+buffers anyway. So is an op that may have been left to ATen on purpose, as `aten=` does. A call with no
+generated kernel beside it has nothing to fuse with, and is left out.
 """
 
 import re
@@ -39,6 +41,7 @@ from collections.abc import Iterator
 from kernlint.analysis.patterns.calls import is_aten, is_sized_by_data, norm_kind
 from kernlint.analysis.patterns.flow import Value, Work
 from kernlint.model.graph import Call
+from kernlint.remedy.proposals.kernel import may_be_faster_in_aten
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes, format_shape, plural
 
@@ -67,37 +70,45 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     for cause, group in by_cause(fallbacks, _cause).items():
         group.sort(key=lambda work: -work.size)
         if group[0].size >= options["min-mib"] * 2**20 and group[0].reads and any(map(_could_fuse, group)):
-            yield _finding(cause, group, cause == _COMPLEX and not needs_complex)
+            yield _finding(cause, group, needs_complex)
 
 
 def _cause(work: Work) -> str:
     return _COMPLEX if _is_complex_arithmetic(work) else work.name
 
 
-def _finding(cause: str, group: list[Work], has_rewrite: bool) -> Finding:
+def _finding(cause: str, group: list[Work], needs_complex: bool) -> Finding:
     first, between = group[0], {work: _staged(work, group) for work in group}
     values = {value for each in between.values() for value in each}
     largest = max(first.reads, key=lambda tensor: tensor.bytes or 0)
+    # A call that has nothing to fuse with would be one kernel either way.
+    lost, has_rewrite = (
+        sum(work.us for work in group if between[work]),
+        cause == _COMPLEX and not needs_complex,
+    )
     if cause == _COMPLEX:
+        is_needed = needs_complex
         message = f"complex arithmetic ({first.name}) runs in ATen, unfused"
         remedy = "compute on the real and imaginary parts, as in (a*c - b*s, a*s + b*c)"
     else:
+        is_needed = may_be_faster_in_aten(first.name.removeprefix("aten."))
+        lost = min(lost, first.flow.cost.pass_over(2 * sum(value.size for value in values)))
         message = f"{first.name} runs in ATen, unfused"
         remedy = "if it can be written with ops that Inductor generates, do so, and time both"
     return finding(
-        "warning" if has_rewrite and first.flow[largest].on_gpu else "note",
+        "warning" if first.flow[largest].on_gpu and not is_needed else "note",
         "high" if has_rewrite else "medium",
         message,
         cause=cause,
         at=(work.at(each[0] if each else None) for work, each in between.items()),
-        # A call that has nothing to fuse with would be one kernel either way.
-        cost=Cost(sum(work.us for work in group if between[work]), first.flow.drop_without(values)),
+        cost=Cost(lost, first.flow.drop_without(values)),
         details=(
             f"it reads {format_shape(largest.shape)} {largest.dtype or 'values'}, "
             f"and moves {format_bytes(first.size)}",
             f"{plural(len(values), 'buffer')} could go if it were fused",
         ),
         offers=[Remedy("source", remedy)],
+        tentative=not has_rewrite,
         data={"ops": sorted({work.name for work in group}), "calls": len(group)},
     )
 

@@ -16,11 +16,11 @@ F.layer_norm(torch.cat([F.gelu(p) for p in parts], -1), shape)
 ```
 
 With eight parts of 4,096 rows this takes 1.06 ms on an H200, ten times what its bytes need. Storing the
-concatenation first still fuses the branches, and takes 0.95 ms and more memory, so this is a note.
+concatenation first still fuses the branches, and takes 0.95 ms and more memory.
 
 ## Remedies
 
-Time each.
+None is sure to pay, so it warns from 5% of the step. Time each.
 
 - Concatenate first and apply the arithmetic once afterwards, where every input gets the same.
 - Lower `max_complex_pointwise_cat_inputs` (torch 2.13 and later) and `max_pointwise_cat_inputs`. Before 2.13
@@ -62,7 +62,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         limits = dict.fromkeys(("max_complex_pointwise_cat_inputs", "max_pointwise_cat_inputs"), count - 1)
         summary = f"limit fused cats to {count - 1} inputs, so that each is computed alone; time both"
         yield finding(
-            "note",
+            "warning",
             "medium",
             f"a fused cat computes all {count} of its branches for every element",
             cause=kernel_cause(kernel),
@@ -71,4 +71,5 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             details=[f"a branch takes about {per_branch:.0f} instructions (estimated)", group.origin],
             offers=[_CAT_FIRST, knobs.offer(limits, summary, analysis.release)],
             data={"branches": count},
+            tentative=True,
         )

@@ -5,7 +5,7 @@
 It finds a fused attention call whose mask the graph builds in full, and works out the mask at sample
 positions. The cost is the time that the forward and backward calls spend on reading it, and on blocks of
 scores that it hides whatever the inputs are. A boolean mask that arrives whole is a note, since a dump does
-not show its contents.
+not show its contents. Where under 40% of the blocks could be skipped, it warns from 5% of the step.
 
 ## Why it is bad
 
@@ -116,7 +116,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         lost = written + sum(use.lost_us for use in uses) if can_go or first.skippable else None
         hidden = f"the mask hides at least {first.skippable:.0%} of the blocks, which are computed anyway"
         yield finding(
-            "warning" if can_go or first.skippable >= _WORTH_SKIPPING else "note",
+            "warning",
             confidence,
             f"attention reads a dense {size} mask that {what}",
             cause=f"{kind} {size}",
@@ -131,6 +131,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 knobs.rewrite("attention", "use a kernel that skips what is masked", analysis.graph),
                 Remedy("source", remedy),
             ),
+            tentative=not can_go and first.skippable < _WORTH_SKIPPING,
             data={
                 "pattern": kind,
                 "shape": first.shape,

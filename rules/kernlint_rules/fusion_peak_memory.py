@@ -18,7 +18,7 @@ sum((x @ w).tanh() for w in weights)
 
 Eight terms of 256 MiB peaked at 2,088 MiB on an H200. With the settings below the peak was 552 MiB, and the
 time rose from 1.59 to 1.95 ms. Because it trades time for memory, this is a warning only where the peak
-would fall by a tenth.
+would fall by 5%.
 
 ## Remedies
 
@@ -30,8 +30,7 @@ would fall by a tenth.
 ## Not reported
 
 Terms that are inputs, outputs or saved for backward, operands that are multiplied together as in a gate,
-and sums away from the peak. Where earlier kernels also add up the same terms, as in a residual stream, it
-is a note.
+and sums away from the peak.
 """
 
 from collections.abc import Iterator
@@ -40,7 +39,7 @@ from typing import NamedTuple
 
 from kernlint.analysis.grouping import grouped
 from kernlint.analysis.patterns.flow import Flow, Value, Work
-from kernlint.model.finding import Occurrence, Offer, Refusal
+from kernlint.model.finding import SHARE_WITHOUT_A_REMEDY, Occurrence, Offer, Refusal
 from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
 from kernlint.text import format_bytes
@@ -69,7 +68,7 @@ class Sum(NamedTuple):
     "fusion-peak-memory",
     options={
         "min-mib": Option(8, "Leave out terms smaller than this many MiB."),
-        "min-share": Option(0.1, "Warn only if the peak would fall by this share."),
+        "min-share": Option(SHARE_WITHOUT_A_REMEDY, "Warn only if the peak would fall by this share."),
     },
 )
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
@@ -83,7 +82,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         size, is_shared = values[0].size, any(len(set(value.readers)) > 1 for value in values)
         extra = 2 * (terms - 2) * size
         yield finding(
-            "warning" if drop >= options["min-share"] * peak and not is_shared else "note",
+            "warning" if drop >= options["min-share"] * peak else "note",
             "medium" if is_shared else "high",
             f"one kernel sums {len(values)} buffers of {format_bytes(size)}, so all are in memory at once",
             cause=cause,
@@ -95,6 +94,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ),
             offers=(_settings(analysis, sums, size), _LOOP_OUTSIDE),
             data={"buffers": [value.buffer.name for value in values], "terms": terms, "bytes": size},
+            tentative=True,
         )
 
 

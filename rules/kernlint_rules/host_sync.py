@@ -29,7 +29,8 @@ again. Waits with no GPU work between them count as one.
 ## Not reported
 
 `.item()` of a CPU tensor, and copies with `non_blocking=True`. Waits at graph breaks are in no dump. The
-test of a `torch.cond` or `while_loop`, sizes for an all-to-all, and copies between host and device are notes.
+test of a `torch.cond` or `while_loop` is the wait that the program asks for, and a note. Sizes for an
+all-to-all and a copy to the host may be needed, so they warn from 5% of the step.
 """
 
 from collections.abc import Collection, Iterator
@@ -81,7 +82,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         why, remedy = _WORDING[kind]
         if flow.has_gpu and (stalls := sum(wait.stalls for wait in found)):
             yield finding(
-                "warning" if kind == "size" or (kind == "scalar" and not needs_sizes) else "note",
+                "note" if kind == "branch" else "warning",
                 "high" if kind == "size" else "medium",
                 f"{op if '.' in op else f'.{op}()'} waits for the GPU {why}",
                 cause=f"{kind} {op}",
@@ -90,6 +91,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
                 details=[f"{plural(stalls, 'stall')} a call; the GPU idles until the host is ahead again"],
                 offers=[Remedy("source", remedy)],
                 data={"kind": kind, "op": op, "waits": len(found), "stalls": stalls},
+                tentative=kind == "to host" or (kind == "scalar" and needs_sizes),
             )
 
 

@@ -23,7 +23,7 @@ Forward and backward peaked at 4.00 GiB on an H100. With a graph break between t
 
 Inductor cannot move work from one graph into another. Compile the block or the tower on its own, or put
 `torch._dynamo.graph_break()` between its uses. That trades a little time for memory, so this is a warning
-only where the peak would fall by a tenth.
+only where the peak would fall by 5%.
 
 ## Not reported
 
@@ -37,6 +37,7 @@ from collections.abc import Iterator
 from kernlint.analysis.grouping import is_ignored
 from kernlint.analysis.memory.lifetimes import Timeline, live_bytes
 from kernlint.analysis.patterns.flow import Flow, Value
+from kernlint.model.finding import SHARE_WITHOUT_A_REMEDY
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, finding, rule
 from kernlint.text import format_bytes, plural
 
@@ -49,7 +50,10 @@ _SPLIT = Remedy(
 )
 
 
-@rule("idle-tensors", options={"min-share": Option(0.1, "Warn only if the peak would fall by this share.")})
+@rule(
+    "idle-tensors",
+    options={"min-share": Option(SHARE_WITHOUT_A_REMEDY, "Warn only if the peak would fall by this share.")},
+)
 def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     memory, peak = analysis.memory, analysis.peak_bytes
     if not (memory and memory.peak_bytes and peak):
@@ -57,7 +61,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
     candidates = [value for value in _idle_values(analysis.flow, memory) if not is_ignored(value.at())]
     values, own_drop = _deferred(candidates, memory)
     drop = analysis.step_drops({analysis.graph.id: own_drop})
-    if values and drop >= options["min-share"] * peak / 2:
+    if values and drop >= min(options["min-share"], SHARE_WITHOUT_A_REMEDY) * peak:
         first, total = values[0], sum(value.size for value in values)
         yield finding(
             "warning" if drop >= options["min-share"] * peak else "note",
@@ -73,6 +77,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ),
             offers=[_SPLIT],
             data={"buffers": [value.buffer.name for value in values], "bytes": total},
+            tentative=True,
         )
 
 

@@ -3,7 +3,7 @@
 ## What it does
 
 It finds a wide matrix that holds only labels: a one-hot encoding, or zeros with a few values scattered into
-each row. As a note, it also finds logits that are stored whole only to be reduced to a value a row.
+each row. It also finds logits that are stored whole only to be reduced to a value a row.
 
 ## Why it is bad
 
@@ -87,7 +87,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         (remedy, applies), (reader, *others) = _remedy(kind, first), first.consumers
         drop = analysis.peak_drop({value.id: value.size // _CHUNKS if is_logits else 0 for value in values})
         yield finding(
-            "warning" if applies else "note",
+            "warning",
             "high" if applies and kind == "one-hot" else "medium",
             f"a {_WHAT[kind]} takes {format_bytes(first.size)} ({format_shape(shape)})",
             cause=f"{kind} {format_shape(shape)}",
@@ -99,6 +99,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ],
             offers=(_rewrite(first), remedy),
             data={"kind": kind, "bytes": first.size, "shape": shape},
+            tentative=not applies,
         )
 
 

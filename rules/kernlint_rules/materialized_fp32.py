@@ -109,8 +109,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         )
         for_library = any(reader.kernel is None for reader in first.readers)
         yield finding(
-            # Only the read thresholds are known to pay. Otherwise only an upcast can go and keep the results.
-            "warning" if _READS in raised or first.is_cast else "note",
+            "warning",
             "high" if first.is_cast or (raised and first.readers == [first.writer]) else "medium",
             f"an fp32 temporary of {format_shape(buffer.shape)} takes {format_bytes(first.size)} "
             "in a half-precision computation",

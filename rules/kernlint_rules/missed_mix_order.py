@@ -17,11 +17,9 @@ and 0.204 ms with one. On 139,264 x 4,096 it takes 2.57 ms against 1.60.
 ## Remedies
 
 - `triton.mix_order_reduction=True`, the default from torch 2.10.
-- `triton.mix_order_reduction_non_strict_mode=True`, for the shapes that Inductor declines. That is a note:
-  time both.
+- `triton.mix_order_reduction_non_strict_mode=True`, for the shapes that Inductor declines. Time both.
 
-It is a warning only where the shape and the loads are ones that Inductor fuses, and nothing shows that the
-setting is on already.
+Where Inductor declines the shape or the loads, or the setting is on already, it warns from 5% of the step.
 
 ## Not reported
 
@@ -108,10 +106,11 @@ def _explain(analysis: GraphAnalysis, pair: ReductionPair, is_on: bool) -> Findi
     accepted = accepts_shape(rows, columns, analysis.release)
     would_fuse = pair.reads_plainly and accepted and not is_on
     return finding(
-        "warning" if would_fuse else "note",
+        "warning",
         "medium" if would_fuse else "low",
         f"a row reduction and a column reduction each read the same {format_bytes(shared)}",
         cause=f"{columns} {kernel_cause(by_columns)}",
+        tentative=not would_fuse,
         at=analysis.at(by_columns),
         cost=Cost(analysis.cost.pass_over(pair.saved_bytes)),
         details=(

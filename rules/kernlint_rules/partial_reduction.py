@@ -18,7 +18,8 @@ with mix-order reduction and 1.66 ms without.
 
 ## Remedies
 
-No setting wins everywhere, so this is a note: time both with `kernlint verify`.
+The workspace is the price of a fusion that mostly saves more, so this is a note. Time both with
+`kernlint verify`.
 
 - A larger `triton.mix_order_reduction_split_size` shrinks the workspace. It also raises XBLOCK, so kernlint
   offers it only where the kernel would still fit in its registers.

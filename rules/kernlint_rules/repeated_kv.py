@@ -25,8 +25,8 @@ With 32 query heads, 4 key heads and 16 x 4,096 keys this took 577 us and 1,184 
 - `kernlint.apply(rewrite=["attention"])`.
 - Pass the keys and values as they are, with `enable_gqa=True` (torch 2.5 and later).
 - Before torch 2.14 the memory-efficient kernel cannot share heads. So with a mask, or in fp32, `enable_gqa`
-  can fall back to unfused attention, which is far slower. Then this is a note: use
-  `flex_attention`, or upgrade.
+  can fall back to unfused attention, which is far slower. Then use `flex_attention`, or upgrade. That
+  warns from 5% of the step.
 - For attention written as matmuls, reshape the queries so that the heads of a group become rows.
 
 ## Not reported
@@ -69,7 +69,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             else None
         )
         yield finding(
-            "warning" if offers[0] in (_SHARE, _AS_ROWS) else "note",
+            "warning",
             "high" if kind == "fused" else "medium",
             f"attention reads keys and values whose heads were copied {factor} times",
             cause=f"{kind} x{factor}",
@@ -82,6 +82,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ),
             offers=(rewrite, *offers),
             data={"factor": factor, "bytes": total, "reader": reader.name},
+            tentative=offers[0] not in (_SHARE, _AS_ROWS),
         )
 
 

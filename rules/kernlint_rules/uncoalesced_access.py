@@ -26,8 +26,8 @@ On 16,384 x 8,192 values and an H200 this takes 0.80 ms with `triton.coalesce_ti
 - Have the producer write the layout that this kernel reads.
 - Keep a column that is read alone in a tensor of its own.
 
-Where the analysis has run and chose this tiling all the same, it is a note unless a trace shows the loss, or
-the kernel wastes enough for `slow-kernel`.
+Where the analysis has run and chose this tiling all the same, it warns from 5% of the step, unless a trace
+shows the loss.
 
 ## Not reported
 
@@ -85,7 +85,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
         has_remedy = is_column or (isinstance(offer, Remedy) and not group.launch.symbolic)
         used, why = round(SECTOR_BYTES / wastes[worst]), _COLUMN if is_column else _ACROSS
         yield finding(
-            "warning" if has_remedy or cost.evidence == "measured" else "note",
+            "warning",
             "medium",
             f"a {access.kind} of {format_bytes(size)} uses {used} bytes of each 32-byte sector",
             cause=kernel_cause(kernel),
@@ -96,4 +96,5 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             if is_column
             else [offer, *for_kernel(analysis, kernel, "access"), _OTHER_LAYOUT],
             data={"pointer": access.pointer, "bytes": size, "waste": round(wastes[worst])},
+            tentative=not has_remedy and cost.evidence != "measured",
         )

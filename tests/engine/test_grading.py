@@ -32,7 +32,7 @@ def graded(*rules, on=None):
     return {each.rule: each.severity for each in run(*rules, on=on).findings}
 
 
-def made_up(name, *times, remedies=REMEDY, severity="warning", data=None, **declared):
+def made_up(name, *times, remedies=REMEDY, severity="warning", data=None, tentative=False, **declared):
     """It reports the backward graph's kernels, with one of `times` each."""
 
     @rule(name, **declared)
@@ -40,9 +40,8 @@ def made_up(name, *times, remedies=REMEDY, severity="warning", data=None, **decl
         kernels = analysis.graph.kernels if analysis.graph.id == "g2" else ()
         for kernel, time in zip(kernels, times, strict=False):
             place = analysis.at(kernel)
-            yield finding(
-                severity, "high", "", cause="", at=place, cost=Cost(time), offers=remedies, data=data
-            )
+            given = {"offers": remedies, "data": data, "tentative": tentative}
+            yield finding(severity, "high", "", cause="", at=place, cost=Cost(time), **given)
 
     return check
 
@@ -57,6 +56,7 @@ def test_repeats_fold_into_one_finding_that_is_graded_by_their_share_of_the_step
 @pytest.mark.parametrize(("share", "severity"), [(4.9, "note"), (5.1, "warning")])
 def test_with_no_remedy_it_takes_five_percent(share, severity):
     assert graded(made_up("a", percent(share), remedies=())) == {"a": severity}
+    assert graded(made_up("a", percent(share), tentative=True)) == {"a": severity}
 
 
 def test_a_nil_cost_is_no_finding_and_an_unknown_one_is_a_note():

@@ -71,10 +71,10 @@ def test_fp64(tmp_path, dtype, value, expected):
     assert len(found(analyze_text(tmp_path, text), "fp64-compute")) == expected
 
 
-def test_a_pair_that_inductor_declines_is_a_note():
+def test_a_pair_that_inductor_declines_warns_though_no_setting_cures_it():
     alone = kernlint.analyze(dump("variants/norm_then_rotary_recomputed"), select=["missed-mix-order"])
     (finding,) = found(alone, "missed-mix-order")
-    assert (finding.severity, [remedy.kind for remedy in finding.remedies]) == ("note", ["source"])
+    assert (finding.severity, [remedy.kind for remedy in finding.remedies]) == ("warning", ["source"])
 
 
 def test_missed_mix_order_before_the_release_that_has_it():

@@ -34,6 +34,6 @@ def test_the_remedy_for_a_gather_drops_the_peak_as_promised():
     )
 
 
-def test_logits_that_are_only_reduced_are_a_note():
+def test_logits_that_are_only_reduced_warn_by_their_memory():
     finding = only(RULE, "variants/evaluation_loss")
-    assert (finding.severity, finding.data["kind"], finding.cost.time_us) == ("note", "logits", None)
+    assert (finding.severity, finding.data["kind"], finding.cost.time_us) == ("warning", "logits", None)

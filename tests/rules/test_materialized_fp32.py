@@ -2,7 +2,7 @@ import pytest
 
 from tests.generated import analyze_text, copy, empty, module_text, tensor
 from tests.rules.support import findings
-from tests.support import dump_text, truth
+from tests.support import analyzed, dump_text, truth
 
 RULE = "materialized-fp32"
 LARGE = 1 << 26
@@ -76,3 +76,10 @@ def test_its_memory_counts_although_it_was_allocated_under_another_name(tmp_path
     kernels = [copy("up", "bf16", "fp32", LARGE), copy("down", "fp32", "bf16", LARGE // 2)]
     (finding,) = findings(RULE, analyze_text(tmp_path, module_text(call, {"arg0_1": tensor(LARGE)}, kernels)))
     assert finding.cost.memory_bytes == 4 * LARGE
+
+
+def test_one_that_only_a_change_of_source_cures_warns_by_its_cost():
+    report = analyzed("vae_serve")
+    finding = max(findings(RULE, report), key=lambda each: each.cost.memory_bytes)
+    assert finding.cost.memory_bytes > 0.3 * report.program.step.peak_bytes
+    assert (finding.severity, [remedy.kind for remedy in finding.remedies]) == ("warning", ["source"])

@@ -18,10 +18,13 @@ def test_expand_and_reshape(name):
     assert (finding.severity, finding.data["factor"], len(finding.occurrences)) == ("warning", 4, 2)
 
 
-@pytest.mark.parametrize("name", ["hf_llama", "hf_llama_dynamic", "variants/expanded_kv_fp32"])
-def test_a_note_where_enable_gqa_could_lose_the_fused_kernel(name):
+@pytest.mark.parametrize(
+    ("name", "severity"),
+    [("hf_llama", "note"), ("hf_llama_dynamic", "note"), ("variants/expanded_kv_fp32", "warning")],
+)
+def test_it_takes_five_percent_where_enable_gqa_could_lose_the_fused_kernel(name, severity):
     finding = only(RULE, name)
-    assert (finding.severity, finding.data["factor"]) == ("note", 4)
+    assert (finding.severity, finding.data["factor"]) == (severity, 4)
     assert "unfused attention" in finding.not_remedies[0]
 
 
@@ -38,5 +41,5 @@ def test_attention_written_as_matmuls():
 
 def test_a_release_without_enable_gqa():
     finding = only(RULE, kernlint.analyze(dump("repeated_kv"), torch="2.4"))
-    assert finding.severity == "note"
+    assert finding.severity == "warning"
     assert "needs torch 2.5" in finding.not_remedies[0]

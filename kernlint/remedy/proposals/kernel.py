@@ -41,6 +41,10 @@ _HAND_WRITTEN = frozenset(
 _LEAST_REPEATS = 4
 
 
+def may_be_faster_in_aten(op: str) -> bool:
+    return op in _SCATTERS or op in _HAND_WRITTEN
+
+
 def for_kernel(analysis: GraphAnalysis, kernel: Kernel, limited_by: str | None) -> tuple[Remedy, ...]:
     """The most promising first. `limited_by` is one of the cost model's causes."""
     ranked = sorted(likely_remedies(analysis, kernel, limited_by), key=lambda pair: -pair[1])
