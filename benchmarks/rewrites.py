@@ -73,6 +73,24 @@ class Turns:
         setattr(owner, name, outer)
         return lambda: setattr(owner, name, inner)
 
+    def install(self):
+        """Gives the functions that undo it."""
+        import torch
+        from torch._dynamo.convert_frame import CatchErrorsWrapper
+        from torch._inductor.output_code import CompiledFxGraph
+        from torch._inductor.runtime.benchmarking import InductorBenchmarker
+        from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+        from triton.runtime.jit import JITFunction
+
+        torch._functorch.config.force_non_lazy_backward_lowering = True
+        return [
+            self.around(CompiledFxGraph, "__call__", True, goes_back=False),  # activations must not wait
+            self.around(InductorBenchmarker, "benchmark_gpu", True),
+            self.around(CatchErrorsWrapper, "__call__", False),
+            self.around(CachingAutotuner, "_precompile_config", False),
+            self.around(JITFunction, "_do_compile", False),
+        ]
+
 
 def builder(program, way):
     sys.path += [str(PROGRAMS), str(PROGRAMS / "reports")]
@@ -85,31 +103,20 @@ def builder(program, way):
 
 def measure(program, way, out):
     import torch
-    from torch._dynamo.convert_frame import CatchErrorsWrapper
     from torch._inductor import compile_fx
-    from torch._inductor.output_code import CompiledFxGraph
-    from torch._inductor.runtime.benchmarking import InductorBenchmarker
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-    from triton.runtime.jit import JITFunction
 
     from kernlint.probe.changes import change, install, rewrite
 
     modules, compile_graph = {}, compile_fx.compile_fx
-    if way == "rewritten":
+    names = rewrite.REWRITES if way == "rewritten" else way.split("+")
+    if set(names) <= set(rewrite.REWRITES):
         remember = functools.wraps(compile_graph)
         compile_fx.compile_fx = remember(lambda m, *a, **k: compile_graph(modules.setdefault(m, m), *a, **k))
-        install.install(change.Change(rewrite=list(rewrite.REWRITES)))
+        install.install(change.Change(rewrite=list(names)))
     elif way == "max-autotune":
         install.install(change.Change({"max_autotune": True, "coordinate_descent_tuning": True}))
-    torch._functorch.config.force_non_lazy_backward_lowering = True
     turns = Turns()
-    undo = [
-        turns.around(CompiledFxGraph, "__call__", True, goes_back=False),  # activations must not wait in line
-        turns.around(InductorBenchmarker, "benchmark_gpu", True),
-        turns.around(CatchErrorsWrapper, "__call__", False),
-        turns.around(CachingAutotuner, "_precompile_config", False),
-        turns.around(JITFunction, "_do_compile", False),
-    ]
+    undo = turns.install()
     tracing = functools.partial(torch.profiler.profile, activities=[torch.profiler.ProfilerActivity.CUDA])
     with tracing():  # the profiler's first start is slow, so it happens outside the lock
         torch.manual_seed(0)
@@ -171,7 +178,10 @@ def run(job, out, deadline):
         command = [sys.executable, __file__, out, "--one", program, way]
         with contextlib.suppress(subprocess.TimeoutExpired):
             subprocess.run(
-                command, env=os.environ | alone | caches, stderr=log, timeout=deadline - time.monotonic()
+                command,
+                env=alone | dict(os.environ) | caches,
+                stderr=log,
+                timeout=deadline - time.monotonic(),
             )
 
 
@@ -218,7 +228,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("programs", nargs="*", default=[*LARGE, *CUT_DOWN, *OTHERS, *REPORTS])
-    parser.add_argument("--ways", default="plain,rewritten", help=f"of {', '.join(WAYS)}")
+    parser.add_argument("--ways", default="plain,rewritten", help=f"{', '.join(WAYS)}, or loss+scatter")
     parser.add_argument("--parallel", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=3600, help="when to give up")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)

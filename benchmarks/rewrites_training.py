@@ -36,11 +36,14 @@ def documents():
 def train(name, out, steps):
     import torch
     import transformers
+    from rewrites import Turns
 
     import kernlint
+    from kernlint.probe.changes.rewrite import REWRITES
 
+    Turns().install()
     if name == "rewritten":
-        kernlint.apply(rewrite=["attention", "loss", "scatter", "matmul", "convolution"], strict=True)
+        kernlint.apply(rewrite=list(REWRITES), strict=True)
     transformers.set_seed(RUNS[name])
     config = transformers.LlamaConfig(
         vocab_size=VOCABULARY, hidden_size=512, intermediate_size=1408, num_hidden_layers=2,

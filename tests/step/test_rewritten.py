@@ -81,6 +81,15 @@ def test_a_secret_in_a_reason_is_masked(tmp_path):
     assert f"the targets are {MASK}" in render_text(kernlint.analyze(folder))
 
 
+def test_a_site_may_lose_time_to_save_memory(tmp_path):
+    folder = shutil.copytree(captured("rewritten"), tmp_path / "capture")
+    for journal in folder.glob("processes/*"):
+        journal.write_text(re.sub(r'("gain_us": ?)(?=\d)', r"\1-", journal.read_text()))
+    report = kernlint.analyze(folder)
+    assert report.complete
+    assert json.loads(render_json(report))["rewrites"][0]["gain_us"] < 0
+
+
 @pytest.mark.torch
 def test_a_loss_that_is_weighted_after_the_graph_is_costed_too(tmp_path):
     (tmp_path / "score.py").write_text(

@@ -29,7 +29,7 @@ class RewriteSiteRecord(Struct):
     rewrite: str
     rewritten: bool
     summary: str
-    gain_us: Annotated[float, Meta(ge=0, lt=1e15)] | None = None
+    gain_us: Annotated[float, Meta(gt=-1e15, lt=1e15)] | None = None  # saving memory may cost time
     line: Line | None = None
 
 
