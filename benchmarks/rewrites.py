@@ -177,12 +177,8 @@ def run(job, out, deadline):
         caches = {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
         command = [sys.executable, __file__, out, "--one", program, way]
         with contextlib.suppress(subprocess.TimeoutExpired):
-            subprocess.run(
-                command,
-                env=alone | dict(os.environ) | caches,
-                stderr=log,
-                timeout=deadline - time.monotonic(),
-            )
+            env = alone | dict(os.environ) | caches
+            subprocess.run(command, env=env, stderr=log, timeout=deadline - time.monotonic())
 
 
 def recorded_gains():

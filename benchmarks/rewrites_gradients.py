@@ -60,6 +60,7 @@ def compare(model, *args, autocast=True, loss=lambda out: out.loss, **kwargs):
 
 if __name__ == "__main__":
     fleet_programs.train = compare
+    turns.install()
     for name in sys.argv[1:]:
         torch.compiler.reset()
         torch.manual_seed(0)
