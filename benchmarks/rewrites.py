@@ -13,6 +13,7 @@ import csv
 import fcntl
 import functools
 import importlib
+import itertools
 import json
 import os
 import statistics
@@ -101,7 +102,7 @@ def builder(program, way):
     return getattr(fleet, name, None) or getattr(importlib.import_module("later_programs"), name)
 
 
-def measure(program, way, out):
+def measure(program, way, out, rounds):
     import torch
     from torch._inductor import compile_fx
 
@@ -130,20 +131,25 @@ def measure(program, way, out):
         each()
     step()
     torch.cuda.reset_peak_memory_stats()
-    marks = [torch.cuda.Event(True) for _ in range(8)]
-    for mark in marks:
-        step()
-        mark.record()
-    with tracing() as profile:
-        for _ in range(STEPS):
+    events, step_times = [], []
+    for _ in range(rounds):
+        turns.take()
+        marks = [torch.cuda.Event(True) for _ in range(8)]
+        for mark in marks:
             step()
-        torch.cuda.synchronize()
-    turns.give()
-    by_kernel = time_by_kernel(profile)
+            mark.record()
+        with tracing() as profile:
+            for _ in range(STEPS):
+                step()
+            torch.cuda.synchronize()
+        turns.give()
+        events += sorted(profile.events(), key=lambda event: event.time_range.start)
+        step_times += (a.elapsed_time(b) for a, b in itertools.pairwise(marks))
+    by_kernel = time_by_kernel(events, rounds * STEPS)
     sites = (site for module in modules for site in module.meta.get(rewrite.SITES, ()))
     result = {
         "gpu_ms": sum(by_kernel.values()) / 1000,
-        "step_ms": statistics.median(a.elapsed_time(b) for a, b in zip(marks, marks[1:], strict=False)),
+        "step_ms": statistics.median(step_times),
         "peak_gib": torch.cuda.max_memory_allocated() / 2**30,
         "first_steps_s": first_steps_s,
         "graphs": torch._dynamo.utils.counters["stats"]["unique_graphs"],
@@ -156,26 +162,26 @@ def measure(program, way, out):
     os._exit(0)  # ending the usual way takes seconds
 
 
-def time_by_kernel(profile):
+def time_by_kernel(events, steps):
     """Each launch counts with the least of its times, which leaves out the neighbours' noise."""
     times = collections.defaultdict(list)
-    for event in sorted(profile.events(), key=lambda event: event.time_range.start):
+    for event in events:
         if event.device_type.name == "CUDA":
             times[event.name].append(event.time_range.elapsed_us())
 
     def a_step(us):
-        launches, uneven = divmod(len(us), STEPS)
-        return sum(us) / STEPS if uneven else sum(min(us[at::launches]) for at in range(launches))
+        launches, uneven = divmod(len(us), steps)
+        return sum(us) / steps if uneven else sum(min(us[at::launches]) for at in range(launches))
 
     return dict(sorted(((name, a_step(us)) for name, us in times.items()), key=lambda item: -item[1]))
 
 
-def run(job, out, deadline):
+def run(job, out, rounds, deadline):
     program, way = job
     with tempfile.TemporaryDirectory() as cache, (out / f"{program}.{way}.log").open("w") as log:
         alone = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
         caches = {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
-        command = [sys.executable, __file__, out, "--one", program, way]
+        command = [sys.executable, __file__, out, "--rounds", str(rounds), "--one", program, way]
         with contextlib.suppress(subprocess.TimeoutExpired):
             env = alone | dict(os.environ) | caches
             subprocess.run(command, env=env, stderr=log, timeout=deadline - time.monotonic())
@@ -226,17 +232,18 @@ def main():
     parser.add_argument("programs", nargs="*", default=[*LARGE, *CUT_DOWN, *OTHERS, *REPORTS])
     parser.add_argument("--ways", default="plain,rewritten", help=f"{', '.join(WAYS)}, or loss+scatter")
     parser.add_argument("--parallel", type=int, default=os.cpu_count())
+    parser.add_argument("--rounds", type=int, default=1, help="more even out the card's power limit")
     parser.add_argument("--seconds", type=float, default=3600, help="when to give up")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_intermixed_args()
     if options.one:
-        measure(*options.one, options.out)
+        measure(*options.one, options.out, options.rounds)
     options.out.mkdir(parents=True, exist_ok=True)
     words = (word.partition(":") for word in options.programs)
     jobs = [(program, way) for program, _, ways in words for way in (ways or options.ways).split(",")]
     deadline = time.monotonic() + options.seconds
     with ThreadPoolExecutor(options.parallel) as pool:
-        list(pool.map(lambda job: run(job, options.out, deadline), jobs))
+        list(pool.map(lambda job: run(job, options.out, options.rounds, deadline), jobs))
     report(options.out)
 
 

@@ -36,7 +36,8 @@ def compare(model, *args, autocast=True, loss=lambda out: out.loss, **kwargs):
     def gradients(model, run, autocast, args, kwargs):
         with torch.autocast("cuda", torch.bfloat16, autocast):
             value = loss(run(*args, **kwargs))
-        found = torch.autograd.grad(value, list(model.parameters()), materialize_grads=True)
+        trained = [weight for weight in model.parameters() if weight.requires_grad]
+        found = torch.autograd.grad(value, trained, materialize_grads=True)
         return [value.detach().float(), *found]
 
     ours = gradients(model.eval(), torch.compile(model, backend=backend), autocast, args, kwargs)

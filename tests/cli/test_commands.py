@@ -190,7 +190,10 @@ def test_a_full_disk_is_a_clear_error_and_keeps_the_earlier_report(tmp_path):
 
 def test_an_interrupt_ends_cleanly():
     with subprocess.Popen(
-        [*COMMAND, "analyze", "-"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
+        [*COMMAND, "analyze", "-"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     ) as process:
         process.stdin.write(b"waiting\n" * 100_000)  # returns once kernlint is reading
         process.stdin.flush()

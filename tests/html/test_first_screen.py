@@ -73,7 +73,8 @@ def test_a_source_fix_is_copied_as_its_rule_gives_it(visit):
     report = report_of("moe_combine_bmm")
     [finding] = [each for each in report.findings if each.rule == "thin-matmul"]
     page = visit(render_report(replace(report, findings=(finding,))))
-    page.locator(".remedy").get_by_role("button", name="Copy").first.click()
+    page.get_by_text("other remedies").click()
+    page.locator(".remedy", has_text="a.mT").get_by_role("button", name="Copy").click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == "(a.mT * b).sum(1)"
 

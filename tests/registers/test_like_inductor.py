@@ -51,8 +51,8 @@ def test_the_options_and_signature_are_inductors_own():
     ]
     cases = [
         {
-            "triton_meta": kernel.triton_meta,
-            "inductor_meta": kernel.inductor_meta,
+            "triton_meta": kernel.options["triton_meta"],
+            "inductor_meta": kernel.options["inductor_meta"],
             "config": {**c.blocks, **c.options, "num_warps": c.num_warps, "num_stages": c.num_stages},
         }
         for kernel, c in jobs

@@ -108,7 +108,7 @@ def output_layer(path: LogitsPath) -> OutputLayer | None:
             break
         if bias is None and (scaled := _scaled(node)):
             if isinstance(scaled[1], Node):
-                factors.append((op(node), source(scaled[1])))
+                factors.append((op(node), scaled[1]))  # as the float: torch fixes one that no op takes
             else:
                 scale *= scaled[1] if op(node) == "mul" else 1 / scaled[1]
             path.step(scaled[0])
