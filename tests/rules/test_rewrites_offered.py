@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import kernlint
 from kernlint.cli import main
+from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.report.json_report import render_json
 from kernlint.report.terminal import render_text
 from tests.rules.support import findings, only
@@ -90,8 +91,10 @@ def test_a_release_that_cannot_take_it_is_not_offered_it():
     assert [remedy.kind for remedy in remedies] == ["source"]
 
 
-def test_fix_writes_them_without_a_measurement(tmp_path):
+@pytest.mark.parametrize("has_good_record", [False, True])
+def test_fix_writes_them_unmeasured_only_with_a_good_record(tmp_path, monkeypatch, has_good_record):
+    monkeypatch.setattr(Rewrite, "has_good_record", has_good_record)
     (script := tmp_path / "train.py").write_text("import torch\nmodel = torch.compile(model)\n")
     done = CliRunner().invoke(main, ["fix", str(dump("llama_train")), "--write", str(script)])
     assert done.exit_code == 0, done.output
-    assert 'kernlint.apply(rewrite=["attention", "loss"])' in script.read_text()
+    assert ('kernlint.apply(rewrite=["attention", "loss"])' in script.read_text()) == has_good_record
