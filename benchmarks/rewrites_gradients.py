@@ -36,7 +36,8 @@ def compare(model, *args, autocast=True, loss=lambda out: out.loss, **kwargs):
     def gradients(model, run, autocast, args, kwargs):
         with torch.autocast("cuda", torch.bfloat16, autocast):
             value = loss(run(*args, **kwargs))
-        found = torch.autograd.grad(value, list(model.parameters()), materialize_grads=True)
+        trained = [weight for weight in model.parameters() if weight.requires_grad]
+        found = torch.autograd.grad(value, trained, materialize_grads=True)
         return [value.detach().float(), *found]
 
     ours = gradients(model.eval(), torch.compile(model, backend=backend), autocast, args, kwargs)
@@ -60,6 +61,7 @@ def compare(model, *args, autocast=True, loss=lambda out: out.loss, **kwargs):
 
 if __name__ == "__main__":
     fleet_programs.train = compare
+    turns.install()
     for name in sys.argv[1:]:
         torch.compiler.reset()
         torch.manual_seed(0)
