@@ -32,6 +32,15 @@ def format_time(microseconds: float | None) -> str:
     return f"{_three_digits(microseconds)} us"
 
 
+def format_flops(count: float | None) -> str:
+    if count is None:
+        return "unknown"
+    for unit, size in (("PFLOP", 1e15), ("TFLOP", 1e12), ("GFLOP", 1e9), ("MFLOP", 1e6)):
+        if count >= size:
+            return f"{_three_digits(count / size)} {unit}"
+    return f"{count:.0f} FLOP"
+
+
 def format_shape(shape: tuple[int | None, ...] | None) -> str:
     if shape is None:
         return "unknown shape"

@@ -91,11 +91,12 @@ def _ranked(found: list[Origin], graph: Graph, action: Launch | Call) -> tuple[O
     totals: dict[UserLine, int] = defaultdict(int)
     for origin in found:
         totals[origin.line] += own[origin]
+    last = None
     if isinstance(action, Call):
         # Its comment also lists all that was inlined into its arguments, with its own node last.
         last = next((origin for origin in reversed(found) if origin.ops), found[-1])
         totals[last.line] += 500
-    return tuple(sorted(own, key=lambda o: (o.in_library, -totals[o.line], -own[o])))
+    return tuple(sorted(own, key=lambda o: (o.in_library, -totals[o.line], o != last, -own[o])))
 
 
 def _weights(kernel: Kernel | None) -> Iterator[tuple[str, int]]:

@@ -42,7 +42,7 @@ def document_of(source: Report | Review) -> records.Document:
         most_to_gain=only.most_to_gain if only else [],
         whole_step=only.whole_step if only else None,
         programs=several,
-        graphs=[_graph(analysis, program.step.calls(analysis.graph.id)) for analysis in report.analyses],
+        graphs=[_graph(analysis, program.step) for analysis in report.analyses],
         steps=[
             records.ReportedTrainingStep(step.graphs, {"low": step.low, "high": step.high}, "estimated")
             for step in program.steps
@@ -87,6 +87,8 @@ def _step_time(step: Step, lacks_code: bool) -> records.ReportedStepTime:
 
 def _basis(program: ProgramAnalysis, step: Step) -> Iterator[str]:
     yield step.evidence
+    if step.evidence != "measured" and isinstance(step, WholeStep) and len(step.rounds) > 1:
+        yield f"the average of {plural(step.steps_counted, 'step')}"
     if step.evidence == "measured" and step.waiting_us > _LONG_WAIT * step.wall_us:
         yield "under a profiler, which slows the host"
     if step.evidence != "measured" and not all(analysis.graph.has_wrapper for analysis in program.analyses):
@@ -134,12 +136,12 @@ def _part(part: Part) -> records.ReportedPart:
     return copied(records.ReportedPart, part, children=[*map(_part, part.children)])
 
 
-def _graph(analysis: GraphAnalysis, weight: float) -> records.ReportedGraph:
+def _graph(analysis: GraphAnalysis, step: Step) -> records.ReportedGraph:
     graph, run, memory = analysis.graph, analysis.graph.run, analysis.memory
     buffers = {(buffer.name, buffer.dtype, buffer.shape): buffer for buffer in graph.buffers if buffer.name}
     read_us = analysis.time_us if analysis.rates.known else None
     peak = (memory.at_least or memory.peak_bytes) if memory else None  # a lower bound of 0 says nothing
-    is_lower_bound, alive = None, None
+    is_lower_bound, alive, counted = None, None, run.calls_per_step if run else None
     if memory and peak is not None:
         is_lower_bound = memory.peak_bytes is None
         held = [(graph.buffers[life.buffer], life.bytes) for life in memory.alive_at(memory.peak_step)]
@@ -151,7 +153,7 @@ def _graph(analysis: GraphAnalysis, weight: float) -> records.ReportedGraph:
         torch=str(graph.release),
         device=graph.device and graph.device.type,
         gpu=analysis.card and analysis.card.name,
-        calls_per_step=run and run.calls_per_step,
+        calls_per_step=step.call_count(graph.id) if counted and not analysis.profile else counted,
         calls_in_trace=analysis.profile and analysis.profile.calls,
         time_us=read_us if graph.complete else None,
         predicted_us=analysis.predicted_us if analysis.rates.known and graph.complete else None,
@@ -162,7 +164,8 @@ def _graph(analysis: GraphAnalysis, weight: float) -> records.ReportedGraph:
         alive_at_peak=alive,
         kernels=[reported_kernel(analysis, kernel) for kernel in graph.kernels],
         buffers=[_buffer(analysis, buffer) for buffer in buffers.values()],
-        weight=weight,
+        weight=step.calls(graph.id),
+        call_count=step.call_count(graph.id),
         read_us=read_us,
         measured_us=sum(time.measured_us or 0 for time in analysis.times.values()),
         is_captured=run is not None,

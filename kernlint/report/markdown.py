@@ -56,7 +56,7 @@ def render_markdown(report: Report | Review, notes: bool = False) -> str:
     shown = [finding for finding in document.findings if notes or finding.severity != "note"]
     graphs = document.graphs
     facts = [summary.describe_input(graphs), *summary.describe_time(document)] if graphs else []
-    facts += [*summary.describe_memory(document), *document.left_out]
+    facts += [*summary.describe_flops(document), *summary.describe_memory(document), *document.left_out]
     facts += [f"assumed: {text}" for text in document.assumptions[:_MOST_LISTED]]
     if more := document.assumptions[_MOST_LISTED:]:
         facts.append(f"and {plural(len(more), 'more assumption')}, which the other formats list")

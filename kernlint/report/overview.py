@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kernlint.report.formats import brief_line, format_roofline, format_share
-from kernlint.report.records import Document, ReportedGain, ReportedProgram
+from kernlint.report.records import Document, ReportedGain, ReportedProgram, ReportedStep
 from kernlint.report.style import Columns, TextTable
-from kernlint.text import format_time, short_name
+from kernlint.text import format_bytes, format_time, plural, short_name
 
 _LABELS = {"generated": "generated kernels", "other": "other ops", "waiting": "waiting for the host"}
 _FEW = 3
@@ -21,6 +21,39 @@ class TimeShare(NamedTuple):
     label: str
     us: float
     share: float
+
+
+class PhaseRow(NamedTuple):
+    name: str
+    runs: str
+    time_us: float | None
+    share: float | None  # of a step's GPU time
+    peak_bytes: int | None
+    has_the_peak: bool
+
+
+class Phases:
+    def __init__(self, whole: ReportedStep) -> None:
+        self.title = f"Phases, over {plural(whole.steps_watched, 'watched step')}"
+        self.is_notable = any(phase.per_step != 1 for phase in whole.phases)
+        step_us = sum(phase.per_step * (phase.time_us or 0) for phase in whole.phases)
+        self.rows = [
+            PhaseRow(
+                phase.name,
+                _how_often(phase.per_step),
+                phase.time_us,
+                phase.per_step * phase.time_us / step_us if phase.time_us is not None and step_us else None,
+                phase.peak_bytes,
+                phase.name == whole.memory.peak_phase,
+            )
+            for phase in whole.phases
+        ]
+
+
+def _how_often(per_step: float) -> str:
+    if per_step >= 1:
+        return "every step" if per_step == 1 else f"{per_step:.3g} times a step"
+    return f"1 step in {1 / per_step:.3g}" if per_step else "once"
 
 
 class Overview:
@@ -36,6 +69,8 @@ class Overview:
         absent = [_LABELS.get(kind, kind) for kind, us in times.items() if not us and kind != "other"]
         self.absent = f"no time in: {', '.join(absent)}" if absent else None
         gains = [gain for gain in program.most_to_gain[:most_gains] if gain.gain_us >= _LEAST_SHARE * whole]
+        watched = program.whole_step
+        self.phases = Phases(watched) if watched and len(watched.phases) > 1 else None
         self.gains = gains or program.most_to_gain[:1]
 
 
@@ -51,6 +86,7 @@ def overview_tables(document: Document) -> Iterator[TextTable]:
         yield TextTable("A step of each program", columns, [*map(_program_row, views)])
     elif views:
         yield _split(views[0])
+        yield from map(_phases, filter(None, [views[0].phases]))
     if gains := sorted((gain for view in views for gain in view.gains), key=lambda gain: -gain.share):
         yield _gains(gains)
 
@@ -67,6 +103,16 @@ def _split(view: Overview) -> TextTable:
     ]
     columns: Columns = {"work": "words", "time": "figure", "share": "figure", "": "bar"}
     return TextTable(f"{view.title} ({view.basis})", columns, rows, view.absent)
+
+
+def _phases(phases: Phases) -> TextTable:
+    rows = [
+        (row.name, row.runs, format_time(row.time_us), format_share(row.share), format_bytes(row.peak_bytes))
+        for row in phases.rows
+    ]
+    columns: Columns = {"phase": "words", "runs": "words"}
+    columns |= dict.fromkeys(("GPU time each", "share", "peak"), "figure")
+    return TextTable(f"{phases.title} (estimated)", columns, rows)
 
 
 def _gains(gains: Sequence[ReportedGain]) -> TextTable:

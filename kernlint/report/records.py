@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 
 from kernlint.analysis.cost.prediction import Limit, Prediction
+from kernlint.analysis.step.tree import Item
 from kernlint.model.config import Evidence, LaunchConfig
 from kernlint.model.finding import Confidence, Finding, Severity
 from kernlint.model.graph import Phase
@@ -137,7 +138,7 @@ class ReportedPhase(Record):
     name: Annotated[str, "Such as `forward`, `backward`, `optimizer` or `evaluation`"]
     time_us: Annotated[float | None, "On the GPU each time that it runs, estimated", Digits(2)]
     peak_bytes: Annotated[int | None, "Of the process while it runs"]
-    per_step: Annotated[float, "How often it runs: 0.125 for every eighth step"]
+    per_step: Annotated[float, "0.125 for every eighth step, and 0 if only before or after the steady ones"]
 
 
 class ReportedMemory(Record):
@@ -155,7 +156,7 @@ class ReportedMemory(Record):
     peak_in: Annotated[str, "Where in the step the peak falls"]
     peak_phase: Annotated[str, "The name of the phase that it falls in"]
     holders: Annotated[Sequence[ReportedHolder], "What is alive then, the largest first"]
-    series: Annotated[Sequence[ReportedMoment], "Through the step"]
+    series: Annotated[Sequence[ReportedMoment], "Through the step that has the peak"]
     card_bytes: Annotated[int | None, "The card's size"]
     allocator_peak_bytes: Annotated[int | None, "What torch measured on a GPU"]
 
@@ -175,25 +176,26 @@ class ReportedMoment(Record):
     """A moment of a step."""
 
     label: Annotated[str, "What runs"]
-    phase: Annotated[str, "Of the step"]
+    phase: Annotated[str, "Its name in `phases`"]
     bytes: Annotated[Mapping[str, int], "By category"]
 
 
 class ReportedPart(Record):
     """A module, file or line."""
 
-    name: Annotated[str, "Within its parent"]
+    name: Annotated[str, "Within its parent. What has no line is listed by its kind, as `(weights)`"]
     time_us: Annotated[float | None, "On the GPU in a step, with its children"]
     memory_bytes: Annotated[int, "Held at the peak, with its children"]
     line: Annotated[UserLine | None, "If it is a line"]
-    children: Annotated[Sequence[ReportedPart], "The costliest first"]
+    children: Annotated[Sequence[ReportedPart], "They add up to it. The costliest first"]
+    items: Sequence[tuple[Item, float | None, int]] = ()  # of a leaf, each with its time and its bytes
 
 
 class ReportedEagerOp(Record):
     """An eager op."""
 
     op: Annotated[str, "Its name"]
-    phase: Annotated[str, "Of the step"]
+    phase: Annotated[str, "Its name in `phases`"]
     calls: Annotated[float, "From this line in a step"]
     time_us: Annotated[float | None, "Of those calls, estimated"]
     line: Annotated[UserLine | None, "That calls it"]
@@ -237,7 +239,8 @@ class ReportedGraph(Record):
     alive_at_peak: Annotated[Sequence[ReportedLiveBuffer] | None, "The largest first"]
     kernels: Annotated[Sequence[ReportedKernel], "One for each definition"]
     buffers: Annotated[Sequence[ReportedBuffer], "The wrapper's named tensors"]
-    weight: float  # how often a step is taken to call it
+    weight: float  # how often a step is taken to call it, where a call at half its usual size counts half
+    call_count: float
     read_us: float | None  # `time_us` of as much of the wrapper as could be read
     measured_us: float  # the part of that which a trace shows
     is_captured: bool

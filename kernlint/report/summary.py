@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from kernlint.analysis.cost.collectives import UNMEASURED
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.program import ProgramAnalysis
 from kernlint.model.finding import SEVERITIES, Cost, Finding
@@ -12,10 +13,19 @@ from kernlint.model.graph import Buffer, Graph
 from kernlint.model.source import GapKind, Skipped
 from kernlint.report.diff.records import GraphSummary
 from kernlint.report.formats import format_peak, format_share
-from kernlint.report.records import Document, ReportedFinding, ReportedGraph, ReportedRemedy, ReportedSkip
-from kernlint.text import format_bytes, format_time, plural
+from kernlint.report.records import (
+    Document,
+    ReportedFinding,
+    ReportedGraph,
+    ReportedMemory,
+    ReportedRemedy,
+    ReportedSkip,
+)
+from kernlint.text import format_bytes, format_flops, format_time, plural
 
 _MOST_NAMED = 3
+_SAME_SIZE = 0.02
+_USUAL_PHASES = ("forward", "backward", "optimizer")
 _GAPS: dict[GapKind | None, str] = {
     "code": "code was lost",
     "lines": "lines were wrapped or cut",
@@ -73,6 +83,7 @@ def describe_time(document: Document) -> Iterator[str]:
         shown = "; ".join(_graph_time(*pair) for pair in timed[:_MOST_NAMED])
         rest = len(timed) - _MOST_NAMED
         yield shown + (f"; and {plural(rest, 'shorter graph')}" if rest > 0 else "")
+    yield from _describe_communication(document)
     if (profile := document.profile) and profile.gpu_time_us:
         outside = profile.outside_generated_us
         yield (
@@ -83,13 +94,33 @@ def describe_time(document: Document) -> Iterator[str]:
             yield f"{format_time(profile.unattributed_us)} of generated kernels could not be tied to a graph"
 
 
+def _describe_communication(document: Document) -> Iterator[str]:
+    step = document.step_time
+    collectives = document.whole_step.collectives if document.whole_step else ()
+    on_the_wire = sum(each.time_us or 0 for each in collectives)
+    if step and step.evidence != "measured" and (on_the_wire or step.split_us["communication"]):
+        of_all = f" of {format_time(on_the_wire)}" * bool(on_the_wire)
+        exposed = format_time(step.split_us["communication"])
+        yield f"{exposed}{of_all} of communication is exposed, and only that counts. {UNMEASURED}"
+
+
+def describe_flops(document: Document) -> Iterator[str]:
+    if (whole := document.whole_step) and whole.flops:
+        is_measured = document.step_time and document.step_time.evidence == "measured"
+        basis = "by the measured time" if is_measured else "estimated"
+        mfu = f", an MFU of {format_share(whole.mfu)} of the card's dense peak" * (whole.mfu is not None)
+        yield f"{format_flops(whole.flops)} a step{mfu} ({basis})"
+
+
 def _graph_time(graph: ReportedGraph, us: float) -> str:
     measured = graph.measured_us / us
     evidence = "measured" if measured > 0.995 else "estimated"
     if 0 < measured <= 0.995:
         evidence = f"{format_share(measured)} measured, the rest estimated"
     time = "at least " * bool(graph.untimed) + format_time(us)
-    repeats = f", {graph.weight:.3g} calls a step" * (graph.weight != 1)
+    repeats = f", {graph.call_count:.3g} calls a step" * (graph.call_count != 1)
+    if abs(graph.weight / graph.call_count - 1) > _SAME_SIZE:
+        repeats += f", {format_time(us * graph.weight)} a step over all its sizes"
     return f"{graph_label(graph)} {time} a call{repeats} ({evidence})"
 
 
@@ -98,7 +129,9 @@ def describe_memory(document: Document) -> Iterator[str]:
         process = document.whole_step.memory
         peak = format_peak(process.peak_bytes, not process.complete)
         room = f" on a card of {format_bytes(process.card_bytes)}" if process.card_bytes else ""
-        yield f"the process peaks at {peak}{room}, in {process.peak_in} ({process.evidence})"
+        yield f"the process peaks at {peak}{room}, in {describe_peak_place(process)} ({process.evidence})"
+        if process.why_lower_bound:
+            yield f"that is a lower bound: {process.why_lower_bound}"
         held = sorted(process.at_peak.items(), key=lambda pair: -pair[1])
         yield ", ".join(f"{category} {format_bytes(size)}" for category, size in held if size)
         if process.allocator_peak_bytes:
@@ -112,6 +145,10 @@ def describe_memory(document: Document) -> Iterator[str]:
         largest = ", ".join(f"{each.label} {format_bytes(each.bytes)}" for each in alive if each.bytes)
         peak = format_peak(graph.peak_bytes, bool(graph.peak_is_lower_bound))
         yield f"{graph_label(graph)} peaks at {peak} (estimated); largest: {largest}"
+
+
+def describe_peak_place(memory: ReportedMemory) -> str:
+    return memory.peak_in + f", during {memory.peak_phase}" * (memory.peak_phase not in _USUAL_PHASES)
 
 
 def highest_peak(document: Document) -> ReportedGraph | None:

@@ -36,6 +36,7 @@ def render_text(report: Report | Review, colour: bool = False, notes: bool = Fal
             *map(style.draw, overview_tables(document)),
             [
                 *_labelled("time", summary.describe_time(document), style),
+                *_labelled("flops", summary.describe_flops(document), style),
                 *_labelled("memory", summary.describe_memory(document), style),
                 *(assumed if is_brief else later),
             ],

@@ -6,6 +6,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
+from math import isclose
 
 from kernlint.report.formats import brief_line, format_share, total
 from kernlint.report.records import Document, ReportedCollective, ReportedGraph, ReportedPart, ReportedStep
@@ -41,14 +42,6 @@ def describe_sources_of_time(whole: ReportedStep) -> str:
     return ", ".join(f"{label} {format_time(whole.time_us[key])}" for key, label in labels.items())
 
 
-def describe_overlap(collective: ReportedCollective) -> str:
-    if collective.overlaps is None:
-        return "unknown"
-    if not collective.overlaps:
-        return "no: it is waited for at once"
-    return f"yes, {format_time(collective.overlap_us)} of it" if collective.overlap_us else "yes"
-
-
 def describe_compile_times(graphs: Sequence[ReportedGraph], most: int = _FEW) -> str:
     known = [(graph.compile_seconds, graph) for graph in graphs if graph.compile_seconds is not None]
     known.sort(key=lambda pair: -pair[0])
@@ -63,7 +56,7 @@ def describe_compile_times(graphs: Sequence[ReportedGraph], most: int = _FEW) ->
 def _with_layers_together(parts: Sequence[ReportedPart], name: str) -> ReportedPart:
     """`layers.0` to `layers.31` as one `layers.*`, or they would fill the table."""
     children = defaultdict(list)
-    for child in (child for part in parts for child in part.children if not child.line):
+    for child in (child for part in parts for child in part.children if child.children):
         children["*" if child.name.isdecimal() else child.name].append(child)
     merged = [_with_layers_together(alike, label) for label, alike in children.items()]
     merged.sort(key=lambda part: -(part.time_us or 0))
@@ -76,10 +69,14 @@ def _modules(part: ReportedPart, chosen: set[int], path: str = "") -> Iterator[t
     for child in part.children:
         if id(child) in chosen:
             name = f"{path}.{child.name}" if path else child.name
-            inside = [each.name for each in child.children if id(each) in chosen]
-            if inside != ["*"]:  # a list of layers would repeat their row
+            layers = (each for each in child.children if each.name == "*" and id(each) in chosen)
+            if not any(_is_all_of(each, child) for each in layers):  # a list would repeat its layers' row
                 yield name, child
             yield from _modules(child, chosen, name)
+
+
+def _is_all_of(inner: ReportedPart, outer: ReportedPart) -> bool:
+    return inner.memory_bytes == outer.memory_bytes and isclose(inner.time_us or 0, outer.time_us or 0)
 
 
 def _lines(root: ReportedPart, most: int) -> list[tuple[str, ReportedPart]]:
@@ -119,7 +116,7 @@ def _weightiest(root: ReportedPart, most: int) -> set[int]:
 
 def _eager(whole: ReportedStep, most: int) -> TextTable | None:
     rows = [
-        (format_time(op.time_us), f"{op.calls:g}", op.op, op.phase, brief_line(op.line))
+        (format_time(op.time_us), f"{op.calls:.4g}", op.op, op.phase, brief_line(op.line))
         for op in whole.eager_ops[:most]
     ]
     columns: Columns = {"time a step": "figure", "calls": "figure", "op": "name", "in": "words", "at": "name"}
@@ -129,10 +126,14 @@ def _eager(whole: ReportedStep, most: int) -> TextTable | None:
 
 def _collectives(collectives: Sequence[ReportedCollective], most: int) -> TextTable | None:
     rows = [
-        (format_bytes(each.bytes), f"{each.calls:g}", each.op, describe_overlap(each), brief_line(each.line))
+        (
+            *(format_bytes(each.bytes), f"{each.calls:.4g}", format_time(each.time_us)),
+            *(format_time(each.exposed_us), each.op, brief_line(each.line)),
+        )
         for each in collectives[:most]
     ]
-    columns: Columns = {"bytes a call": "figure", "calls": "figure", "op": "name"}
-    columns |= {"compute can overlap": "words", "at": "name"}
+    columns: Columns = dict.fromkeys(("bytes a call", "calls", "time a step", "exposed"), "figure")
+    columns |= {"op": "name", "at": "name"}
     remark = f"and {len(collectives) - most} more" if len(collectives) > most else None
-    return TextTable("Collectives of a step", columns, rows, remark) if rows else None
+    title = "Collectives of a step (estimated from stated link speeds, not measured)"
+    return TextTable(title, columns, rows, remark) if rows else None

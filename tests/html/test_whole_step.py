@@ -77,6 +77,53 @@ def test_the_tree_unfolds_down_to_a_line_and_stays_so(visit, report):
     )
 
 
+def every_part(part):
+    return [part, *(inner for child in part.children for inner in every_part(child))]
+
+
+@pytest.mark.parametrize("name", ["training", "periodic", "overlapped", "block_by_block"])
+def test_each_row_of_the_trees_is_the_sum_of_those_under_it(name):
+    whole = report_on(name).program.whole_step
+    assert (whole.by_module.time_us, whole.by_module.memory_bytes) == (
+        pytest.approx(whole.gpu_us),
+        whole.peak_bytes,
+    )
+    for part in (*every_part(whole.by_module), *every_part(whole.by_line)):
+        under = [(each.time_us, each.memory_bytes) for each in part.children] or [i[1:] for i in part.items]
+        assert [*map(sum, zip(*under, strict=True))] == [pytest.approx(part.time_us), part.memory_bytes]
+
+
+@pytest.mark.browser
+def test_a_module_leads_to_its_kernels_and_buffers(visit, report):
+    page = visit(render_report(report), "step")
+    page.locator("#by-module details").evaluate_all("all => all.forEach(each => each.open = true)")
+    module = page.locator("#by-module details:has(> summary .path:text-is('2'))")
+    kernel = module.locator(".item:has(small:text-is('kernel')) a").first
+    name = kernel.get_attribute("title")
+    kernel.click()
+    expect(page.locator("#kernel h1")).to_have_text(name)
+    page.go_back()
+    module.locator(".item:has(small:text-is('tensor')) a:text-is('mm')").click()
+    expect(page.locator("#chosen-buffer")).to_contain_text("project")
+
+
+@pytest.mark.browser
+def test_every_format_shows_phases_flops_and_why_the_peak_is_a_lower_bound(visit):
+    report = report_on("periodic")
+    step, views = report.program.whole_step, walk(visit(render_report(report)), 40)
+    for text in (render_text(report), render_markdown(report), views["#findings"], views["#step"]):
+        assert re.search(rf"evaluation\W+1 step in 20\W.*{format_bytes(step.peak_bytes)}", text, re.DOTALL)
+        for expected in ("46 watched steps", "1.62 TFLOP", f"MFU of {step.mfu:.0%}", "still growing"):
+            assert expected in text
+
+
+def test_every_format_says_that_collectives_were_not_measured():
+    report = report_on("overlapped")
+    exposed = format_time(report.program.step.by_kind["communication"])
+    for text in (render_text(report), render_markdown(report), render_report(report)):
+        assert re.search(f"{exposed} of .* is exposed.*no measurement behind them", text)
+
+
 @pytest.mark.browser
 def test_a_program_that_compiled_nothing_has_its_step_and_its_finding(visit):
     report = report_on("graph_break_in_loop")

@@ -99,9 +99,9 @@ def modules_of(step: WholeStep) -> dict[str, StepPart]:
     """By their path, with numbered layers together as `layers.*`."""
 
     def walk(part: Part, path: tuple[str, ...]) -> Iterator[tuple[str, Part, list[Part]]]:
-        for child in (child for child in part.children if not child.line):
+        for child in (child for child in part.children if child.children):
             own = (*path, "*" if child.name.isdecimal() else child.name)
-            yield ".".join(own), child, [inner for inner in child.children if not inner.line]
+            yield ".".join(own), child, [inner for inner in child.children if inner.children]
             yield from walk(child, own)
 
     modules = {}

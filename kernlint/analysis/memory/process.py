@@ -33,6 +33,7 @@ class Holder:
     count: int = 1
     module: str | None = None
     line: UserLine | None = None
+    buffer: tuple[str, int] | None = None  # the ids of a graph and of its buffer
 
     def __str__(self) -> str:
         owner = "the optimizer" if self.module == OPTIMIZER else self.module
@@ -117,7 +118,7 @@ def graph_memory(analysis: GraphAnalysis, phase: str, beside: ProcessMemory) -> 
         given: Category = "weights" if made and made.parameter else "other tensors"
         category = given if buffer.origin in ("input", "constant") else "temporaries"
         name, module, line = (made.label, made.module, made.line) if made else (buffer.name, None, None)
-        tensors.append(Holder(name, category, life.bytes or 0, 1, module, line))
+        tensors.append(Holder(name, category, life.bytes or 0, 1, module, line, (graph.id, buffer.id)))
         sizes[category] += life.bytes or 0
     label = f"{graph.phase or 'compiled'} graph {graph.id}"
     peak = Moment(label, phase, {category: sizes[category] for category in CATEGORIES})
@@ -203,7 +204,8 @@ def _holder(step: ObservedStep, block: MemoryBlock | None, held: Allocation) -> 
         module = OPTIMIZER
     if name is None and line and (assigned := re.match(r"([\w.]+) = ", line.code or "")):
         name = assigned[1]
-    return Holder(name or "a tensor", held.category, held.bytes, 1, module, line)
+    buffer = (maker.analysis.graph.id, held.buffer.id) if maker and maker.analysis and held.buffer else None
+    return Holder(name or "a tensor", held.category, held.bytes, 1, module, line, buffer)
 
 
 def _folded(tensors: Iterable[Holder]) -> tuple[Holder, ...]:

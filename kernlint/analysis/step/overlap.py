@@ -123,7 +123,7 @@ class _Streams:
     def _finish(self, count: int) -> None:
         for _ in range(count):
             transfer = self._under_way.popleft()
-            self.exposed[transfer.where] = max(transfer.end - self._clock, 0)
+            self.exposed[transfer.where] = round(max(transfer.end - self._clock, 0), 6)
             self._clock = max(self._clock, transfer.end)
             if transfer.is_prefetched:
                 self._last_gather = self._clock

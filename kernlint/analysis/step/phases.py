@@ -14,7 +14,7 @@ from kernlint.analysis.step.work import StepWork
 from kernlint.model.observed import Entered, ObservedStep
 from kernlint.model.run import UserLine
 
-START_UP, AFTERWARDS, EVALUATION = "start-up", "after the last step", "evaluation"
+START_UP, AFTERWARDS, EVALUATION = "start-up", "wind-down", "evaluation"
 PREFILL, DECODING = "prefill", "decoding"
 _WORTH_A_NAME = 0.02  # of the time of a step that has it
 

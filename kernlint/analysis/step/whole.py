@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
@@ -20,7 +20,7 @@ from kernlint.analysis.step.overlap import with_overlap
 from kernlint.analysis.step.phases import Round, name_phases
 from kernlint.analysis.step.rounds import quality, sampling
 from kernlint.analysis.step.step import Step, StepPhase, phases_of
-from kernlint.analysis.step.tree import Part, Share, tree
+from kernlint.analysis.step.tree import Item, Part, Share, tree
 from kernlint.analysis.step.work import OPTIMIZER, Pricing, StepWork, count_of
 from kernlint.analysis.trace.join import Profile
 from kernlint.model.graph import Call, Launch
@@ -170,27 +170,51 @@ class WholeStep(Step):
 
     @cached_property
     def _shares(self) -> list[Share]:
-        memory = (
-            Share(OPTIMIZER if h.category == "optimizer state" else h.module, h.line, 0, h.bytes, h.category)
-            for h in self.memory.tensors
-        )
+        """A graph's calls from one module are added up first, since a run has many."""
+        shares = [
+            Share(
+                OPTIMIZER if held.category == "optimizer state" else held.module,
+                held.line,
+                memory_bytes=held.bytes,
+                kind=held.category,
+                item=Item("tensor", held.name, *(held.buffer or ())),
+            )
+            for held in self.memory.tensors
+        ]
         counted = self.all_work() if self.is_one_round else ()
-        return [*(share for frequency, work in counted for share in _time_shares(work, frequency)), *memory]
+        alike = grouped(
+            counted, lambda each: (each[1].analysis or id(each[1].call), each[1].phase, each[1].place)
+        )
+        for calls in alike.values():
+            times = (
+                [frequency * time.us if time.is_known else 0 for time in work.times]
+                for frequency, work in calls
+            )
+            shares += _time_shares(calls[0][1], map(sum, zip(*times, strict=True)))
+        return shares
 
 
-def _time_shares(work: StepWork, frequency: float) -> Iterator[Share]:
+def _time_shares(work: StepWork, times: Iterable[float]) -> Iterator[Share]:
     """A fused kernel is billed whole to the line that does most of its work."""
     owner = OPTIMIZER if work.phase == "optimizer" else None
     if work.analysis is None:
-        yield Share(owner or work.place.module, work.place.line, frequency * work.us)
+        item = Item("eager op", work.call.target) if work.call else None
+        yield Share(owner or work.place.module, work.place.line, sum(times), item=item)
         return
     graph = work.analysis.graph
-    for index, time in zip(work.analysis.times, work.times, strict=False):
-        action = graph.actions[index]
-        found = origins(graph, action) if isinstance(action, (Launch, Call)) else ()
-        line = found[0].line if found else work.place.line
-        module = next((origin.module for origin in found if origin.ops and origin.line == line), None)
-        yield Share(owner or work.module(module), line, frequency * time.us if time.is_known else 0)
+    launches: dict[object, Item] = {}
+    for index, us in zip(work.analysis.times, times, strict=False):
+        if isinstance(action := graph.actions[index], (Launch, Call)):
+            found = origins(graph, action)
+            line = found[0].line if found else work.place.line
+            module = next((origin.module for origin in found if origin.ops and origin.line == line), None)
+            if isinstance(action, Launch):
+                item = Item("kernel", action.kernel, graph.id, index)
+            else:
+                item = Item("library call", action.target, graph.id, index)
+            # A line's launches of one kernel are one item, which leads to the first.
+            item = launches.setdefault((item[:2], module, line), item)
+            yield Share(owner or work.module(module), line, us, item=item)
 
 
 def whole_step(

@@ -6,9 +6,8 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 _NEAR = 1.5  # two steps of one kind whose sizes differ by less are alike
-_MOST_WRITTEN = 24
-_MOST_WRITTEN_COMPILING = 10
-_MOST_EVENTS_WRITTEN = 400_000
+_MOST_WRITTEN = {True: 14, False: 10}  # by whether they are steady
+_MOST_EVENTS = {True: 40_000, False: 200_000}  # written so far, by whether the kind has been written
 _NOTABLY = 1.001
 
 
@@ -45,8 +44,10 @@ class History:
         is_written = self._is_new(step) and self._has_room(step)
         if is_written:
             self._written.append(step)
-        group = (step.kind, step.steady) if any(step.kind == each.kind for each in self._written) else None
+        group = (step.kind, step.steady) if self._has_written(step.kind) else None
         figures = {"largest": step.size, "smallest": 1 / (step.size + 1), "fullest": step.top}
+        if self._events > _MOST_EVENTS[True]:
+            del figures["smallest"]  # it is only for the time, which then comes out a little high
         beaten = [name for name in figures if figures[name] > _NOTABLY * self._records.get((group, name), 0)]
         if not (is_written or beaten):
             return
@@ -79,5 +80,8 @@ class History:
 
     def _has_room(self, step: StepOutline) -> bool:
         alike = sum(other.steady == step.steady for other in self._written)
-        most = _MOST_WRITTEN - _MOST_WRITTEN_COMPILING if step.steady else _MOST_WRITTEN_COMPILING
-        return not alike or (alike < most and self._events < _MOST_EVENTS_WRITTEN)
+        most_events = _MOST_EVENTS[self._has_written(step.kind)]
+        return not alike or (alike < _MOST_WRITTEN[step.steady] and self._events < most_events)
+
+    def _has_written(self, kind: int) -> bool:
+        return any(other.kind == kind for other in self._written)

@@ -16,7 +16,7 @@ from kernlint._version import __version__
 from kernlint.report.formats import brief_line, format_peak, format_roofline, format_share
 from kernlint.report.html.links import address, finding_address
 from kernlint.report.html.packs import packs
-from kernlint.text import format_bytes, format_time, plural, printable
+from kernlint.text import format_bytes, format_time, plural, printable, short_name
 
 _STYLES = ("base", "tables", "findings", "overview", "charts", "source")
 _SCRIPTS = ("dom", "packs", "spots", "router", "tables", "controls")
@@ -68,6 +68,7 @@ def _environment() -> Environment:
         brief=brief_line,
         share=format_share,
         plural=plural,
+        short=lambda name: short_name(name, most=56, tail=16),
         at=lambda share: f"{share:.2%}",  # a position in a chart
     )
     environment.globals.update(format_bytes=format_bytes, format_time=format_time)

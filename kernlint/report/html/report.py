@@ -16,7 +16,7 @@ from kernlint.report.html.kernels import KernelView, RegisterAxis, kernel_data
 from kernlint.report.html.links import GraphLinks, Place
 from kernlint.report.html.memory import memory_data
 from kernlint.report.html.page import render_page
-from kernlint.report.html.step import ProcessChart
+from kernlint.report.html.step import ProcessChart, items_shown
 from kernlint.report.html.time_chart import MOST_WORK, time_chart, timed_work
 from kernlint.report.overview import overviews
 from kernlint.report.records import Document
@@ -51,6 +51,7 @@ def render_report(source: Report | Review) -> str:
         whole_step=whole_step,
         overviews=overviews(document),
         process=document.whole_step and ProcessChart(document.whole_step.memory),
+        items_shown=items_shown,
         idle_rewrites=describe_idle(document),
         links=links,
         facts=[(label, lines) for label, lines in _facts(document, report) if lines],
@@ -84,6 +85,7 @@ def _facts(document: Document, report: Report) -> Iterator[tuple[str, list[str]]
         yield "torch", list(dict.fromkeys(_releases(report)))
         yield "Read", [summary.count_input(document.graphs)]
         yield "Time", list(summary.describe_time(document))
+    yield "FLOPs", list(summary.describe_flops(document))
     yield "Memory", list(summary.describe_memory(document))
     yield "Compiling", [*filter(None, [whole_step.describe_compile_times(document.graphs)])]
     yield "Assumed", list(document.assumptions)

@@ -1,14 +1,26 @@
-"""The chart of a process's memory through a captured step."""
+"""The chart of a process's memory through a captured step, and the size of its module tree."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import groupby
 
-from kernlint.report.records import ReportedMemory
+from kernlint.report.records import ReportedMemory, ReportedPart
 
 _HEADROOM = 1.15
 _CARD_IN_SIGHT = 2  # a card larger than the peak by more than this would flatten the chart
+_ITEMS_OF_A_PAGE = 4000
+_ITEMS_OF_A_LINE = range(2, 31)
+
+
+def items_shown(root: ReportedPart) -> int:
+    """How many kernels and tensors each line lists, so that a deep model's page stays small."""
+    counts, parts = [], [root]
+    for part in parts:
+        counts.append(len(part.items))
+        parts += part.children
+    fitting = (most for most in _ITEMS_OF_A_LINE if sum(min(n, most) for n in counts) <= _ITEMS_OF_A_PAGE)
+    return max(fitting, default=_ITEMS_OF_A_LINE[0])
 
 
 class ProcessChart:
