@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 
 from kernlint.analysis.cost.prediction import Limit, Prediction
-from kernlint.analysis.step.tree import Item
+from kernlint.analysis.step.tree import TreeItem
 from kernlint.model.config import Evidence, LaunchConfig
 from kernlint.model.finding import Confidence, Finding, Severity
 from kernlint.model.graph import Phase
@@ -188,7 +188,7 @@ class ReportedPart(Record):
     memory_bytes: Annotated[int, "Held at the peak, with its children"]
     line: Annotated[UserLine | None, "If it is a line"]
     children: Annotated[Sequence[ReportedPart], "They add up to it. The costliest first"]
-    items: Sequence[tuple[Item, float | None, int]] = ()  # of a leaf, each with its time and its bytes
+    items: Sequence[tuple[TreeItem, float | None, int]] = ()  # of a leaf, each with its time and its bytes
 
 
 class ReportedEagerOp(Record):

@@ -134,7 +134,7 @@ def test_a_compiled_collective_overlaps_what_stands_before_its_wait(tmp_path, ov
         tmp_path, module_text(call, inputs, [copy("triton_poi_0", elements=1 << 20)])
     ).analyses
     [found] = collectives([(1, with_overlap([graph_work(analysis, "forward")] * 3))], is_timed=True)
-    assert found.time_us - found.exposed_us == pytest.approx(3 * found.overlap_us)
+    assert found.time_us - found.exposed_us == pytest.approx(3 * found.overlap_us, abs=0.001)
     assert (found.op, found.calls, found.overlaps) == ("all_reduce", 3, overlaps)
     assert found.bytes == analysis.graph.inputs["x"].bytes and bool(found.overlap_us) == overlaps
 

@@ -12,14 +12,14 @@ from kernlint.model.process import ProcessFacts
 _LONGEST_PERIOD = 1000
 
 
-class Sample(NamedTuple):
+class SampledStep(NamedTuple):
     step: ObservedStep
     frequency: float  # the share of the counted steps that it stands for
     is_counted: bool  # if not, it came before or after them, and only its memory counts
 
 
 class Sampling(NamedTuple):
-    samples: list[Sample]
+    samples: list[SampledStep]
     watched: int  # steps
     counted: int  # those that times are averaged over
 
@@ -46,7 +46,7 @@ def sampling(process: ProcessFacts) -> Sampling:
         for number, share in _nearest(size, alike or usable):
             shares[number] += share * count / len(numbers)
     samples = [
-        Sample(step, shares[step.number], step.number in usable)
+        SampledStep(step, shares[step.number], step.number in usable)
         for step in process.steps
         if step.number not in twins
     ]
@@ -83,7 +83,7 @@ def _best_alone(process: ProcessFacts) -> Sampling:
     steps = process.steps
     best = max(reversed(steps), key=lambda step: (step.ended and bool(step.events), *quality(step)))
     samples = [
-        Sample(step, float(step is best), quality(step) == quality(best) and step.ended == best.ended)
+        SampledStep(step, float(step is best), quality(step) == quality(best) and step.ended == best.ended)
         for step in steps
         if step is best
         or (step.ops, len(step.events), step.whole) != (best.ops, len(best.events), best.whole)

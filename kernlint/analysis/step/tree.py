@@ -13,7 +13,7 @@ _Path = tuple[str | UserLine, ...]
 _DEEPEST = 64
 
 
-class Item(NamedTuple):
+class TreeItem(NamedTuple):
     """A kernel, a library call, an eager operator or a tensor."""
 
     kind: Literal["kernel", "library call", "eager op", "tensor"]
@@ -30,7 +30,7 @@ class Share(NamedTuple):
     time_us: float = 0
     memory_bytes: int = 0
     kind: str = "no line"  # what it is listed under where it has no line
-    item: Item | None = None
+    item: TreeItem | None = None
 
     def module_path(self) -> _Path:
         return (*(self.module or "(no module)").split("."), self.line or f"({self.kind})")
@@ -48,7 +48,7 @@ class Part:
     memory_bytes: int  # held at the step's peak
     line: UserLine | None = None
     children: tuple[Part, ...] = ()
-    items: tuple[tuple[Item, float | None, int], ...] = ()  # each with its time and its bytes
+    items: tuple[tuple[TreeItem, float | None, int], ...] = ()  # each with its time and its bytes
 
 
 def tree(shares: Sequence[Share], path: Callable[[Share], _Path], timed: bool) -> Part:
@@ -63,7 +63,7 @@ def tree(shares: Sequence[Share], path: Callable[[Share], _Path], timed: bool) -
 
     def part(label: str | UserLine, members: Sequence[tuple[_Path, Share]]) -> Part:
         below: dict[str | UserLine, list[tuple[_Path, Share]]] = defaultdict(list)
-        by_item: dict[Item, list[Share]] = defaultdict(list)
+        by_item: dict[TreeItem, list[Share]] = defaultdict(list)
         for rest, share in members:
             if rest:
                 below[rest[0]].append((rest[1:], share))

@@ -20,7 +20,7 @@ from kernlint.analysis.step.overlap import with_overlap
 from kernlint.analysis.step.phases import Round, name_phases
 from kernlint.analysis.step.rounds import quality, sampling
 from kernlint.analysis.step.step import Step, StepPhase, phases_of
-from kernlint.analysis.step.tree import Item, Part, Share, tree
+from kernlint.analysis.step.tree import TreeItem, Part, Share, tree
 from kernlint.analysis.step.work import OPTIMIZER, Pricing, StepWork, count_of
 from kernlint.analysis.trace.join import Profile
 from kernlint.model.graph import Call, Launch
@@ -177,7 +177,7 @@ class WholeStep(Step):
                 held.line,
                 memory_bytes=held.bytes,
                 kind=held.category,
-                item=Item("tensor", held.name, *(held.buffer or ())),
+                item=TreeItem("tensor", held.name, *(held.buffer or ())),
             )
             for held in self.memory.tensors
         ]
@@ -198,20 +198,20 @@ def _time_shares(work: StepWork, times: Iterable[float]) -> Iterator[Share]:
     """A fused kernel is billed whole to the line that does most of its work."""
     owner = OPTIMIZER if work.phase == "optimizer" else None
     if work.analysis is None:
-        item = Item("eager op", work.call.target) if work.call else None
+        item = TreeItem("eager op", work.call.target) if work.call else None
         yield Share(owner or work.place.module, work.place.line, sum(times), item=item)
         return
     graph = work.analysis.graph
-    launches: dict[object, Item] = {}
+    launches: dict[object, TreeItem] = {}
     for index, us in zip(work.analysis.times, times, strict=False):
         if isinstance(action := graph.actions[index], (Launch, Call)):
             found = origins(graph, action)
             line = found[0].line if found else work.place.line
             module = next((origin.module for origin in found if origin.ops and origin.line == line), None)
             if isinstance(action, Launch):
-                item = Item("kernel", action.kernel, graph.id, index)
+                item = TreeItem("kernel", action.kernel, graph.id, index)
             else:
-                item = Item("library call", action.target, graph.id, index)
+                item = TreeItem("library call", action.target, graph.id, index)
             # A line's launches of one kernel are one item, which leads to the first.
             item = launches.setdefault((item[:2], module, line), item)
             yield Share(owner or work.module(module), line, us, item=item)

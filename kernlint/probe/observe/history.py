@@ -24,7 +24,7 @@ class StepOutline(NamedTuple):
     sees_ops: bool
 
 
-class History:
+class StepHistory:
     def __init__(self, note: Callable[..., None]) -> None:
         self.outlines: list[StepOutline] = []
         self._note = note

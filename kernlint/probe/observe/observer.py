@@ -16,7 +16,7 @@ from . import operators
 from .allocations import AllocationLog, TrackedBlock, device_of, is_trained, tensors_in
 from .calls import call_size
 from .growth import Growth
-from .history import History, StepOutline
+from .history import StepHistory, StepOutline
 from .places import Position, eager_functions, here, stacks
 from .settings import matmul_precision
 from .tensor_scan import tensor_scan
@@ -46,7 +46,7 @@ class Observer:
         self._sees_ops = False  # in all of this step
         self._steady = self._events_written = 0
         self._overflowed = False
-        self._history, self._growth = History(note), Growth()
+        self._history, self._growth = StepHistory(note), Growth()
         self._named: set[str] = set()
         self._subscriptions = [
             events.subscribe("op", self._op),

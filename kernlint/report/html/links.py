@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.step.tree import Item
+from kernlint.analysis.step.tree import TreeItem
 from kernlint.model.graph import Buffer, Call, Launch
 from kernlint.report.records import ReportedFinding, ReportedOccurrence
 from kernlint.report.summary import buffer_label, graph_label
@@ -75,7 +75,7 @@ class GraphLinks:
     def action(self, index: int) -> str:
         return f"{self.memory}?step={self.stop_at(index) + 1}"
 
-    def item(self, item: Item) -> str | None:
+    def item(self, item: TreeItem) -> str | None:
         """Where an item of the module tree leads."""
         if item.at is None:
             return None
@@ -83,7 +83,7 @@ class GraphLinks:
             return self.kernel(item.name)
         return self.buffer(item.at) if item.kind == "tensor" else self.action(item.at)
 
-    def results(self, item: Item) -> list[tuple[str, str]]:
+    def results(self, item: TreeItem) -> list[tuple[str, str]]:
         """The buffers that its launch or call writes, each with its address."""
         runs = item.at is not None and item.kind != "tensor"
         written = (tensor.buffer for tensor in self.analysis.dataflow.writes(item.at or 0)) if runs else ()
