@@ -99,8 +99,8 @@ def _describe_communication(document: Document) -> Iterator[str]:
     collectives = document.whole_step.collectives if document.whole_step else ()
     on_the_wire = sum(each.time_us or 0 for each in collectives)
     if step and step.evidence != "measured" and (on_the_wire or step.split_us["communication"]):
-        of_all = f" of {format_time(on_the_wire)}" * bool(on_the_wire)
-        exposed = format_time(step.split_us["communication"])
+        exposed, whole = format_time(step.split_us["communication"]), format_time(on_the_wire)
+        of_all = f" of {whole}" if on_the_wire and whole != exposed else ""
         yield f"{exposed}{of_all} of communication is exposed, and only that counts. {UNMEASURED}"
 
 

@@ -20,7 +20,7 @@ from kernlint.analysis.step.overlap import with_overlap
 from kernlint.analysis.step.phases import Round, name_phases
 from kernlint.analysis.step.rounds import quality, sampling
 from kernlint.analysis.step.step import Step, StepPhase, phases_of
-from kernlint.analysis.step.tree import TreeItem, Part, Share, tree
+from kernlint.analysis.step.tree import Part, Share, TreeItem, tree
 from kernlint.analysis.step.work import OPTIMIZER, Pricing, StepWork, count_of
 from kernlint.analysis.trace.join import Profile
 from kernlint.model.graph import Call, Launch
