@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -53,6 +53,8 @@ class GraphAnalysis:
         self.resources = resources or {}  # compiled, by kernel digest and config
         self.profile = profile
         self.step_memory: StepMemory | None = None  # the training step that it is part of
+        # Of a captured graph: `step_drops` against the whole run's peak, where that was watched.
+        self.drop_in_run: Callable[[GraphAnalysis, Mapping[str, int], int], int | None] | None = None
         self.backward: GraphAnalysis | None = None  # of a forward graph
         self.forward: GraphAnalysis | None = None  # of a backward graph
         self.saved = saved or {}  # of a backward graph: what its forward graph made
@@ -248,6 +250,7 @@ class GraphAnalysis:
             return None
         sizes = self.dataflow.with_unused_names(sizes)
         drops = {self.graph.id: self.memory.peak_bytes - self.memory.peak_with(sizes)}
+        saved = 0
         if self.step_memory and (backward := self.backward) and (memory := backward.memory):
             # A saved tensor also weighs on the backward graph, and on every graph until then.
             resized = {at: sizes[made.buffer] for at, made in backward.saved.items() if made.buffer in sizes}
@@ -256,12 +259,18 @@ class GraphAnalysis:
             }
             order = self.step_memory.graphs
             between = order[order.index(self.graph.id) + 1 : order.index(backward.graph.id)]
-            drops |= dict.fromkeys(between, sum(size - resized[at] for at, size in carried.items()))
+            saved = sum(size - resized[at] for at, size in carried.items())
+            drops |= dict.fromkeys(between, saved)
             drops[backward.graph.id] = memory.at_least - memory.peak_with({at: resized[at] for at in carried})
-        return self.step_drops(drops)
+        return self.step_drops(drops, saved)
 
-    def step_drops(self, drops: Mapping[str, int]) -> int:
-        """What is left of drops in the graphs' own peaks, by id, given the other graphs of its step."""
+    def step_drops(self, drops: Mapping[str, int], saved: int = 0) -> int:
+        """What is left of drops in the graphs' own peaks, by id, given the rest of its step.
+
+        `saved` is how many bytes less each call keeps for its backward.
+        """
+        if self.drop_in_run and (drop := self.drop_in_run(self, drops, saved)) is not None:
+            return drop
         if self.step_memory is None:
             return drops[self.graph.id]
         peaks = self.step_memory.peaks

@@ -1,6 +1,6 @@
 """Sorts items into groups, and a rule's matches into findings, without the places that the user ignores."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol, TypeVar
@@ -23,6 +23,24 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def connected(items: Iterable[Item], links: Callable[[Item], Iterable[Hashable]]) -> list[list[Item]]:
+    """Groups the items that share a link, directly or through others. They keep their order."""
+    listed = list(items)
+    parents = list(range(len(listed)))
+    first: dict[Hashable, int] = {}
+
+    def root(at: int) -> int:
+        while parents[at] != at:
+            parents[at] = parents[parents[at]]
+            at = parents[at]
+        return at
+
+    for at, item in enumerate(listed):
+        for link in links(item):
+            parents[root(at)] = root(first.setdefault(link, at))
+    return [[listed[at] for at in group] for group in grouped(range(len(listed)), root).values()]
 
 
 def by_cause(matches: Iterable[Match], cause: Callable[[Match], Key]) -> dict[Key, list[Match]]:

@@ -11,6 +11,7 @@ from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.pairs import find_pairs
 from kernlint.analysis.memory.training import step_memories
 from kernlint.analysis.resources import Known
+from kernlint.analysis.step.drops import drop_in_graphs
 from kernlint.analysis.step.gains import Gain, gains
 from kernlint.analysis.step.step import Step, phases_of
 from kernlint.analysis.step.whole import WholeStep, whole_step
@@ -59,6 +60,8 @@ class ProgramAnalysis:
         for step in self.steps:
             for graph_id in step.graphs:
                 self[graph_id].step_memory = step
+        for analysis in (analysis for analysis in self.analyses if analysis.graph.run):
+            analysis.drop_in_run = self._drop_in_run
         for event in self.compiler_events:
             for analysis in self.graphs_of(event) if event.kind == "cudagraph-skip" else ():
                 analysis.cuda_graphs_skipped = True
@@ -86,6 +89,9 @@ class ProgramAnalysis:
     def whole_step(self) -> WholeStep | None:
         """`step`, if a capture watched it."""
         return self.step if isinstance(self.step, WholeStep) else None
+
+    def _drop_in_run(self, analysis: GraphAnalysis, drops: Mapping[str, int], saved: int) -> int | None:
+        return drop_in_graphs(self.whole_step, analysis, drops, saved) if self.whole_step else None
 
     def step_of(self, graph_id: str | None) -> Step:
         """Graphs of separate files, as in a cache folder, need not run together unless a run saw them."""

@@ -25,7 +25,7 @@ The graphs are the same, and the step takes four times as long.
 
 ## Not reported
 
-Dumps, which do not show a whole step. Growth under 32 MiB, or under 10 us of GPU time and 100 us with the
+Dumps, which do not show a whole step. Growth under 32 MiB, or under 10 us of GPU time and 0.5 ms with the
 wait for the host. Times for different cards, and figures of which the earlier one leaves out more: the report
 says so. `--select` does not turn this rule off, and `--ignore` does.
 """
@@ -40,7 +40,7 @@ from kernlint.model.step_summary import StepSummary
 from kernlint.rule import Cost, Finding, Option, Options, ProgramAnalysis, Remedy, finding, rule
 from kernlint.text import format_bytes, format_time
 
-_LEAST_WALL_US = 100  # a few launches, as a line of logging adds to a step that waits for its host
+_LEAST_WALL_US = 500  # a few lines of logging add as much to a step that waits for its host
 _MOST_LINES = 5
 _LEAST_PART = 0.05  # of the growth, for a line to be named
 _REMEDY = Remedy("source", "undo what grew at these lines; if it is meant, make this the new baseline")

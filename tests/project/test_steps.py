@@ -61,7 +61,8 @@ def test_graphs_that_are_called_more_often_fail_it(kernlint, as_json):
     assert {(each["old"]["calls_per_step"], each["new"]["calls_per_step"]) for each in diff["graphs"]} == {
         (4, 16)
     }
-    assert diff["by_module"][0]["name"].startswith("Net")
+    assert diff["by_module"][0]["name"].startswith("Net.blocks.*")
+    assert [each["name"] for each in diff["by_phase"]][:2] == ["backward", "forward"]
 
 
 @pytest.mark.parametrize("pair", [("nucleus", "greedy"), ("four_views", "fused")])

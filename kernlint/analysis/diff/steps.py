@@ -20,7 +20,7 @@ _NOTHING = PartFigures(0, 0)
 
 
 class StepPart(NamedTuple):
-    """A line, or a module without the modules inside it."""
+    """A phase, a line, or a module without the modules inside it."""
 
     figures: PartFigures
     name: str = ""
@@ -109,6 +109,14 @@ def modules_of(step: WholeStep) -> dict[str, StepPart]:
         inside = [inner for _, _, children in alike for inner in children]
         modules[name] = StepPart(_figures([part for _, part, _ in alike], without=inside), name)
     return modules
+
+
+def phases_of(step: WholeStep) -> dict[str, StepPart]:
+    """Each with its share of a step's time, and its own peak."""
+    figures = {
+        p.name: PartFigures(p.per_step * (p.time_us or 0), p.peak_bytes or 0) for p in step.phase_totals
+    }
+    return {name: StepPart(own, name) for name, own in figures.items()}
 
 
 def compare_parts(old: Mapping[str, StepPart], new: Mapping[str, StepPart]) -> list[PartChange]:

@@ -46,15 +46,17 @@ def cost_of(regions: Sequence[Region]) -> Cost:
     analysis = regions[0].work[0].flow.analysis
     time = max(sum(region.saved_us for region in regions), 0)
     gone = [value for region in regions for value in region.values]
-    drops = {}
+    drops, saved = {}, 0
     for each in filter(None, (analysis, analysis.backward)):
         if each.memory is None or each.memory.peak_bytes is None:
             return Cost(time)
         sizes = {value.id: 0 for value in gone if value.flow.analysis is each}
         forward = {value.id for value in gone if value.flow.analysis is not each}
-        sizes |= {buffer: 0 for buffer, made in each.saved.items() if made.buffer in forward}
+        carried = {buffer: 0 for buffer, made in each.saved.items() if made.buffer in forward}
+        saved += sum(life.bytes for life in each.memory.lifetimes if life.buffer in carried)
+        sizes |= carried
         drops[each.graph.id] = each.memory.peak_bytes - each.memory.peak_with(sizes)
-    return Cost(time, analysis.step_drops(drops))
+    return Cost(time, analysis.step_drops(drops, saved))
 
 
 def drop_if_read_in_place(copies: Sequence[Store]) -> int | None:

@@ -19,6 +19,7 @@ from kernlint.analysis.step.collectives import Collective, collectives, is_commu
 from kernlint.analysis.step.overlap import with_overlap
 from kernlint.analysis.step.phases import Round, name_phases
 from kernlint.analysis.step.rounds import quality, sampling
+from kernlint.analysis.step.stalls import stalled_us, waits_for_gpu
 from kernlint.analysis.step.step import Step, StepPhase, phases_of
 from kernlint.analysis.step.tree import Part, Share, TreeItem, tree
 from kernlint.analysis.step.work import OPTIMIZER, Pricing, StepWork, count_of
@@ -86,6 +87,15 @@ class WholeStep(Step):
     def _priced(self, step: ObservedStep) -> dict[int, StepWork]:
         work = self._pricing.work(step)
         return dict(zip(work, with_overlap(list(work.values())), strict=True))
+
+    @cached_property
+    def waiting_us(self) -> float:
+        """Also after each time that eager code has waited for the GPU."""
+        graph_us, stalled = self.cost.constants.host.graph_us, 0.0
+        for each in self.rounds if self.evidence != "measured" else ():
+            work = list(each.work.values())
+            stalled += each.frequency * stalled_us(work, set(filter(waits_for_gpu, work)), graph_us)
+        return super().waiting_us + stalled
 
     @cached_property
     def _memory(self) -> RunMemory:

@@ -77,6 +77,7 @@ def diff_of(old: Report, new: Report, names: Sequence[str]) -> records.Diff:
         findings={state: [finding for finding in findings if finding.state == state] for state in _STATES},
         by_line=[*_step_changes(*wholes, steps.lines_of)],
         by_module=[*_step_changes(*wholes, steps.modules_of)],
+        by_phase=[*_step_changes(*wholes, steps.phases_of)],
         kernels=sorted(kernels, key=lambda change: _rank(change, new.program.step.gpu_us)),
         unchanged_kernels=unchanged,
         reworded_kernels=reworded,
@@ -265,7 +266,7 @@ def _graph(graph: Graph | None, program: ProgramAnalysis) -> records.GraphSummar
     analysis = program[graph.id]
     once = Step([StepPhase("call", 1, [graph_work(analysis, "call")])], [analysis])
     peak = analysis.memory.at_least if analysis.memory else None
-    calls = None if analysis.calls is None else program.step.calls(graph.id)
+    calls = None if analysis.calls is None else program.step.call_count(graph.id)
     return copied(records.GraphSummary, graph, calls_per_step=calls, totals=_totals(once, peak))
 
 

@@ -56,12 +56,16 @@ def _step_figures(diff: Diff) -> str:
 
 
 def step_tables(diff: Diff, most: int | None) -> Iterator[TextTable]:
-    """What changed in a captured step, by line and by module."""
+    """What changed in a captured step, by line, module and phase."""
     evidence = "measured where a trace shows it" if diff.new.totals.step_us else "estimated"
-    titles = {"line": "By source line", "module": "By module, each without those inside it"}
-    for (label, title), changes in zip(titles.items(), (diff.by_line, diff.by_module), strict=True):
-        columns: Columns = dict.fromkeys(("GPU time a step", "held at the peak"), "figure")
-        columns |= {"change": "words", label: "name"}
+    tables = (
+        ("line", "By source line", diff.by_line),
+        ("module", "By module, each without those inside it", diff.by_module),
+        ("phase", "By phase", diff.by_phase),
+    )
+    for label, title, changes in tables:
+        memory = "its peak" if label == "phase" else "held at the peak"
+        columns: Columns = {"GPU time a step": "figure", memory: "figure", "change": "words", label: "name"}
         if label == "line":
             columns["code"] = "name"
         rows = [_step_row(change)[: len(columns)] for change in changes[:most]]

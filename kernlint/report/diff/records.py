@@ -32,6 +32,7 @@ class Diff(Record):
     findings: Annotated[Mapping[str, Sequence[ReportedFinding]], "`new`, `worse`, `resolved` and `unchecked`"]
     by_line: Annotated[Sequence[StepChange], "Of two captures, the largest change first"]
     by_module: Annotated[Sequence[StepChange], "The same, each without the modules inside it"]
+    by_phase: Annotated[Sequence[StepChange], "The same. A phase's memory is its own peak"]
     kernels: Annotated[Sequence[KernelChange], "New spills first, then the most time lost"]
     unchanged_kernels: Annotated[int, "Those with the same text and figures"]
     reworded_kernels: Annotated[int, "Those with other text and the same figures"]
@@ -50,7 +51,8 @@ class Diff(Record):
     @property
     def is_empty(self) -> bool:
         in_graphs = self.kernels or self.calls or self.graphs or self.reworded_kernels
-        return not (self.all_findings or in_graphs or self.by_line or self.by_module or self.totals_differ)
+        in_the_step = self.by_line or self.by_module or self.by_phase or self.totals_differ
+        return not (self.all_findings or in_graphs or in_the_step)
 
 
 class Side(Record):
@@ -88,12 +90,12 @@ class Totals(Record):
 
 
 class StepChange(Record):
-    """A change of a line or a module.
+    """A change of a line, a module or a phase.
 
     Its part of a captured step. Lines are matched by their text, and numbered layers stand together.
     """
 
-    name: Annotated[str, "The module's path or the line, as the new side has it if it can"]
+    name: Annotated[str, "As the new side has it, unless it was removed"]
     line: Annotated[UserLine | None, "The same"]
     change: Annotated[Literal["changed", "added", "removed"], "A side that lacks it has figures of 0"]
     old_time_us: Annotated[float | None, "On the GPU, in a step"]

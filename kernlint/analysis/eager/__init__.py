@@ -1,0 +1,1 @@
+"""What the eager operators of a captured step waste."""
