@@ -29,6 +29,7 @@ from kernlint.runtime.sandbox.session import Sandbox, sandboxed
 
 _TARGET = re.compile(r"(.+\.py):(\w+)")
 _RANKS_ASSUMED = 2
+_STOPPED_AT_A_SIZE = {"wants_sizes", "can_make_up"}  # the probe's notes
 _LINES_OF_OUTPUT = 15
 
 
@@ -94,14 +95,14 @@ def capture_without_gpu(
     _check(target, step, env, cwd)
     words = [target] if isinstance(target, str) else list(target)
 
-    def run(draft: CaptureDraft, ranks: int | None, log: IO[bytes], random_choices: bool = False) -> Captured:
+    def run(draft: CaptureDraft, ranks: int | None, log: IO[bytes], make_up: bool = False) -> Captured:
         with sandboxed(policy, [draft.path, inductor_cache()], with_dependencies) as sandbox:
             command, recording = _command_and_plugins(
                 target, python, draft, sandbox, steps=steps, step=step, world_size=ranks
             )
             outcome = child.run_command(
                 command,
-                {"fake": fake_settings(card, ranks, random_choices), **recording, **(plugins or {})},
+                {"fake": fake_settings(card, ranks, make_up), **recording, **(plugins or {})},
                 sandbox=sandbox,
                 env=fake_environment(card, env, sandbox.scratch),
                 cwd=cwd,
@@ -110,16 +111,20 @@ def capture_without_gpu(
                 stderr=None if show_output else log,
                 on_poll=on_poll,
             )
-            wants_ranks = not ranks and not outcome.stopped and "wants_ranks" in outcome.notes
-            wants_choices = not random_choices and {"wants_sizes", "has_choices"} <= outcome.notes.keys()
-            if outcome.interrupted or not (wants_ranks or wants_choices):
+            notes = outcome.notes
+            wants_ranks = not ranks and not outcome.stopped and "wants_ranks" in notes
+            wants_values = not make_up and "overtime" not in notes and notes.keys() >= _STOPPED_AT_A_SIZE
+            if outcome.interrupted or not (wants_ranks or wants_values):
                 log.seek(0)
                 last_lines = log.read().decode(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]
                 output = redact("\n".join(last_lines), sandbox.secrets() | in_command(words)).splitlines()
                 captured = require_success(target, finish(draft, outcome, sandbox), show_output, output)
                 return replace(captured, dependencies=sandbox.dependencies(words))
+        if show_output:
+            change = f"as rank 0 of {_RANKS_ASSUMED}" if wants_ranks else "with made-up values for that size"
+            print(f"kernlint: running the program again, {change}", file=sys.stderr)
         draft.clear()
-        return run(draft, _RANKS_ASSUMED if wants_ranks else ranks, log, random_choices or wants_choices)
+        return run(draft, _RANKS_ASSUMED if wants_ranks else ranks, log, make_up or wants_values)
 
     with drafting(folder) as draft, tempfile.TemporaryFile() as log:
         return run(draft, world_size, log)

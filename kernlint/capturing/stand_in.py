@@ -21,7 +21,7 @@ def inductor_cache() -> Path:
     return cache_root().absolute() / "inductor"
 
 
-def fake_settings(card: Card, world_size: int | None, random_choices: bool = False) -> dict[str, Any]:
+def fake_settings(card: Card, world_size: int | None, make_up: bool = False) -> dict[str, Any]:
     """Of the probe's plug-in `fake`."""
     described = {
         **asdict(card),
@@ -29,7 +29,7 @@ def fake_settings(card: Card, world_size: int | None, random_choices: bool = Fal
         "oldest_torch": FAKE_CAPTURE.since,
         "compiler": preload.compiler(),
     }
-    return {"card": described, "world_size": world_size, "random_choices": random_choices}
+    return {"card": described, "world_size": world_size, "make_up": make_up}
 
 
 def fake_environment(card: Card, env: Mapping[str, str | None], scratch: Path) -> dict[str, str | None]:

@@ -22,6 +22,7 @@ chosen = tokens[:, :8].topk(2).indices
 rows = [tokens[(chosen == number).any(1)] for number in range(8)]
 assert sum(map(len, rows)) == 2 * 4096 and all(900 < len(each) < 1150 for each in rows)
 assert 500 < len(tokens[torch.rand(4096, device="cuda") < 0.15]) < 730
+assert len(tokens[tokens.isfinite().all(1) & (torch.arange(4096, device="cuda") < 9)]) == 9
 expert(rows[0])
 
 @torch.library.custom_op("own::launch", mutates_args=())
@@ -29,6 +30,8 @@ def launch(x: torch.Tensor) -> torch.Tensor:
     raise RuntimeError("CUDA error: no CUDA-capable device is detected")
 
 assert launch(tokens).shape == tokens.shape
+assert tokens[tokens > 0].shape == tokens.unique().shape == (4096 * 64,)
+assert torch.where(tokens[0] > 0)[0].shape == tokens[0].masked_select(tokens[1] > 0).shape == (64,)
 """
 
 
@@ -52,5 +55,6 @@ def test_a_router_chooses_at_random_and_a_guessed_size_is_a_gap():
     Path("experts.py").write_text(ROUTER)
     captured = capture_without_gpu(["python", "experts.py"], "h100", "run", torch_python())
     assert any("were random" in text for text in captured.assumptions)
-    assert "experts.py:14 calls own.launch" in captured.gap and "like its first argument" in captured.gap
+    assert "experts.py:15 calls own.launch" in captured.gap and "like its first argument" in captured.gap
+    assert sum("The largest was taken" in text for text in captured.assumptions) == 2
     assert not kernlint.analyze("run").complete

@@ -92,17 +92,16 @@ def diagnose(error: BaseException, stack: Stack | None = None) -> Diagnosis:
     chain, stack = causes_of(error), stack or _stack(error)
     text, said = text_of(chain), text_of(chain[-1:]).splitlines()[0].rstrip(": ")
     frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__)]
-    line = most_telling(stack)
-    where = file_and_line(line) if line else "the program"
-    code = f"\n    {line.code}" if line and line.code else ""
+    where, code = _place(stack)
     raised = f"{where} raised {said}{code}"
     if events.faking():
         if decides_shape(error):
             read = getattr(chain[-1], "read_at", None)
-            origin = f"\nThe value was read at {file_and_line(read)}." if read and read != line else ""
+            elsewhere = read and read != most_telling(stack)
+            origin = f"\nThe value was read at {file_and_line(read)}." if read and elsewhere else ""
             return Diagnosis(
                 "kernlint",
-                f"{where} needs the values of a tensor to decide a shape:{code}{origin}",
+                needs_values(stack) + origin,
                 f"Only a GPU can compute them. Use a fixed size there, or {_ON_A_GPU}",
             )
         if "fake impl" in text and _FROM_TRACED_CODE.search(text):
@@ -132,6 +131,16 @@ def diagnose(error: BaseException, stack: Stack | None = None) -> Diagnosis:
     if events.faking() and _COUNTS_GPUS.search(said):
         return Diagnosis(None, raised, "If it needs another number of GPUs, give --world-size.")
     return Diagnosis("program", raised)
+
+
+def needs_values(stack: Stack) -> str:
+    return "{} needs the values of a tensor to decide a shape:{}".format(*_place(stack))
+
+
+def _place(stack: Stack) -> tuple[str, str]:
+    """The line to blame, and its code on a line of its own."""
+    line = most_telling(stack)
+    return file_and_line(line) if line else "the program", f"\n    {line.code}" if line and line.code else ""
 
 
 def _is_the_probes(error: BaseException, frames: list[traceback.FrameSummary]) -> bool:

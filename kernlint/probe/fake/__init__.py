@@ -33,12 +33,12 @@ def install(settings: dict[str, Any]) -> None:
         if _is_torchrun():  # which is spared the seconds that the rest takes to import
             return
         from . import (
-            choices,
             cuda,
             device,
             host_kernels,
             inductor,
             lazy_modules,
+            made_up,
             modules,
             own_kernels,
             saving,
@@ -60,8 +60,8 @@ def install(settings: dict[str, Any]) -> None:
             tensors,
         ):
             part.install()
-        if settings["random_choices"]:
-            choices.install()
+        if settings["make_up"]:
+            made_up.install()
         _seed()
 
 

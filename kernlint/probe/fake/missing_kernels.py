@@ -18,7 +18,7 @@ from torch._subclasses.meta_utils import MetaConverter
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from ..capture import assumptions, diagnosis, failures
-from . import reading, values
+from . import made_up, reading, values
 
 aten = torch.ops.aten
 _IS_MISSING = re.compile(r"UnsupportedOperator|NotImplementedError|no fake impl|data pointer")
@@ -46,6 +46,8 @@ def is_at_fault(op: Any, error: Exception) -> bool:
     """Whether the fake kernel may have caused `error`, and not the program's arguments."""
     if op is aten.linalg_lstsq.default:  # its sizes depend on values only with the CPU's drivers
         return diagnosis.decides_shape(error)
+    if op.namespace != "aten" and diagnosis.decides_shape(error):  # as for `torchvision.ops.nms`
+        return made_up.may_guess("Made-up values decided it.")
     if op.is_view or torch.Tag.inplace_view in op.tags or torch.Tag.dynamic_output_shape in op.tags:
         return False
     return isinstance(error, _SLIPS) or bool(_IS_MISSING.search(diagnosis.text_of([error])))

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from ..capture import assumptions
 from ..hooks import hide_from_dynamo
-from . import own_kernels, stand_ins, values
+from . import made_up, own_kernels, stand_ins, values
 
 aten = torch.ops.aten
 _is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded
@@ -88,7 +88,7 @@ def may_read(op: Any) -> bool:
 def answer(op: Any, args: Any, kwargs: Any) -> Any:
     """The result of an operator that `may_read`. NotImplemented leaves it to torch."""
     if op is aten.index.Tensor:
-        return _index_by_known_masks(*args)
+        return _index_by_masks(*args)
     tensors = values.tensors_in(args, kwargs)
     if all(map(values.is_known, tensors)):
         return values.as_fake(values.compute(op, args, kwargs), tensors[0].device, mode)
@@ -115,17 +115,25 @@ def answer(op: Any, args: Any, kwargs: Any) -> Any:
             return args[0].new_empty(bins, dtype=torch.int64 if len(tensors) == 1 else tensors[1].dtype)
     if all(tensor.is_cpu for tensor in tensors):  # results that the program has fetched, as for its metrics
         return values.compute(op, tree_map_only(torch.Tensor, stand_ins.filled, args), kwargs)
-    return NotImplemented
+    return made_up.largest_result(op, args, kwargs, mode)
 
 
-def _index_by_known_masks(tensor: Any, indices: list[Any]) -> Any:
+def _index_by_masks(tensor: Any, indices: list[Any]) -> Any:
     masks = [index for index in indices if index is not None and index.dtype in (torch.bool, torch.uint8)]
-    if not masks or not all(values.is_known(mask) or (tensor.is_cpu and mask.is_cpu) for mask in masks):
+    if not masks:
+        return NotImplemented
+    readable = all(values.is_known(mask) or (tensor.is_cpu and mask.is_cpu) for mask in masks)
+    if not readable and not made_up.may_guess():
         return NotImplemented
     positions: list[Any] = []
     for index in indices:
-        is_mask = any(index is mask for mask in masks)
-        positions += stand_ins.filled(index).nonzero().unbind(1) if is_mask else [index]
+        if not any(index is mask for mask in masks):
+            positions.append(index)
+        elif readable:
+            positions += stand_ins.filled(index).nonzero().unbind(1)
+        else:
+            with mode:
+                positions += [index.new_empty(index.numel(), dtype=torch.int64)] * index.dim()
     with mode:
         result = aten.index.Tensor(tensor, positions)
     values.follow(aten.index.Tensor, (tensor, positions), {}, result)

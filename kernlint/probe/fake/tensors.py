@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .. import events
 from ..capture import failures
 from ..hooks import patch
-from . import choices, collectives, missing_kernels, own_kernels, reading, stand_ins, values
+from . import collectives, made_up, missing_kernels, own_kernels, reading, stand_ins, values
 
 
 class _SizeLimit:
@@ -147,7 +147,7 @@ class _Router:
             pass  # values belong to storages
         elif not values.follow(op, args, kwargs, result):
             stand_ins.follow(op, args, kwargs, result)
-            choices.follow(op, args, kwargs, result)
+            made_up.follow(op, args, kwargs, result)
         elif op is aten._to_copy.default and result.is_cpu:
             return values.of(result)
         return result
