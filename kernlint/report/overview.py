@@ -53,7 +53,7 @@ class Phases:
 def _how_often(per_step: float) -> str:
     if per_step >= 1:
         return "every step" if per_step == 1 else f"{per_step:.3g} times a step"
-    return f"1 step in {1 / per_step:.3g}" if per_step else "once"
+    return f"1 step in {1 / per_step:.3g}" if per_step else "seen once"
 
 
 class Overview:

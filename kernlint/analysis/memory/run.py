@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.memory.process import ProcessMemory, RoundMemory, graph_memory
-from kernlint.analysis.step.phases import AFTERWARDS, START_UP, Round
+from kernlint.analysis.step.phases import AFTERWARDS, EVALUATION, START_UP, Round
 from kernlint.analysis.step.sizes import GraphSizes
 from kernlint.analysis.step.step import OTHER_GRAPHS
 from kernlint.model.device import Card
@@ -67,6 +67,8 @@ class RunMemory:
         if self.growing and process.goes_on:
             rate = format_bytes(sum(each.bytes_per_step for each in self.growing))
             yield f"memory was still growing, by {rate} a step, when the program was stopped"
+        if self._first_evaluation_with_state() > _NOTABLY * peak:
+            yield "evaluation was seen only before the optimizer had made its state, and a later one needs more"
         if not all(step.whole and step.sees_ops for step in counted):
             yield "no step was watched from its start to its end"
         if not all(replay.complete for replay in self._replays):
@@ -76,6 +78,17 @@ class RunMemory:
         measured = max(replay.round.observed.allocator_peak or 0 for replay in self._replays)
         if measured > _CONTRADICTS * peak + _AUTOTUNING_BYTES:
             yield f"torch's allocator reached {format_bytes(measured)} outside the watched steps"
+
+    def _first_evaluation_with_state(self) -> int:
+        """What an evaluation that only the first step showed will need when it comes again."""
+        first, *later = self._replays
+        if EVALUATION not in first.peaks or any(EVALUATION in replay.peaks for replay in later):
+            return 0
+        before, *after = (
+            sum(block.bytes for block in replay.round.observed.blocks if block.role == "optimizer state")
+            for replay in self._replays
+        )
+        return first.peaks[EVALUATION] + max(after, default=0) - before
 
 
 def _worth_telling(process: ProcessFacts, memory: ProcessMemory) -> tuple[GrowingMemory, ...]:

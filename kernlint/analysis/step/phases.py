@@ -139,6 +139,8 @@ def _name_generation(rounds: Sequence[Round]) -> None:
             name = names.get(work, name)
             if name == PREFILL or (name and each.phases[work] not in (START_UP, AFTERWARDS)):
                 each.phases[work] = name
+            elif each.observed.ended and not each.is_counted:
+                each.phases[work] = START_UP
 
 
 def _queries_of_graph(analysis: GraphAnalysis) -> int | None:
