@@ -121,6 +121,7 @@ def _whole_step(whole: WholeStep) -> records.ReportedStep:
         time_us=whole.time,
         flops=whole.flops,
         mfu=whole.mfu,
+        may_meet_larger_sizes=whole.may_meet_larger_sizes,
         steps_watched=whole.steps_watched,
         steps_counted=whole.steps_counted,
         phases=[copied(records.ReportedPhase, phase) for phase in whole.phase_totals],

@@ -130,6 +130,7 @@ class ReportedStep(Record):
     by_line: Annotated[ReportedPart, "Files, and in them lines"]
     eager_ops: Annotated[Sequence[ReportedEagerOp], "Outside the graphs, the costliest first"]
     collectives: Annotated[Sequence[ReportedCollective], "The most bytes first"]
+    may_meet_larger_sizes: Annotated[bool, "Its sizes varied, so a later step may need more than any watched"]
 
 
 class ReportedPhase(Record):

@@ -132,6 +132,9 @@ def describe_memory(document: Document) -> Iterator[str]:
         yield f"the process peaks at {peak}{room}, in {describe_peak_place(process)} ({process.evidence})"
         if process.why_lower_bound:
             yield f"that is a lower bound: {process.why_lower_bound}"
+        elif document.whole_step.may_meet_larger_sizes:
+            steps = plural(document.whole_step.steps_watched, "watched step")
+            yield f"sizes vary: that is the most of {steps}, and a longer batch would need more"
         held = sorted(process.at_peak.items(), key=lambda pair: -pair[1])
         yield ", ".join(f"{category} {format_bytes(size)}" for category, size in held if size)
         if process.allocator_peak_bytes:

@@ -68,7 +68,7 @@ class RunMemory:
             rate = format_bytes(sum(each.bytes_per_step for each in self.growing))
             yield f"memory was still growing, by {rate} a step, when the program was stopped"
         if self._first_evaluation_with_state() > _NOTABLY * peak:
-            yield "evaluation was seen only before the optimizer had made its state, and a later one needs more"
+            yield "evaluation was seen only before the optimizer made its state, so a later one needs more"
         if not all(step.whole and step.sees_ops for step in counted):
             yield "no step was watched from its start to its end"
         if not all(replay.complete for replay in self._replays):

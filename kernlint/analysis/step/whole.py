@@ -29,6 +29,8 @@ from kernlint.model.observed import Called, Entered, GrowingMemory, ObservedStep
 from kernlint.model.process import ProcessFacts
 from kernlint.model.run import UserLine
 
+_NOTABLY = 1.05
+
 
 @dataclass(frozen=True, slots=True)
 class EagerWork:
@@ -108,6 +110,14 @@ class WholeStep(Step):
     def highs(self, within: Round) -> Mapping[StepWork, int]:
         """The most that the process holds during each work of one of `all_rounds`."""
         return self._memory.highs[within]
+
+    @property
+    def may_meet_larger_sizes(self) -> bool:
+        """Whether it was stopped while its sizes varied, with no sign that the largest is a limit."""
+        kinds = grouped((each for each in self.process.watched if each.whole), lambda each: each.kind)
+        sizes = sorted(each.size for each in max(kinds.values(), key=len, default=()))
+        varies = len(sizes) > 1 and sizes[-1] > max(sizes[-2], _NOTABLY * sizes[0])
+        return varies and self.process.goes_on
 
     @property
     def growing(self) -> tuple[GrowingMemory, ...]:

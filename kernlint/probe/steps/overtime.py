@@ -47,11 +47,12 @@ class Overtime:
 
     def begin(self, step: int) -> int:
         """The step to stop after."""
-        steps_left = self._budget / max(median_low(b - a for a, b in pairwise(self._ends)), 1)
-        last = max((last for last in _LAST_STEPS if last - step <= steps_left), default=step)
+        in_a_step = median_low(b - a for a, b in pairwise(self._ends))
+        budget = max(self._budget, (_LAST_STEPS[0] - step) * in_a_step)
+        last = max(last for last in _LAST_STEPS if (last - step) * in_a_step <= budget)
         if last > step:
             guarded(leave_note)("overtime", str(step))
-            self._most = self._done + _OVERDRAFT * self._budget
+            self._most = self._done + _OVERDRAFT * budget
             with contextlib.suppress(ValueError):  # only the main thread may handle a signal
                 signal.signal(signal.SIGRTMAX - 1, lambda *_: _stop())
                 threading.Thread(target=self._time, daemon=True).start()
