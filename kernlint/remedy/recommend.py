@@ -81,7 +81,10 @@ def total(findings: Sequence[Finding], program: ProgramAnalysis) -> Cost:
     times = []
     counted: set[object] = set()
     for finding in sorted(findings, key=lambda finding: -(finding.cost.time_us or 0)):
-        places = {(at.graph, at.buffer or at.kernel or at.location) for at in finding.occurrences}
+        places = {
+            (at.graph, at.buffer or at.kernel or at.location, None if at.graph else at.user_line)
+            for at in finding.occurrences
+        }
         if finding.cost.time_us is not None and counted.isdisjoint(places):
             times.append(finding.cost.time_us * program.step.calls(finding.graph))
             counted |= places

@@ -33,7 +33,7 @@ A step with the second line took 4.19 ms on an H100, and 0.89 ms with `torch.com
 
 Matmuls, attention, convolutions, sorts, collectives and custom ops; an operator that stands alone; the
 optimizer, which belongs to `unfused-optimizer`; functions that `graph-break` or `recompile-limit` explains;
-and work under 1% of the step.
+and work under 1% of the step, or 5% in a capture that is too old to tell its tensors apart.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,6 +53,7 @@ from kernlint.text import format_bytes, format_shape, plural
 _SHORTEST_SIDE = 128  # of a mask
 _FAR_SMALLER = 16  # than a mask are the tensors that it is made from, and a summary of it
 _MANY_WEIGHTS = 8
+_LEAST_GUESSED_SHARE = 0.05  # where the capture does not say which tensors are the same
 _COMPILE = Remedy(
     "source", "compile the function that holds these operators, or move them into a compiled one"
 )
@@ -126,7 +127,8 @@ def _finding(step: WholeStep, found: list[Fusion], calls: float, least_bytes: fl
         count += frequency * len(each.work)
         lost |= {work: frequency * work.us for work in each.work}
     cost = saving(step, found, gpu_us, host_us)
-    if not is_worth_telling(step, cost):
+    is_in_doubt = not first.flow.has_blocks and (cost.time_us or 0) < _LEAST_GUESSED_SHARE * step.wall_us
+    if is_in_doubt or not is_worth_telling(step, cost):
         return
     largest = max(value.tensor.bytes or 0 for each in timed for value in each.values)
     names = operator_names(lost)

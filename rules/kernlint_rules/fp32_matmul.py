@@ -3,6 +3,7 @@
 ## What it does
 
 It finds large `mm`, `addmm` and `bmm` calls on float32 operands, and matmul templates with TF32 turned off.
+In a capture, eager ones count too.
 
 ## Why it is bad
 
@@ -27,6 +28,7 @@ with either, matmuls that use TF32 already are left out. So are cards without TF
 import re
 from collections.abc import Iterator
 
+from kernlint.analysis.eager.matmuls import eager_matmuls
 from kernlint.model.finding import Confidence, Occurrence
 from kernlint.rule import Cost, Finding, GraphAnalysis, Options, ProgramAnalysis, finding, rule
 from kernlint_rules._remedies import ALLOW_TF32
@@ -52,6 +54,11 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
         stated = graph.run.matmul_precision if graph.run else None
         if stated == "highest" or not (stated or seen_tf32):
             yield from _matmuls(analysis, bool(stated))
+    if (step := program.whole_step) and step.observed.matmul_precision == "highest":
+        for each in eager_matmuls(step) if step.rates.card.tf32_flops else ():
+            fast = each.plain_us(step.cost, tf32=True)
+            if each.shape.dtype == "float32" and each.plain_us(step.cost, tf32=False) >= 2 * fast:
+                yield _finding(each.place, each.product, "high", Cost(each.calls * (each.us - fast)))
 
 
 def _matmuls(analysis: GraphAnalysis, is_stated: bool) -> Iterator[Finding]:

@@ -73,6 +73,9 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
         if len(tiny) < max(options["min-launches"], 1) or host <= analysis.time_us:
             continue
         is_bound = _is_launch_bound(program.step_of(analysis.graph.id), launch_us)
+        lost = host - analysis.time_us
+        if program.whole_step and launch_us is None:  # eager work may keep the GPU busy meanwhile
+            lost = min(lost, program.step.waiting_us / program.step.calls(analysis.graph.id))
         unsure = _doubt(program, analysis)
         if is_bound or 2 * len(tiny) > launches:
             gpu = f", and the GPU about {format_time(analysis.time_us)}" if analysis.rates.known else ""
@@ -82,7 +85,7 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
                 f"{len(tiny)} of a graph's {launches} launches take less time to run than to issue",
                 cause="launch overhead",
                 at=analysis.at(location=analysis.flow.work[tiny[0]].location),
-                cost=Cost(host - analysis.time_us),
+                cost=Cost(lost),
                 details=(
                     f"at {format_time(host / launches)} a launch the host needs "
                     f"{format_time(host)} a call{gpu}",

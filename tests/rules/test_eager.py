@@ -119,3 +119,21 @@ def test_a_graphs_memory_counts_only_where_the_run_peaks():
         assert analysis.step_drops({analysis.graph.id: 64 << 20}) == 0
     alone = analyzed("upcast_logits").analyses[0]
     assert alone.step_drops({alone.graph.id: 64 << 20}) > 0
+
+
+@pytest.mark.parametrize(("rule", "at"), [("unaligned-matmul", "odd(hidden"), ("fp32-matmul", "wide(hidden")])
+def test_an_eager_matmul_has_the_faults_of_a_compiled_one(rule, at):
+    finding = only(rule, loop("slow_heads"))
+    assert (finding.severity, finding.user_line.line) == ("warning", line_of(at))
+    assert [remedy.kind for remedy in finding.remedies] == ["source"]
+
+
+def test_tf32_is_offered_for_what_it_gains_and_not_where_it_is_on():
+    gained = loop("slow_heads").program.step.gpu_us - loop("tf32_head").program.step.gpu_us
+    assert only("fp32-matmul", loop("slow_heads")).cost.time_us == pytest.approx(gained, rel=0.05)
+    assert findings("fp32-matmul", loop("tf32_head")) == []
+
+
+def test_a_break_that_only_some_steps_pass_counts_by_its_frequency():
+    finding = only("graph-break", loop("rare_break"))
+    assert finding.data["eager_ops"] == 16 / 4 and finding.cost.time_us > 0

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
+from kernlint.analysis.eager.fusion import can_fuse
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.grouping import grouped
 from kernlint.analysis.program import ProgramAnalysis
+from kernlint.analysis.step.stalls import waits_for_gpu
 from kernlint.analysis.step.step import outside_graphs
-from kernlint.analysis.step.whole import WholeStep
 from kernlint.analysis.step.work import StepWork
 from kernlint.analysis.timing import EFFICIENCY
 from kernlint.inductor.warnings import is_untraced, reads_a_value
 from kernlint.model.finding import MATERIAL_TIME_US, Cost, Occurrence
 from kernlint.model.graph import Launch, total_bytes
 from kernlint.model.process import CompilerEvent, CompilerEventKind
-
-_LEFT_TO_A_LIBRARY = re.compile(r"mm$|conv|attention|linear|matmul|sort|topk|_local_scalar|c10d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +69,7 @@ def waiting_for_launches(program: ProgramAnalysis, group: Sequence[CompilerEvent
     graphs = {analysis for event in group for analysis in program.graphs_of(event)}
     if not graphs:
         return Slowdown()
-    launching = sum(program.step.calls(analysis.graph.id) * analysis.issuing_us for analysis in graphs)
+    launching = sum(program.step.call_count(analysis.graph.id) * analysis.issuing_us for analysis in graphs)
     timed = all(analysis.rates.known for analysis in graphs)
     return Slowdown(min(launching, program.step.waiting_us), program.step.wall_us, is_timed=timed)
 
@@ -95,18 +93,27 @@ def lost_by(program: ProgramAnalysis, group: Sequence[CompilerEvent]) -> Slowdow
             work.place.eager_function in functions and compile_id not in elsewhere
         )
 
-    extra = [work for work in step.work if is_extra(work)]
-    calls = [work for work in extra if work.analysis]
-    passed = sum(_passed_bytes(before, work) for before, work in pairwise(step.work) if is_extra(work))
     call_us = step.cost.constants.host.graph_us
-    saved_host = sum(work.host_us if work.call else call_us for work in extra)
-    if functions and not any(work.analysis and not is_extra(work) for work in step.work):
-        saved_host = max(saved_host - call_us, 0)  # one graph would remain
-    saved_gpu = step.rates.roofline_for_bytes(2 * passed) / EFFICIENCY + _fusible_us(extra)
+    calls = eager = passed = waits = saved_host = saved_gpu = 0.0
+    for within in step.rounds:
+        every, frequency = list(within.work.values()), within.frequency
+        extra = list(filter(is_extra, every))
+        calls += frequency * sum(work.analysis is not None for work in extra)
+        eager += frequency * sum(work.analysis is None for work in extra)
+        passed += frequency * sum(_passed_bytes(*pair) for pair in pairwise(every) if is_extra(pair[1]))
+        waits += frequency * sum(waits_for_gpu(work) for work in every if work.place.line == group[0].line)
+        host = sum(work.host_us if work.call else call_us for work in extra)
+        if functions and not any(work.analysis and not is_extra(work) for work in every):
+            host = max(host - call_us, 0)  # one graph would remain
+        saved_host += frequency * host
+        saved_gpu += frequency * _fusible_us(extra)
+    saved_gpu += step.rates.roofline_for_bytes(2 * passed) / EFFICIENCY
     saved = step.wall_saving(saved_host, saved_gpu)
-    if reads_a_value(group[0].reason) and (waits := _waits_at(step, group[0])):
+    if reads_a_value(group[0].reason):
         saved = max(saved, waits * call_us)  # the GPU idles until the next graph has been called
-    return Slowdown(saved, step.wall_us, len(calls), len(extra) - len(calls), passed, step.rates.known)
+    # What only some steps do must not be rounded to nothing.
+    calls, eager, passed = (max(round(count), count > 0) for count in (calls, eager, passed))
+    return Slowdown(saved, step.wall_us, int(calls), int(eager), int(passed), step.rates.known)
 
 
 def _from_a_log(program: ProgramAnalysis, event: CompilerEvent) -> Slowdown:
@@ -119,11 +126,6 @@ def _from_a_log(program: ProgramAnalysis, event: CompilerEvent) -> Slowdown:
     step, cost = program.step_of(later[0].graph.id), later[0].cost
     saved = step.wall_saving(extra * cost.constants.host.graph_us, 0)
     return Slowdown(saved, step.wall_us, is_timed=graphs[0].rates.known)
-
-
-def _waits_at(step: WholeStep, event: CompilerEvent) -> int:
-    reads = (work for work in step.work if work.call and work.call.target.endswith("_local_scalar_dense"))
-    return sum(work.place.line == event.line for work in reads)
 
 
 def _passed_bytes(before: StepWork, after: StepWork) -> int:
@@ -144,8 +146,5 @@ def _passed_bytes(before: StepWork, after: StepWork) -> int:
 
 def _fusible_us(extra: Sequence[StepWork]) -> float:
     """Eager operators in a row would be one kernel, which is taken to cost what the slowest of them does."""
-    runs = groupby(
-        extra, lambda work: work.call is not None and not _LEFT_TO_A_LIBRARY.search(work.call.target)
-    )
-    times = [[work.us for work in run] for fuses, run in runs if fuses]
+    times = [[work.us for work in run] for fuses, run in groupby(extra, can_fuse) if fuses]
     return sum(sum(run) - max(run) for run in times)

@@ -51,7 +51,8 @@ def for_program(program: ProgramAnalysis, goal: Aim, waits_on_host: bool | None)
     yield from setting(_MORE_INLINING, "recomputes values that would be stored", generated, 0.04)
     if goal == "memory":
         return
-    waiting = step.waiting_us / (step.wall_us or 1)
+    issuing = sum(step.call_count(analysis.graph.id) * analysis.issuing_us for analysis in live)
+    waiting = min(step.waiting_us, issuing) / (step.wall_us or 1)  # the rest is for eager code
     if waits_on_host or (waits_on_host is None and waiting >= _LEAST_WAITING):
         affected = max(waiting, 0.5 if waits_on_host else 0)
         if not all(analysis.replayed for analysis in live):
