@@ -1,7 +1,8 @@
 """Figures and input text, as people read them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 # Control characters other than tab and newline, and those that reorder or hide text.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -21,6 +22,10 @@ def format_bytes(count: float | None) -> str:
         if abs(count) >= size:
             return f"{_three_digits(count / size)} {unit}"
     return f"{count:.0f} B"
+
+
+def format_parts(sizes: Mapping[Any, int]) -> str:
+    return ", ".join(f"{part} {format_bytes(size)}" for part, size in sizes.items() if size)
 
 
 def format_time(microseconds: float | None) -> str:

@@ -11,6 +11,7 @@ from kernlint.model.source import Location
 from kernlint.report import records
 from kernlint.report.diff import records as diff_records
 from kernlint.report.json_report import json_fields
+from kernlint.report.plan import records as plan_records
 
 INTRODUCTION = f"""\
 # The JSON report
@@ -24,7 +25,7 @@ kernlint analyze fixtures/dumps/tall_rmsnorm_8192.log --format json -o report.js
 Sizes are bytes and times are microseconds. What is not known is `null`. The output is the same on every run.
 This is version {records.SCHEMA_VERSION}: later releases may add fields, and keep those below. A line is
 `{{"path", "line"}}`, counted from 1, in a file that you gave or in your own source.
-[A diff](#a-diff) has a top level of its own.
+[A diff](#a-diff) and [plans](#plans) have top levels of their own.
 """
 SARIF = """\
 ## SARIF
@@ -59,7 +60,7 @@ def type_name(kind):
 
 
 print(INTRODUCTION)
-for record in filter(inspect.isclass, (vars(records) | vars(diff_records)).values()):
+for record in filter(inspect.isclass, (vars(records) | vars(diff_records) | vars(plan_records)).values()):
     if issubclass(record, records.Record) and json_fields(record):
         _, *paragraphs = inspect.cleandoc(record.__doc__).split("\n\n")
         print(f"## {heading(record)}", *paragraphs, "| Field | Type | Meaning |\n|---|---|---|", sep="\n\n")

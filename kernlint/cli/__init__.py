@@ -21,6 +21,7 @@ COMMANDS = {
     "fix": "Print or write the settings that cure the findings.",
     "tune": "Time other launch configs for a dump's kernels on a GPU.",
     "verify": "Measure a program with and without each remedy.",
+    "plan": "Find the largest batch that fits on a card, with no GPU.",
     "check": "Analyze the programs and dumps in the project's configuration.",
 }
 

@@ -28,15 +28,7 @@ if TYPE_CHECKING:
 )
 @click.option("--gpu", metavar="NAME", help="Use no GPU: generate the code for this card, such as h100.")
 @click.option("--python", metavar="PATH", help="The Python or environment that has your torch.")
-@click.option(
-    "--steps", type=click.IntRange(1), metavar="N", help="Stop the program after N rounds of its loop."
-)
-@click.option(
-    "--step",
-    metavar="UNIT",
-    help="What ends one round of your loop, if it is detected wrongly: optimizer, update, backward, replay, "
-    "call, or a call of [FILE.py:]FUNCTION. backward:4 means every fourth backward pass.",
-)
+@options.step_options
 @click.option(
     "--world-size", type=click.IntRange(1), metavar="N", help="With --gpu: how many ranks to pretend."
 )

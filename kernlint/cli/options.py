@@ -141,6 +141,17 @@ rule_options = _together(
     ),
 )
 analysis_options = _together(rule_options, evidence_options, dump_options, config_options)
+step_options = _together(
+    click.option(
+        "--steps", type=click.IntRange(1), metavar="N", help="Stop the program after N rounds of its loop."
+    ),
+    click.option(
+        "--step",
+        metavar="UNIT",
+        help="What ends one round of your loop, if it is detected wrongly: optimizer, update, backward, "
+        "replay, call, or a call of [FILE.py:]FUNCTION. backward:4 means every fourth backward pass.",
+    ),
+)
 sandbox_options = _together(
     click.option(
         "--writable",

@@ -16,6 +16,12 @@ def wants_colour(path: str | None = None) -> bool:
     return bool(os.environ.get("FORCE_COLOR")) or sys.stdout.isatty()
 
 
+def require_folder_of(path: str | None) -> None:
+    """Before slow work, whose result would be lost."""
+    if path and path != "-" and not os.path.isdir(os.path.dirname(path) or "."):
+        raise KernlintError(f"cannot write {path}: its folder does not exist")
+
+
 def emit(text: str, path: str | None = None) -> None:
     """Write a result to `path`, or to standard output."""
     if path not in (None, "-"):

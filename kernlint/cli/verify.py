@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kernlint.cli import options, reviewing
-from kernlint.cli.output import emit, tell, wants_colour
+from kernlint.cli.output import emit, require_folder_of, tell, wants_colour
 from kernlint.errors import KernlintError
 
 if TYPE_CHECKING:
@@ -155,8 +155,7 @@ def _verify(flags: dict[str, Any], output: str | None, format_: str) -> Verifica
     from kernlint.experiment.verify.workspace import RESULT, retire_result
 
     retire_result(flags["folder"])
-    if output not in (None, "-") and not os.path.isdir(os.path.dirname(output or "") or "."):
-        raise KernlintError(f"cannot write {output}: its folder does not exist")
+    require_folder_of(output)
     scripts = [word.partition(".py:")[0] + ".py" if ".py:" in word else word for word in flags["command"]]
     reviewing.refuse_to_overwrite(output, [path for path in scripts if os.path.isfile(path)])
     if output and format_ != "json" and Path(output).resolve() == (flags["folder"] / RESULT).resolve():

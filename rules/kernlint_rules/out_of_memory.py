@@ -2,9 +2,9 @@
 
 ## What it does
 
-It compares the process's peak through a captured step with the memory that the card leaves for CUDA. It says
-by how much the peak is over, what the memory is for, and which tensors hold the most. Within 5% of the card
-it is a warning, since CUDA's context and the allocator's reserve come on top.
+It compares the card's memory with the process's peak over a captured run, and with what must be free beside
+it: CUDA's context, the allocator's fragmentation, NCCL's buffers and the pools of CUDA graphs. It says by how
+much that is over, what the memory is for, and which tensors hold the most. Within 2% of the card it warns.
 
 A dump shows only the tensors of its graphs. Those alone are compared, and only with a card that is certain.
 
@@ -38,15 +38,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from kernlint.analysis.step.footprint import Footprint, footprint
 from kernlint.analysis.step.step import Step, outside_graphs
 from kernlint.analysis.step.whole import WholeStep
 from kernlint.inductor.settings import MEMORY_BUDGET, stated
 from kernlint.model.finding import Occurrence
 from kernlint.remedy.safety import why_unsafe
 from kernlint.rule import Cost, Finding, Options, ProgramAnalysis, Remedy, finding, rule
-from kernlint.text import format_bytes
+from kernlint.text import format_bytes, format_parts
 
-_ROOM = 0.95
+_ROOM = 0.98
 _LARGE = 0.1  # of the peak: the largest of seven categories always is
 _SMALLER = "use a smaller batch, with gradient accumulation"
 _STATE = ("weights", "gradients", "optimizer state")
@@ -57,17 +58,18 @@ _SHARDING = ("allgather", "all_gather")
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     if (step := program.whole_step) is None:
         yield from _from_graphs(program.step)
-    elif (memory := step.memory).card_bytes and memory.peak_bytes > _ROOM * memory.card_bytes:
+    elif (memory := step.memory).card_bytes and (taken := footprint(step)).total > _ROOM * memory.card_bytes:
         kinds = Counter(memory.at_peak).most_common()
         details = [
             f"the peak is in {memory.peak_in}",
-            ", ".join(f"{kind} {format_bytes(size)}" for kind, size in kinds if size),
+            format_parts(dict(kinds)),
             *(f"{format_bytes(h.bytes)}: {f'{h.count} of ' * (h.count > 1)}{h}" for h in memory.holders[:3]),
+            f"on top of its {format_bytes(taken.tensors)} (estimated): {format_parts(taken.overhead)}",
         ]
         place = outside_graphs(step.location, next((h.line for h in memory.holders if h.line), None))
         large = (kind for kind, size in kinds if size >= _LARGE * memory.peak_bytes)
         remedies = [remedy for kind in large for remedy in _remedies(kind, step, program)]
-        yield _finding(memory.peak_bytes, memory.complete, memory.card_bytes, place, details, remedies)
+        yield _finding(taken, memory.complete, memory.card_bytes, place, details, remedies)
 
 
 def _remedies(kind: str, step: WholeStep, program: ProgramAnalysis) -> Iterator[str]:
@@ -104,23 +106,28 @@ def _from_graphs(step: Step) -> Iterator[Finding]:
     card = worst.card.memory_bytes if worst and worst.card and not worst.card.assumed else None
     if worst and card and peak and peak > card:
         details = ["that is the graphs' tensors alone; `kernlint capture` sees the whole process"]
-        yield _finding(peak, False, card, worst.at(), details, [_SMALLER])
+        yield _finding(Footprint(peak), False, card, worst.at(), details, [_SMALLER])
 
 
 def _finding(
-    peak: int, complete: bool, card: int, place: Occurrence, details: list[str], remedies: list[str]
+    taken: Footprint, complete: bool, card: int, place: Occurrence, details: list[str], remedies: list[str]
 ) -> Finding:
-    needs = f"a step needs {'' if complete else 'at least '}{format_bytes(peak)}"
-    verb = "will" if (over := peak - card) > 0 else "may"
+    needs = f"a step needs {'' if complete else 'at least '}{format_bytes(taken.total)}"
+    verb = "will" if (over := taken.total - card) > 0 else "may"
     share = f"{format_bytes(over)} more than" if over > 0 else "nearly all of"
     return finding(
         "error" if over > 0 else "warning",
-        "high" if over > 0 else "medium",
+        "high" if taken.tensors + taken.context > card else "medium",
         f"the program {verb} not fit: {needs}, {share} the card's {format_bytes(card)}",
         cause="peak",
         at=place,
         cost=Cost(memory_bytes=over if over > 0 else None),
         details=details,
         offers=[Remedy("source", remedy) for remedy in dict.fromkeys(remedies)],
-        data={"peak_bytes": peak, "card_bytes": card, "complete": complete},
+        data={
+            "peak_bytes": taken.tensors,
+            "needed_bytes": taken.total,
+            "card_bytes": card,
+            "complete": complete,
+        },
     )

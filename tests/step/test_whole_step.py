@@ -86,7 +86,7 @@ def test_a_smaller_card_is_out_of_memory(folder, report, line):
     assert "out-of-memory" not in [finding.rule for finding in report.findings]
     [finding] = kernlint.analyze(folder / "run", gpu="l4", select=["out-of-memory"]).findings
     assert finding.severity == "error" and str(finding.occurrences[0].user_line) == line("ballast")
-    assert finding.cost.memory_bytes == finding.data["peak_bytes"] - finding.data["card_bytes"] > 5 * GIB
+    assert finding.cost.memory_bytes == finding.data["needed_bytes"] - finding.data["card_bytes"] > 5 * GIB
 
 
 @pytest.mark.parametrize(("budget", "count"), [("process-memory", 1), ("peak-memory", 0)])

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 import psutil
 
 from kernlint.capturing.programs import capture_without_gpu
-from kernlint.cores import usable_cores
+from kernlint.cores import capture_workers, usable_cores
 from kernlint.engine.result import Report
 from kernlint.errors import KernlintError
 from kernlint.experiment.runs import RankRecord, Run, Sample
@@ -25,7 +25,6 @@ from kernlint.runtime.sandbox.session import NoSandbox
 
 _NAME = "preview"
 _MOST_WORKERS = 8
-_BYTES_A_WORKER = 2 << 30  # of the host's memory
 _REFUSAL = "not applied: "
 _LOWEST_PRIORITY = 19
 _OTHER_BATCHES = (
@@ -121,7 +120,7 @@ class BackgroundPreviews:
 
     def __init__(self, launcher: Launcher, card: Card | None, variants: Sequence[Variant]) -> None:
         idle = sum(100 - busy for busy in psutil.cpu_percent(0.1, percpu=True)) / 100
-        workers = workers_for(min(idle, usable_cores()) / 2)
+        workers = capture_workers(min(min(idle, usable_cores()) / 2, _MOST_WORKERS))
         self._pool = ThreadPoolExecutor(workers)
         self._previews: dict[str, Future[Trial]] = {}
         self._previewer = card and Previewer(launcher, card, workers, in_background=True)
@@ -155,10 +154,6 @@ class BackgroundPreviews:
         if self._previewer:
             self._previewer.is_closed = True
         self._pool.shutdown(cancel_futures=True)
-
-
-def workers_for(cores: float) -> int:
-    return max(1, int(min(cores, psutil.virtual_memory().available / _BYTES_A_WORKER, _MOST_WORKERS)))
 
 
 def _batches(trial: Trial) -> set[object]:

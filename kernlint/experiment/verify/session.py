@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Literal
 
 from kernlint.analysis.cards import card_for, find_card
-from kernlint.cores import usable_cores
+from kernlint.cores import capture_workers
 from kernlint.errors import KernlintError
 from kernlint.experiment.intervals import CONFIDENCE
 from kernlint.experiment.runs import Run
@@ -23,7 +23,7 @@ from kernlint.experiment.verify.fresh import MOST_ROUNDS, FreshRuns
 from kernlint.experiment.verify.launcher import Launcher
 from kernlint.experiment.verify.notes import caveats
 from kernlint.experiment.verify.paired import PairedSteps
-from kernlint.experiment.verify.preview import BackgroundPreviews, Previewer, workers_for
+from kernlint.experiment.verify.preview import BackgroundPreviews, Previewer
 from kernlint.experiment.verify.request import Request
 from kernlint.experiment.verify.result import to_json
 from kernlint.experiment.verify.rows import build_rows
@@ -68,7 +68,7 @@ class Session:
         request, tell = self._request, self._launcher.tell
         card = find_card(request.gpu or "", request.cards)
         tell(f"verify will generate each variant's code for the {card.name}. Nothing is run or timed.")
-        previewer = Previewer(self._launcher, card, request.jobs or workers_for(usable_cores()))
+        previewer = Previewer(self._launcher, card, request.jobs or capture_workers())
         baseline = previewer.baseline
         if baseline.failure or not baseline.samples:
             problem = baseline.detail or (baseline.generated and baseline.generated.problem)

@@ -18,7 +18,7 @@ from kernlint.report.html.links import address, finding_address
 from kernlint.report.html.packs import packs
 from kernlint.text import format_bytes, format_time, plural, printable, short_name
 
-_STYLES = ("base", "tables", "findings", "overview", "charts", "source")
+_STYLES = ("base", "tables", "findings", "overview", "charts", "plan", "source")
 _SCRIPTS = ("dom", "packs", "spots", "router", "tables", "controls")
 
 

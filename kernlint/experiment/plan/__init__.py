@@ -1,0 +1,1 @@
+"""`kernlint plan`: how large a value of the command fits on a card, from a few captures."""

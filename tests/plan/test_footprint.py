@@ -1,0 +1,34 @@
+"""What must be free on a card beside a program's tensors."""
+
+from dataclasses import replace
+
+import pytest
+
+import kernlint
+from kernlint.analysis.cards import find_card
+from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.step.footprint import footprint
+from tests.step.support import captured, report_on
+
+
+@pytest.mark.parametrize(("name", "has_nccl"), [("dit_train", False), ("overlapped", True)])
+def test_only_a_program_that_communicates_has_nccls_buffers(name, has_nccl):
+    taken = footprint(report_on(name).program.whole_step)
+    assert (taken.nccl > 0, taken.graph_pools) == (has_nccl, 0)
+
+
+def test_eager_code_cannot_use_the_pool_of_cuda_graphs(monkeypatch):
+    monkeypatch.setattr(GraphAnalysis, "replayed", True)
+    step = kernlint.analyze(captured("periodic")).program.whole_step
+    assert 0 < footprint(step).graph_pools < step.peak_bytes
+
+
+@pytest.mark.parametrize(("spare", "severities"), [(-0.001, ["error"]), (0.01, ["warning"]), (0.03, [])])
+def test_tensors_that_fit_alone_are_out_of_memory_with_the_rest(spare, severities):
+    taken = footprint(report_on("dit_train").program.whole_step)
+    card = replace(find_card("h100"), name="mine", memory_bytes=round(taken.total * (1 + spare)))
+    report = kernlint.analyze(
+        captured("dit_train"), gpu="mine", described_cards=[card], select="out-of-memory"
+    )
+    assert taken.tensors < 0.9 * card.memory_bytes
+    assert [finding.severity for finding in report.findings] == severities
