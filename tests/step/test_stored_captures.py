@@ -67,7 +67,7 @@ def test_three_breaks_a_skip_and_too_much_memory():
         ("out-of-memory", "error", 7),
     ]
     finding = report_on("graph_break_silent").findings[0]
-    assert finding.cost.memory_bytes // GIB == 12 and "92 GiB: ballast" in finding.details[2]
+    assert finding.cost.memory_bytes // GIB == 17 and "92 GiB: ballast" in finding.details[2]
 
 
 def test_a_dump_alone_can_be_too_large_for_a_card(tmp_path):

@@ -14,14 +14,14 @@ _BITS = 10  # so a range has every value up to 1,024, and round ones that are 0.
 _FEW = 6
 
 
-class Value(NamedTuple):
+class AxisValue(NamedTuple):
     size: float  # the number, or for a word its place in the list
     word: str  # as the command gets it
 
 
 class Axis(NamedTuple):
     name: str
-    values: Sequence[Value]  # the smallest first
+    values: Sequence[AxisValue]  # the smallest first
     is_numeric: bool
 
     @property
@@ -29,10 +29,10 @@ class Axis(NamedTuple):
         """If not, every value is captured."""
         return self.is_numeric and len(self.values) > _FEW
 
-    def filled(self, command: Sequence[str], value: Value) -> list[str]:
+    def filled(self, command: Sequence[str], value: AxisValue) -> list[str]:
         return [word.replace(f"{{{self.name}}}", value.word) for word in command]
 
-    def shown(self, value: Value) -> int | float | str:
+    def shown(self, value: AxisValue) -> int | float | str:
         return value.size if self.is_numeric else value.word
 
 
@@ -52,7 +52,7 @@ def parse_axis(text: str, command: Sequence[str]) -> Axis:
     low, high = int(ends[1]), int(ends[2])
     grid = {digits << shift for shift in range(high.bit_length()) for digits in range(1 << _BITS)}
     sizes = sorted({low, high, *(size for size in grid if low < size < high)})
-    return Axis(name, [Value(size, str(size)) for size in sizes], True)
+    return Axis(name, [AxisValue(size, str(size)) for size in sizes], True)
 
 
 def _listed(name: str, words: Sequence[str]) -> Axis:
@@ -61,6 +61,6 @@ def _listed(name: str, words: Sequence[str]) -> Axis:
     if any(re.fullmatch(r"[0-9]+\.\.[0-9]+", word) for word in words):
         raise KernlintError(f"--vary {name} mixes a range and commas: {_USAGE}")
     if not all(map(_NUMBER.fullmatch, words)):
-        return Axis(name, [Value(at, word) for at, word in enumerate(dict.fromkeys(words))], False)
+        return Axis(name, [AxisValue(at, word) for at, word in enumerate(dict.fromkeys(words))], False)
     by_size = {float(word) if "." in word else int(word): word for word in words}
-    return Axis(name, sorted(map(Value._make, by_size.items())), True)
+    return Axis(name, sorted(map(AxisValue._make, by_size.items())), True)

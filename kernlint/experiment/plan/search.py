@@ -9,14 +9,14 @@ import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
-from kernlint.experiment.plan.axis import Axis, Value
+from kernlint.experiment.plan.axis import Axis, AxisValue
 
-Loads = Mapping[Value, float | None]
+Loads = Mapping[AxisValue, float | None]
 _WIDTH = 3  # captures a round
 _NEAR = 1.125  # a limit of the program's own is sought to within this
 
 
-def next_values(axis: Axis, loads: Loads) -> list[Value]:
+def next_values(axis: Axis, loads: Loads) -> list[AxisValue]:
     """Empty once the largest value that fits has been captured, and the next one too."""
     if not axis.is_searched:
         return [value for value in axis.values if value not in loads]
@@ -43,7 +43,7 @@ def next_values(axis: Axis, loads: Loads) -> list[Value]:
     return sorted({*aimed, *halving})
 
 
-def around(axis: Axis, value: Value | None) -> list[Value]:
+def around(axis: Axis, value: AxisValue | None) -> list[AxisValue]:
     """A first round for a program that should fit at `value`, and perhaps at twice that."""
     values = axis.values
     first = value or values[0]
@@ -51,20 +51,22 @@ def around(axis: Axis, value: Value | None) -> list[Value]:
     return sorted({first, doubled}) if axis.is_searched else [each for each in values if each >= first]
 
 
-def largest(loads: Loads) -> Value | None:
+def largest(loads: Loads) -> AxisValue | None:
     """That fits, below the smallest that does not."""
     over = _first_over(loads)
     return max((v for v, load in loads.items() if load is not None and (not over or v < over)), default=None)
 
 
-def predicted(axis: Axis, loads: Loads) -> Value | None:
+def predicted(axis: Axis, loads: Loads) -> AxisValue | None:
     """The largest value that should fit, by the curve through the captures nearest to a full card."""
     best = largest(loads)
     known = {value.size: load for value, load in loads.items() if load is not None}
     if len(known) < 2:  # in proportion, which errs on the safe side
         known |= {0: 0}
     near = best.size if best else min(known)
-    return next(iter(reversed([v for v in _undecided(axis, loads) if on_curve(known, v.size, near) <= 1])), best)
+    return next(
+        iter(reversed([v for v in _undecided(axis, loads) if on_curve(known, v.size, near) <= 1])), best
+    )
 
 
 def on_curve(known: Mapping[float, float], size: float, near: float) -> float:
@@ -89,18 +91,18 @@ def on_curve(known: Mapping[float, float], size: float, near: float) -> float:
     return known[low] + (size - low) * (slope(low, high) + bend * (size - high))
 
 
-def _undecided(axis: Axis, loads: Loads) -> list[Value]:
+def _undecided(axis: Axis, loads: Loads) -> list[AxisValue]:
     """Those between the largest that fits and the smallest that does not."""
     best = largest(loads)
     over = _first_over(loads)
     return [value for value in axis.values if (not best or value > best) and (not over or value < over)]
 
 
-def _first_over(loads: Loads) -> Value | None:
+def _first_over(loads: Loads) -> AxisValue | None:
     return min((value for value, load in loads.items() if load is not None and load > 1), default=None)
 
 
-def _spread(values: Sequence[Value]) -> list[Value]:
+def _spread(values: Sequence[AxisValue]) -> list[AxisValue]:
     """Powers of two, which most programs take, evenly apart on a logarithmic scale."""
     low, high = (math.log2(max(value.size, 1)) for value in (values[0], values[-1]))
     shares = [(at + 1) / (_WIDTH + 1) for at in range(_WIDTH)]
@@ -113,5 +115,5 @@ def _spread(values: Sequence[Value]) -> list[Value]:
     return [values[at] for at in sorted(places)]
 
 
-def _roundness(value: Value) -> int:
+def _roundness(value: AxisValue) -> int:
     return int(value.size) & -int(value.size)

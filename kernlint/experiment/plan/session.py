@@ -16,7 +16,7 @@ from kernlint.capturing.result import CaptureFailed
 from kernlint.engine.pipeline import analyze
 from kernlint.errors import KernlintError
 from kernlint.experiment.plan import search
-from kernlint.experiment.plan.axis import Axis, Value
+from kernlint.experiment.plan.axis import Axis, AxisValue
 from kernlint.experiment.plan.point import Point, point_of
 from kernlint.model.device import Card
 from kernlint.probe.changes.change import Change
@@ -44,8 +44,8 @@ class Series:
     card: Card
     world_size: int | None
     change: Change = Change()
-    points: dict[Value, Point] = field(default_factory=dict)
-    failures: dict[Value, str] = field(default_factory=dict)
+    points: dict[AxisValue, Point] = field(default_factory=dict)
+    failures: dict[AxisValue, str] = field(default_factory=dict)
     cure: Series | None = None
 
     @property
@@ -81,7 +81,7 @@ class _Session:
         self._captures.shutdown(cancel_futures=True)
 
     def search(
-        self, series: Series, searches: ThreadPoolExecutor | None, first: Sequence[Value] = ()
+        self, series: Series, searches: ThreadPoolExecutor | None, first: Sequence[AxisValue] = ()
     ) -> Future[Any] | None:
         """A cure's search starts in `searches` as soon as one is offered, and so takes no round more."""
         axis, curing = self._request.axis, None
@@ -98,7 +98,7 @@ class _Session:
                     curing = searches.submit(self.search, series.cure, None, search.around(axis, guess))
         return curing
 
-    def _capture(self, series: Series, value: Value) -> None:
+    def _capture(self, series: Series, value: AxisValue) -> None:
         request, folder = self._request, self._folder / str(next(self._numbers))
         words = request.axis.filled(request.command, value)
         held = {"preview": series.change.to_document(), "niceness": 0, "seed": 0}

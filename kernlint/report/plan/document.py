@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kernlint._version import __version__
 from kernlint.experiment.plan import search
-from kernlint.experiment.plan.axis import Axis, Value
+from kernlint.experiment.plan.axis import Axis, AxisValue
 from kernlint.experiment.plan.point import Point
 from kernlint.experiment.plan.session import PlanRequest, Series
 from kernlint.probe.changes.rewrite import Rewrite
@@ -41,7 +41,7 @@ def _plan(request: PlanRequest, series: Series) -> Plan:
     )
 
 
-def _limit(axis: Axis, series: Series, best: Value | None) -> str | None:
+def _limit(axis: Axis, series: Series, best: AxisValue | None) -> str | None:
     above = [value for value in axis.values if not best or value > best]
     if not above:
         return "range"
@@ -81,7 +81,7 @@ def _points(axis: Axis, series: Series) -> list[PlanPoint]:
     return [found[value] for value in sorted(found)]
 
 
-def _between(axis: Axis, series: Series, value: Value) -> PlanPoint:
+def _between(axis: Axis, series: Series, value: AxisValue) -> PlanPoint:
     points = series.points
     ends = max(each for each in points if each < value), min(each for each in points if each > value)
 
@@ -107,7 +107,7 @@ def _between(axis: Axis, series: Series, value: Value) -> PlanPoint:
     )
 
 
-def _memory(axis: Axis, value: Value, point: Point) -> PlanMemory:
+def _memory(axis: Axis, value: AxisValue, point: Point) -> PlanMemory:
     at_peak = dict(Counter(point.at_peak).most_common())
     return PlanMemory(
         axis.shown(value), point.peak_phase, at_peak, point.footprint.overhead, dict(point.holders)
@@ -132,7 +132,7 @@ def _assumptions(axis: Axis, series: Series, point: Point) -> Iterator[str]:
     yield from point.assumptions
 
 
-def _capture_command(request: PlanRequest, series: Series, value: Value) -> str:
+def _capture_command(request: PlanRequest, series: Series, value: AxisValue) -> str:
     flags = {
         "--gpu": series.card.name,
         "--world-size": series.world_size,
