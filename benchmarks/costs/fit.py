@@ -5,6 +5,9 @@ python -m benchmarks.costs.fit
 
 import gc
 import math
+import subprocess
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,11 +17,16 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.costs.recordings import Recording, Timed, load_all
+from kernlint.analysis.arithmetic import AttentionShape, MatmulShape, Shape, call_shape, template_shape
 from kernlint.analysis.cost import fitted
+from kernlint.analysis.cost.collectives import host_side
 from kernlint.analysis.cost.constants import CostConstants
 from kernlint.analysis.cost.demand import demands_of
 from kernlint.analysis.cost.launch_time import combined, limits
+from kernlint.analysis.cost.library_time import attention_kind, operator_us, shaped_us
+from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.model import CostModel
+from kernlint.analysis.cost.operator_work import operator_work
 from kernlint.analysis.resources import resources_for
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.graph import Call
@@ -36,7 +44,8 @@ class Sample(NamedTuple):
     weight: float
 
 
-Samples = tuple[list[Sample], list[Sample]]  # for the constants of kernels, and of libraries
+Group = tuple[str, str | None]  # a field of `CostConstants`, and the key where that is a mapping
+Samples = dict[Group, list[Sample]]
 
 
 def _weight(us: float) -> float:
@@ -80,34 +89,71 @@ def kernel_samples(recordings: Iterable[Recording]) -> Iterator[Sample]:
                     yield Sample(recording.program, predict, config["us"] - SWEEP_OVERHEAD_US, 0.4)
 
 
-def _call_us(model: CostModel, call: Call, constants: Any) -> float:
-    model.constants = CostConstants(library=constants)
-    return model.call(call).us
+def _group_of(call: Call) -> Group | None:
+    shape = call_shape(call)
+    if isinstance(shape, AttentionShape):
+        return "attentions", attention_kind(shape)
+    if shape:
+        return "matmuls" if isinstance(shape, MatmulShape) else "convolutions", None
+    work = None if host_side(call) else operator_work(call)
+    return work and ("operators", work.family)
 
 
-def library_samples(recordings: Iterable[Recording]) -> Iterator[Sample]:
+def _with(constants: CostConstants, group: Group, values: Any) -> CostConstants:
+    field, key = group
+    return constants._replace(**{field: {**getattr(constants, field), key: values} if key else values})
+
+
+def _of(constants: CostConstants, group: Group) -> Any:
+    field, key = group
+    return getattr(constants, field)[key] if key else getattr(constants, field)
+
+
+def _shaped_sample(group: Group, shape: Shape, size: int, machine: Machine) -> Callable[[Any], float]:
+    return lambda values: shaped_us(shape, size, False, machine, _with(CostConstants(), group, values))[0]
+
+
+def _call_sample(group: Group, call: Call, model: CostModel) -> Callable[[Any], float]:
+    if shape := call_shape(call):
+        return _shaped_sample(group, shape, model.call(call).bytes_moved or 0, model.machine)
+    return partial(operator_us, operator_work(call), model.machine)
+
+
+def library_samples(recordings: Iterable[Recording]) -> Iterator[tuple[Group, Sample]]:
+    """With flex attention, which is predicted as a library call is."""
     seen = set()
     for recording in recordings:
         for analysis in recording.traced.analyses:
-            model = CostModel(analysis.card)
             for index, times in analysis.profile.library_us.items():
                 call = analysis.graph.actions[index]
                 key = recording.program, call.target, tuple((t.shape, t.strides) for t in call.reads)
                 # No dump shows that TF32 is on, as it is in one recording.
-                if key not in seen and model.call(call).prediction and recording.name != "tf32.cured":
+                if key not in seen and (group := _group_of(call)) and recording.name != "tf32.cured":
                     seen.add(key)
-                    yield Sample(
-                        recording.program, partial(_call_us, model, call), min(times), _weight(min(times))
-                    )
+                    predict = _call_sample(group, call, analysis.cost)
+                    yield group, Sample(recording.program, predict, min(times), _weight(min(times)))
+        for timed in recording.launches():
+            if isinstance(shape := template_shape(timed.kernel, timed.launch), AttentionShape):
+                group, size = (
+                    ("attentions", attention_kind(shape)),
+                    timed.analysis.times[timed.index].bytes_moved,
+                )
+                predict = _shaped_sample(group, shape, size or 0, timed.analysis.cost.machine)
+                yield group, Sample(recording.program, predict, timed.us, _weight(timed.us))
 
 
 def samples_of(recordings: Sequence[Recording]) -> Samples:
-    return list(kernel_samples(recordings)), list(library_samples(recordings))
+    samples: Samples = defaultdict(list)
+    samples["kernels", None] += kernel_samples(recordings)
+    for group, sample in library_samples(recordings):
+        samples[group].append(sample)
+    return samples
 
 
-def fit_group(samples: Sequence[Sample], start: Any) -> Any:
-    group = type(start)
-    guesses = np.log(group())
+def fit_group(samples: Sequence[Sample], first_guess: Any, start: Any) -> Any:
+    if not samples:
+        return first_guess
+    group, guesses = type(start), np.log(first_guess)
     times, weights = np.array([(sample.us, sample.weight) for sample in samples]).T
 
     def residuals(logs: np.ndarray) -> np.ndarray:
@@ -124,30 +170,43 @@ def fit(
     samples: Samples, start: CostConstants | None = None, leaving_out: str | None = None
 ) -> CostConstants:
     """A group that has no sample of the program to leave out stays as `start` has it."""
-    return CostConstants(
-        *(
-            fit_group([sample for sample in group if sample.program != leaving_out], first)
-            if leaving_out is None or any(sample.program == leaving_out for sample in group)
-            else first
-            for group, first in zip(samples, start or CostConstants(), strict=False)
-        )
-    )
+    first = CostConstants()
+    constants = start = start or first
+    for group, every in samples.items():
+        kept = [sample for sample in every if sample.program != leaving_out]
+        if leaving_out is None or len(kept) < len(every):
+            constants = _with(constants, group, fit_group(kept, _of(first, group), _of(start, group)))
+    return constants
 
 
 def source(constants: CostConstants) -> str:
-    lines = ['"""Written by `python -m benchmarks.costs.fit`. `constants.py` says what each is."""', ""]
-    lines += ["from kernlint.analysis.cost import constants", "", "FITTED = constants.CostConstants("]
-    for group in (constants.kernels, constants.library):
-        fields = (f"        {name}={value:g}," for name, value in group._asdict().items())
-        lines += [f"    constants.{type(group).__name__}(", *fields, "    ),"]
-    return "\n".join([*lines, ")", ""])
+    def call(group: Any, named: bool) -> str:
+        values = (f"{name}={value:g}" if named else f"{value:g}" for name, value in group._asdict().items())
+        return f"c.{type(group).__name__}({', '.join(values)})"
+
+    fields = [
+        f"{{{''.join(f'{key!r}: {call(group, False)},' for key, group in field.items())}}}"
+        if isinstance(field, dict)
+        else call(field, True)
+        for field in constants[:-1]  # the host's are not fitted
+    ]
+    return (
+        '"""Written by `python -m benchmarks.costs.fit`. `constants.py` says what each is."""\n\n'
+        "from kernlint.analysis.cost import constants as c\n\n"
+        f"FITTED = c.CostConstants({','.join(fields)},)\n"
+    )
+
+
+def write(constants: CostConstants) -> None:
+    Path(fitted.__file__).write_text(source(constants))
+    subprocess.run([sys.executable, "-m", "ruff", "format", "-q", fitted.__file__], check=True)
 
 
 def main() -> None:
     gc.disable()  # millions of parsed operations stay alive throughout
     samples = samples_of(load_all())
-    Path(fitted.__file__).write_text(source(fit(samples)))
-    print(f"fitted to {len(samples[0])} launches and {len(samples[1])} library calls")
+    write(fit(samples))
+    print(f"fitted to {sum(map(len, samples.values()))} launches and calls")
 
 
 if __name__ == "__main__":

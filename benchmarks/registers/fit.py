@@ -3,12 +3,20 @@
 python benchmarks/registers/fit.py
 """
 
+import json
+
 import numpy as np
 from dataset import CARD, ROOT, load_labels, read_records
-from scipy.optimize import least_squares
+from scipy.optimize import least_squares, minimize
 
-from kernlint.analysis.registers import pressure_of, slack_terms
-from kernlint.analysis.registers.constants import Calibration, RegisterConstants
+from kernlint.analysis.registers import (
+    estimate_registers,
+    may_give_up,
+    pressure_of,
+    rigid_words,
+    slack_terms,
+)
+from kernlint.analysis.registers.constants import Calibration, GivingUp, RegisterConstants
 from kernlint.model.config import SPILL_THRESHOLD_WORDS
 
 OUTPUT = ROOT / "kernlint" / "analysis" / "registers" / "fitted.py"
@@ -97,7 +105,28 @@ def calibrate(tables, left_out=None):
     return Calibration(**{name: table.fit(left_out) for name, table in tables.items()})
 
 
-def module_text(calibration):
+def at_risk(labels):
+    """The compilations that ptxas may have given up on. That of torch 2.16 seldom does."""
+    older = (x for x in labels if x.torch == "2.11")
+    return [x for x in older if may_give_up(x.kernel, estimate_registers(x.kernel, x.config).value, x.budget)]
+
+
+def gave_up(label):
+    return label.registers <= label.budget // 2
+
+
+def fit_giving_up(labels):
+    """A logistic regression."""
+    cases = [(x, rigid_words(x.kernel, x.config)) for x in labels]
+    rows = np.array([[1, *(words / x.budget for words in held.values())] for x, held in cases])
+    signs = np.array([1 if gave_up(x) else -1 for x in labels])
+    found = minimize(lambda w: np.logaddexp(0, -signs * (rows @ w)).sum() + 0.02 * w @ w, 0 * rows[0]).x
+    words = np.mean([x.spill_words / held["working"] for x, held in cases if gave_up(x)])
+    words, bias, *weights = (round(float(value), 2) for value in (words, *found))
+    return GivingUp(bias, dict(zip(cases[0][1], weights, strict=True)), words)
+
+
+def module_text(calibration, giving_up):
     lines = []
     for name, constants in calibration._asdict().items():
         lines.append(f"{name}=RegisterConstants(")
@@ -113,14 +142,20 @@ def module_text(calibration):
         lines.append("),")
     return (
         '"""Written by benchmarks/registers/fit.py."""\n\n'
-        "from kernlint.analysis.registers.constants import Calibration, RegisterConstants\n\n"
-        "FITTED = Calibration(\n" + "".join(f"    {line}\n" for line in lines) + ")\n"
+        "from kernlint.analysis.registers.constants import Calibration, GivingUp, RegisterConstants\n\n"
+        "FITTED = Calibration(\n"
+        + "".join(f"    {line}\n" for line in lines)
+        + ")\n"
+        + "GIVING_UP = GivingUp(\n"
+        + "".join(f"    {name}={json.dumps(value)},\n" for name, value in giving_up._asdict().items())
+        + ")\n"
     )
 
 
 def main():
-    labels = [label for label in load_labels(read_records()) if label.cc == CARD.cc]
-    text = module_text(calibrate(tables_of(labels)))
+    labels = load_labels(read_records())
+    calibration = calibrate(tables_of([label for label in labels if label.cc == CARD.cc]))
+    text = module_text(calibration, fit_giving_up(at_risk(labels)))
     OUTPUT.write_text(text)
     print(text)
 

@@ -10,11 +10,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from dataset import CARD, Label, load_labels, read_records
-from fit import calibrate, class_of, tables_of
+from fit import at_risk, calibrate, class_of, fit_giving_up, gave_up, tables_of
 from recorded import distinct_candidates, identity
 
 from kernlint.analysis.fitting_configs import avoids_spill, fits
-from kernlint.analysis.registers import assigned_registers, estimate_registers
+from kernlint.analysis.registers import assigned_registers, estimate_registers, giving_up
 from kernlint.analysis.resources import resources_for, would_spill
 from kernlint.analysis.spills import FAR_OVER
 
@@ -102,6 +102,15 @@ def print_surrenders(labels):
     far = [x for x in labels if estimate_registers(x.kernel, x.config).value > FAR_OVER * x.budget]
     count = sum(x.spills and x.registers < x.budget for x in far)
     print(f"\nOver {FAR_OVER} times the budget: ptxas gave up on {count} of {len(far)}")
+    cases = at_risk(labels)
+    programs = {x.program for x in cases}
+    fits = {program: fit_giving_up([x for x in cases if x.program != program]) for program in programs}
+    chances = [
+        (giving_up(x.kernel, resources_for(x.kernel, x.config, CARD), fits[x.program])[0], x) for x in cases
+    ]
+    for low, high in ((0, 0.1), (0.1, 0.3), (0.3, 0.6), (0.6, 1)):
+        chosen = [gave_up(x) for chance, x in chances if low <= chance < high]
+        print(f"Mix-order, given a chance of {low} to {high}: it gave up on {sum(chosen)} of {len(chosen)}")
 
 
 def print_room(labels):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+from itertools import compress
 from typing import Any, Literal, NamedTuple, get_args
 
 from kernlint.analysis.rewritten import LinearLoss, TiledAttention, rewritten_work
@@ -46,6 +48,9 @@ _FLASH_ATTENTIONS = {
     "flash_attn._flash_attn_varlen_forward": (7, 9, 3),
     "flash_attn._flash_attn_varlen_backward": (13, 15, 9),
 }
+_SCORE_FUNCTIONS = re.compile(
+    r"= (?:libdevice|tl_math)\.(?:tanh|exp|log\w*|sin|cos|erf|pow)\(|= tl\.sigmoid\("
+)
 _PACKED_ROWS = 16  # for which a product with four-bit weights reads them once
 ALIGNED_BYTES = 16
 
@@ -59,6 +64,7 @@ class MatmulShape(NamedTuple):
     alignment: int = ALIGNED_BYTES  # the bytes that every row of its tensors starts at a multiple of
     adds_a_matrix: bool = False  # and not just a row of biases
     shared_bytes: int = 0  # of an operand that is the same for the whole batch
+    is_grouped: bool = False
 
     @property
     def operations(self) -> int:
@@ -76,6 +82,8 @@ class AttentionShape(NamedTuple):
     masked: bool = False
     dropout: bool = False
     backend: str = "cudnn"
+    tf32: bool = True  # whether tensor cores may take it in float32
+    functions: int = 0  # such as tanh, that it applies to each score
 
     @property
     def operations(self) -> int:
@@ -92,6 +100,13 @@ class ConvolutionShape(NamedTuple):
     backward: bool
     channels_last: bool
     pointwise: bool  # of one tap, and so a matmul
+    # "output", or the gradients "input" and "weight". A transposed one's output is computed as an "input".
+    results: tuple[str, ...]
+    groups: int
+    points: int  # of the whole batch, on the side that a stride shrinks
+    taps: int
+    stride: int  # over all dimensions
+    has_aligned_planes: bool
 
 
 Shape = MatmulShape | AttentionShape | ConvolutionShape
@@ -147,7 +162,7 @@ def call_shape(call: Call) -> Shape | None:
         shape = _matmul(*call.args[:2])
         # With a matrix on the right, the groups share its columns out.
         is_shared = shape and len(known_shape(call.args[1])) == 2
-        return shape._replace(n=shape.n // (shape.batch or 1)) if shape and is_shared else shape
+        return shape and shape._replace(n=shape.n // ((is_shared and shape.batch) or 1), is_grouped=True)
     if name in _PRODUCTS and len(call.args) > _PRODUCTS[name] + 1 and call.writes:
         return _product(name, call.args[_PRODUCTS[name]], call.args[_PRODUCTS[name] + 1], call.writes[0])
     if name in _FLASH_ATTENTIONS:
@@ -168,8 +183,10 @@ def template_shape(kernel: Kernel, launch: Launch | None) -> MatmulShape | Atten
     if len(queries) > 2 and len(keys) > 2:
         sparse = kernel.constants.get("SPARSE_KV_BLOCK_SIZE", keys[-2]) < keys[-2]
         sizes = math.prod(queries[:-2]), queries[-2], keys[-2], queries[-1]
-        return AttentionShape(
-            *sizes, tensors["arg_Q"].dtype, sparse, backward="arg_DO" in tensors, backend="flash"
+        backward, functions = "arg_DO" in tensors, len(_SCORE_FUNCTIONS.findall(kernel.source))
+        shape = AttentionShape(*sizes, tensors["arg_Q"].dtype, sparse, backward, backend="flex")
+        return shape._replace(
+            tf32="FLOAT32_PRECISION : tl.constexpr = 'ieee'" not in kernel.source, functions=functions
         )
     return _matmul(tensors.get("arg_A"), tensors.get("arg_B"))
 
@@ -258,9 +275,9 @@ def _convolution(call: Call, backward: bool) -> ConvolutionShape | None:
     given = dict(enumerate(call.args))
     if backward:
         wanted = call.args[-1] if call.args and isinstance(call.args[-1], tuple) else ()
-        tensors, passes = call.args[:3], sum(flag is True for flag in wanted[:2])
+        tensors, flags = call.args[:3], [flag is True for flag in (*wanted, False, False)[:2]]
     else:
-        tensors, passes = (*call.writes[:1], *call.args[:2]), 1
+        tensors, flags = (*call.writes[:1], *call.args[:2]), [True, False]
     shapes = [shape for shape in map(known_shape, tensors) if len(shape) > 2]
     if len(shapes) < 3:
         return None
@@ -268,8 +285,10 @@ def _convolution(call: Call, backward: bool) -> ConvolutionShape | None:
     transposed = call.kwargs.get("transposed", given.get(6 + backward)) is True
     wide, narrow = (result, source) if transposed else (source, result)
     groups = max(wide[1] // max(weight[1], 1), 1)
+    sides = "input" if backward != transposed else "output", "weight"
+    plane = math.prod(narrow[2:])
     return ConvolutionShape(
-        2 * passes * math.prod(narrow) * math.prod(weight[1:]),
+        2 * sum(flags) * math.prod(narrow) * math.prod(weight[1:]),
         tensors[2].dtype,
         inputs=weight[1],
         outputs=max(weight[0] // groups, 1),
@@ -278,4 +297,10 @@ def _convolution(call: Call, backward: bool) -> ConvolutionShape | None:
             t.strides and t.strides[1] == 1 and len(source) > 3 and known_shape(t)[1] > 1 for t in tensors[:2]
         ),
         pointwise=math.prod(weight[2:]) == 1 and result[2:] == source[2:],
+        results=tuple(compress(sides, flags)),
+        groups=groups,
+        points=narrow[0] * plane,
+        taps=math.prod(weight[2:]),
+        stride=max(round(math.prod(wide[2:]) / max(plane, 1)), 1),
+        has_aligned_planes=plane * (item_bytes(tensors[2].dtype) or 2) % ALIGNED_BYTES == 0,
     )

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from kernlint.analysis.cost.prediction import Limit
 from kernlint.analysis.graph import GraphAnalysis
 from kernlint.analysis.grouping import grouped
-from kernlint.analysis.registers import spill_words
+from kernlint.analysis.registers import giving_up, spill_words
 from kernlint.analysis.resources import config_resources, contenders, would_spill
 from kernlint.analysis.traffic import launch_key
+from kernlint.inductor.features import STEADY_SPILLS
 from kernlint.inductor.metadata import metadata
 from kernlint.model.config import ConfigResources, Evidence
 from kernlint.model.finding import Confidence, Cost
@@ -40,6 +41,12 @@ class Spill(NamedTuple):
     def is_far_over(self) -> bool:
         demand, budget = self.resources.register_demand, self.resources.register_budget
         return bool(demand and budget and demand.value > FAR_OVER * budget)
+
+    @property
+    def chance_of_giving_up(self) -> float:
+        """That the compiler spills nearly everything, as far as its cost allows for that."""
+        is_steady = STEADY_SPILLS.surely_in(self.analysis.release)
+        return 0 if is_steady else giving_up(self.kernel, self.resources)[0]
 
     @property
     def confidence(self) -> Confidence:

@@ -29,6 +29,7 @@ FAKE_CAPTURE = Feature((2, 11))  # what the probe patches to generate code with 
 REWRITING = Feature((2, 11))  # what `rewrite=` is tested on
 READ_LIMIT = Feature((2, 13))  # `triton.mix_order_reduction_max_reads`
 WIDE_MIX_ORDER = Feature((2, 15))  # a mix-order reduction may have fewer rows than twice its columns
+STEADY_SPILLS = Feature((2, 16))  # its compiler seldom gives up on a mix-order kernel and spills everything
 
 # Faults that a later release no longer generates.
 GQA_IN_EFFICIENT_ATTENTION = Feature((2, 14), "keeps attention with grouped, wide heads in one fused kernel")

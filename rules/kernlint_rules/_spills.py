@@ -70,7 +70,9 @@ def _lines(spill: Spill) -> Iterator[str]:
     if resources.evidence != "estimated":
         parts.append(f"assigned {resources.registers} ({resources.evidence})")
     yield f"registers a thread with {describe(resources.config)}: {', '.join(parts)}"
-    if resources.evidence == "estimated" and spill.is_far_over:
+    if (chance := spill.chance_of_giving_up) >= 0.1:
+        yield f"the cost allows for a {chance:.0%} chance that nearly everything spills; --compile tells"
+    elif resources.evidence == "estimated" and spill.is_far_over:
         yield "this far over, the compiler may spill nearly everything, at many times the estimated cost"
     if spill.still_tuned:
         yield "coordinate descent tuning starts from this config, and may find one that fits"

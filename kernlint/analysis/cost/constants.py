@@ -24,28 +24,74 @@ class KernelConstants(NamedTuple):
     start_cycles: float = 150  # between the starts of two blocks on an SM
 
 
-class LibraryConstants(NamedTuple):
-    """A `_us` is what the smallest such call takes. `_passes` are over all of a call's tensors."""
-
+class MatmulConstants(NamedTuple):
+    launch_us: float = 4  # of the smallest call
     memory_efficiency: float = 0.88
     arithmetic_efficiency: float = 0.8
-    older_share: float = 0.6  # of that, for kernels written for the cards before Hopper
-
-    matmul_us: float = 4
+    unaligned_share: float = 0.6  # of the rate of kernels for the cards before Hopper, at half the alignment
+    grouped_share: float = 0.85
+    plain_efficiency: float = 0.8  # without tensor cores
+    plain_tile_cycles: float = 5000
     tile_cycles: float = 500  # to start and finish one tile of a result
-    addend_passes: float = 3  # of `baddbmm`
+    small_tile_cycles: float = 200  # the least, however small the result
+    split_us: float = 4  # to add up the parts of a sum that was split among the SMs
+    addend_cycles: float = 0.6  # for each element that `baddbmm` copies into its result first
 
-    attention_us: float = 5
-    score_cycles: float = 0.1  # for the softmax
-    backward_matmuls: float = 5  # against two forward
-    gradient_passes: float = 3
-    efficient_slowness: float = 1.6  # of that backend against flash attention
 
-    backward_slowness: float = 1.4  # of a convolution's gradients, for each operation
+class AttentionConstants(NamedTuple):
+    """Of one backend in one direction."""
+
+    launch_us: float = 6
+    more_passes: float = 0.2  # than one, over its tensors at the card's bandwidth
+    query_passes: float = 0.1  # over the queries' share, before and after: their gradient is summed in fp32
+    lost: float = 0.2  # by its matmuls, as a share of their time at the peak that such a kernel has
+    score_cycles: float = 0.06  # for the softmax
+    mask_cycles: float = 0.1  # more for each score
+    mask_lost: float = 0.1  # more, since a mask leaves room only for smaller tiles
+    dropout_cycles: float = 0.2
+    tile_cycles: float = 3000  # to start and finish one tile of queries
+    overlap: float = 0.3  # matmuls and softmax add up as a norm of 1 more than this
+    fp32_slowness: float = 2  # of `efficient`, in which three TF32 products stand for one in fp32
+
+
+_BACKWARD = AttentionConstants(12, 0.3, 2, 0.4, 0.12, 0.2, 0.2, 0.4)
+_ATTENTIONS = {
+    **dict.fromkeys(("cudnn", "flash", "efficient"), AttentionConstants()),
+    **dict.fromkeys(("cudnn backward", "flash backward", "efficient backward"), _BACKWARD),
+    # Triton's kernels compute the scores once for the queries' gradient, and again for the keys'.
+    **dict.fromkeys(("flex", "tiles"), AttentionConstants(lost=0.8, score_cycles=0.1)),
+    **dict.fromkeys(("flex backward", "tiles backward"), _BACKWARD._replace(query_passes=0.1, lost=1.2)),
+    # With no tensor cores, each product waits for its operands from shared memory.
+    "flex fp32": AttentionConstants(lost=7),
+    "flex fp32 backward": _BACKWARD._replace(query_passes=0.1, lost=10),
+}
+
+
+class ConvolutionConstants(NamedTuple):
+    """A `_slowness` is against the peak rate, and `_passes` are over the tensors at the card's bandwidth."""
+
+    launch_us: float = 6  # of the result, or of each gradient
+    passes: float = 1.2
+    layout_passes: float = 2  # to channels-last and back
+    slowness: float = 1.3
+    input_slowness: float = 1.4  # of the gradient of its input
+    weight_slowness: float = 1.6
+    strided_slowness: float = 1.5  # more for that of the input, whose taps differ from point to point
+    tile_cycles: float = 1400
     fewest_inputs: float = 32  # fewer channels run as if there were so many
-    odd_channels: float = 16  # the same for under 8 channels, as an image has
-    depthwise_slowness: float = 4  # against the peak of fp32
-    planar_slowness: float = 2  # of a depthwise one that is not channels-last
+    fewest_outputs: float = 96
+    image_slowness: float = 5  # with under 8 channels, which are padded to 4 or 8
+    image_weight_slowness: float = 4
+    image_cycles: float = 0.5  # for each element of its result
+    merged_channels: float = 32  # narrow groups run as one of this width, mostly of zeros
+
+    # Depthwise ones, against the peak of fp32.
+    depthwise_slowness: float = 4
+    depthwise_cycles: float = 0.1  # for each element that it writes
+    depthwise_backward_slowness: float = 6
+    planar_slowness: float = 12  # of those that are not channels-last
+    planar_backward_slowness: float = 16
+    planar_cycles: float = 1
 
 
 class OperatorConstants(NamedTuple):
@@ -91,6 +137,8 @@ class HostConstants(NamedTuple):
 
 class CostConstants(NamedTuple):
     kernels: KernelConstants = KernelConstants()
-    library: LibraryConstants = LibraryConstants()
+    matmuls: MatmulConstants = MatmulConstants()
+    convolutions: ConvolutionConstants = ConvolutionConstants()
+    attentions: Mapping[str, AttentionConstants] = _ATTENTIONS
     operators: Mapping[str, OperatorConstants] = _OPERATORS
     host: HostConstants = HostConstants()

@@ -12,9 +12,11 @@ from kernlint.analysis.cost.index_tables import slopes_read
 from kernlint.analysis.cost.model import CostModel
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.work import KernelWork, work_of
+from kernlint.analysis.registers import giving_up
 from kernlint.analysis.resources import Known, config_resources, contenders, resources_for
 from kernlint.analysis.timing import ActionTime
 from kernlint.analysis.traffic import Traffic, launch_key, launch_traffic
+from kernlint.inductor.features import STEADY_SPILLS
 from kernlint.inductor.launch_configs import candidate_configs
 from kernlint.model.config import ConfigResources
 from kernlint.model.device import Card
@@ -102,7 +104,8 @@ class GraphCosts(CostModel):
     ) -> Prediction | None:
         """One launch, under `resources` or else the fastest of the configs that Inductor times.
 
-        `without` takes one limit away, and `edit` changes what the kernel does.
+        `without` takes one limit away, and `edit` changes what the kernel does. Where the compiler may give
+        up and spill nearly everything, this is the mean over both outcomes.
         """
         if (size := self._bytes_on_the_card(kernel, launch)) is None:
             return None
@@ -110,7 +113,18 @@ class GraphCosts(CostModel):
             return self.shaped(shape, size)
         work = self.work(kernel, launch)
         work = edit(work) if work and edit else work
-        return self.launch(work, size, (resources,) if resources else self._contenders(kernel), without)
+        configs = (resources,) if resources else self._contenders(kernel)
+        # Inductor times a kernel that updates a tensor together with a copy of it, and so often picks badly.
+        misjudged = any(parameter.name.startswith("in_out_ptr") for parameter in kernel.parameters)
+        prediction = self.launch(work, size, configs, without, misjudged)
+        if without == "spills" or not configs or STEADY_SPILLS.surely_in(self._graph.release):
+            return prediction
+        chance, worst = min((giving_up(kernel, each) for each in configs), key=lambda risk: risk[0])
+        if not chance:
+            return prediction
+        lost = chance * max(self.launch(work, size, (worst,), without).us - prediction.us, 0)
+        parts = {**prediction.parts, "spills": prediction.parts["spills"] + lost}
+        return prediction._replace(us=prediction.us + lost, parts=parts)
 
     def demands(self, kernel: Kernel, launch: Launch | None) -> list[tuple[ConfigResources | None, Demand]]:
         """What a launch asks of the GPU under each config that may run. Empty where its bytes are unknown."""

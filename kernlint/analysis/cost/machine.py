@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kernlint.model.device import Card
-from kernlint.model.dtypes import HALF_PRECISION
+from kernlint.model.dtypes import HALF_PRECISION, item_bytes
 
 _KEPT_SHARE = 0.5  # of L2: large cards hold a copy of a line in each of two partitions
+_AMPERE_BYTES = 4096  # operations that an SM of an A100 does a cycle, times the width of their type
 # For a card that a configuration describes only in part.
 _USUAL_SMS, _USUAL_HERTZ, _USUAL_L2_BYTES = 100, 1.7e9, 40 << 20
 
@@ -45,7 +46,12 @@ class Machine(NamedTuple):
         elif dtype == "float32":
             rate = card.tf32_flops if tf32 else None
         elif dtype == "float64":
-            rate = card.fp32_flops  # no card's fp64 tensor cores beat this
+            rate = card.fp64_flops and card.fp64_flops * (2 if card.cc in (80, 90) else 1)  # on tensor cores
         else:
             rate = card.fp8_flops or (card.half_flops and 2 * card.half_flops)
         return rate / 1e6 if rate else 2 * self.fp32_lanes * self.sms * self.cycles
+
+    def older_peak(self, dtype: str | None) -> float:
+        """For kernels that were written for Ampere, whose instructions do no more a cycle on later cards."""
+        each = _AMPERE_BYTES / (item_bytes(dtype) or 2)
+        return min(self.matmul_peak(dtype, True), each * self.sms * self.cycles)

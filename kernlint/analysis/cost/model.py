@@ -33,6 +33,7 @@ from kernlint.model.rewrite_ops import LOSSES, rewrite_op
 from kernlint.text import format_bytes
 
 _LAUNCHES_OF_A_SHORT_KERNEL = 5
+_PICKING_POWER = 4  # under which the recorded choices are the likeliest
 _CALLS_OF_A_LOSS = 6
 
 
@@ -60,15 +61,21 @@ class CostModel:
         size: int,
         configs: Sequence[ConfigResources],
         without: Limit | None = None,
+        misjudged: bool = False,
     ) -> Prediction:
-        """A kernel that must move `size` bytes, under the fastest of `configs`."""
+        """A kernel that must move `size` bytes, under the fastest of `configs`.
+
+        If the autotuner may have `misjudged` them, the time is their mean by how likely each is to be picked.
+        """
         c, machine = self.constants.kernels, self.machine
-        options = (
-            (resources, demand, limits(demand, machine, c, without))
+        options = [
+            (combined(parts := limits(demand, machine, c, without), c), resources, demand, parts)
             for resources, demand in demands_of(work, size, configs, machine)
-        )
-        resources, demand, parts = min(options, key=lambda option: combined(option[2], c))
-        us = combined(parts, c)
+        ]
+        us, resources, demand, parts = min(options, key=lambda option: option[0])
+        if misjudged:
+            odds = [(us / option[0]) ** _PICKING_POWER for option in options]
+            us = sum(own * option[0] for own, option in zip(odds, options, strict=True)) / sum(odds)
         is_short = us < _LAUNCHES_OF_A_SHORT_KERNEL * c.launch_us
         limit = "launch" if is_short else limiting(parts, demand, resources, machine)
         reason, lines = explain(limit, work, demand, resources, machine)
@@ -114,7 +121,7 @@ class CostModel:
 
     def shaped(self, shape: Shape, size: float, tf32: bool | None = None) -> Prediction:
         tf32 = self._tf32 if tf32 is None else tf32
-        us, computes = shaped_us(shape, size, tf32, self.machine, self.constants.library)
+        us, computes = shaped_us(shape, size, tf32, self.machine, self.constants)
         if computes:
             return Prediction(us, "arithmetic", f"it does {shape.operations:,} operations in {shape.dtype}")
         return Prediction(us, "bandwidth", f"it moves {format_bytes(size)}")

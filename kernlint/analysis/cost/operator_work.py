@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kernlint.analysis.operator_families import family_of, plain_name
-from kernlint.model.dtypes import item_bytes
+from kernlint.model.dtypes import is_float, item_bytes
 from kernlint.model.graph import Call, Tensor, tensors_in, total_bytes
 
 # As ATen's MultiTensorApply.cuh has them: a block's elements, and a launch's blocks and tensors by its lists.
@@ -39,6 +39,12 @@ def operator_work(call: Call) -> OperatorWork | None:
         return work
     if family in ("pointwise", "function", "copy"):
         return work._replace(family=_elementwise(family, reads, call.writes[0]))
+    if family == "reduction" and reads[0].dtype != call.writes[0].dtype and not is_float(reads[0].dtype):
+        # It first copies integers or booleans to the type of its result.
+        widened = (
+            work.elements * (item_bytes(call.writes[0].dtype) or 1) * (plain_name(call) in ("sum", "prod"))
+        )
+        return work._replace(bytes=work.bytes + 2 * int(widened))
     if family in ("gather", "bag"):
         return _gather(call, work)
     if family == "scatter":

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
-from kernlint.analysis.registers.constants import Calibration
-from kernlint.analysis.registers.fitted import FITTED
+from kernlint.analysis.registers.constants import Calibration, GivingUp
+from kernlint.analysis.registers.fitted import FITTED, GIVING_UP
 from kernlint.analysis.registers.pressure import Pressure
 from kernlint.analysis.registers.spans import pressure_points
 from kernlint.inductor.heuristics.tiles import next_power_of_2
-from kernlint.model.config import LaunchConfig, Range
+from kernlint.inductor.launch_configs import tile_shape
+from kernlint.model.config import SPILL_THRESHOLD_WORDS, ConfigResources, LaunchConfig, Range
 from kernlint.model.device import WARP_SIZE
 from kernlint.model.kernel import PLAIN_KINDS, Kernel
 
 _OTHER_KINDS = ("split_scan", "foreach", "user")  # which the fit has not seen
 _WORKING_VALUES, _FIXED_REGISTERS = 1.5, 16  # for each element besides the loaded ones, and for each thread
+_KEPT_REGISTERS = 32  # where ptxas gives up
 _KERNELS_REMEMBERED = 1024
 _pressures: dict[str, Pressure | None] = {}  # by digest
 
@@ -62,6 +65,38 @@ def slack_terms(kernel: Kernel, config: LaunchConfig, demand: float) -> dict[str
 def spill_words(demand: int, budget: int) -> int:
     """A lower bound where demand is far over the budget: ptxas may then spill nearly everything."""
     return max(0, demand - budget)
+
+
+def may_give_up(kernel: Kernel, demand: int, budget: int) -> bool:
+    """Under a budget of 64, there is little left to give up."""
+    return kernel.kind == "mix_order" and budget > 64 and spill_words(demand, budget) > SPILL_THRESHOLD_WORDS
+
+
+def rigid_words(kernel: Kernel, config: LaunchConfig) -> dict[str, float]:
+    """What a thread holds that ptxas cannot put off, as it can a load."""
+    return {
+        "tile": math.prod(tile_shape(kernel, config).values()) / (WARP_SIZE * config.num_warps),
+        "accumulator": _peak(kernel, config, {"accumulator": 1}) or 0,
+        "working": _peak(kernel, config, {"working": 1, "in_order": 1}) or 0,
+    }
+
+
+def giving_up(
+    kernel: Kernel, resources: ConfigResources, constants: GivingUp = GIVING_UP
+) -> tuple[float, ConfigResources]:
+    """The chance that ptxas gives up on a config that was not compiled, and the config's resources then."""
+    demand, budget = resources.register_demand, resources.register_budget
+    if (
+        resources.evidence != "estimated"
+        or not demand
+        or not budget
+        or not may_give_up(kernel, demand.value, budget)
+    ):
+        return 0, resources
+    held = rigid_words(kernel, resources.config)
+    odds = constants.bias + sum(weight * held[term] / budget for term, weight in constants.weights.items())
+    words = round(constants.words * held["working"])
+    return (1 + math.tanh(odds / 2)) / 2, replace(resources, registers=_KEPT_REGISTERS, spill_words=words)
 
 
 def live_registers_by_line(kernel: Kernel, config: LaunchConfig) -> dict[int, int]:

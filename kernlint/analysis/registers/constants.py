@@ -15,6 +15,14 @@ class RegisterConstants(NamedTuple):
     power: float  # with room to spare, ptxas assigns their weighted sum to this power
 
 
+class GivingUp(NamedTuple):
+    """Far over its budget, ptxas may keep a few registers of a mix-order kernel and spill all the rest."""
+
+    bias: float  # of the logarithm of the odds
+    weights: Mapping[str, float]  # for each of `rigid_words`, as a share of the budget
+    words: float  # that then spill, for each working one
+
+
 class Calibration(NamedTuple):
     mix_order: RegisterConstants
     other: RegisterConstants

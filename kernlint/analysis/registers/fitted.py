@@ -1,6 +1,6 @@
 """Written by benchmarks/registers/fit.py."""
 
-from kernlint.analysis.registers.constants import Calibration, RegisterConstants
+from kernlint.analysis.registers.constants import Calibration, GivingUp, RegisterConstants
 
 FITTED = Calibration(
     mix_order=RegisterConstants(
@@ -42,4 +42,9 @@ FITTED = Calibration(
         },
         power=0.8,
     ),
+)
+GIVING_UP = GivingUp(
+    bias=-7.8,
+    weights={"tile": 3.53, "accumulator": 5.02, "working": 3.31},
+    words=2.2,
 )
