@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from benchmarks.costs import eager
 from benchmarks.costs.recordings import Recording, Timed, load_all
 from kernlint.analysis.arithmetic import AttentionShape, MatmulShape, Shape, call_shape, template_shape
 from kernlint.analysis.cost import fitted
@@ -26,7 +27,7 @@ from kernlint.analysis.cost.launch_time import combined, limits
 from kernlint.analysis.cost.library_time import attention_kind, operator_us, shaped_us
 from kernlint.analysis.cost.machine import Machine
 from kernlint.analysis.cost.model import CostModel
-from kernlint.analysis.cost.operator_work import operator_work
+from kernlint.analysis.cost.operator_work import bias_work, operator_work
 from kernlint.analysis.resources import resources_for
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.graph import Call
@@ -95,8 +96,8 @@ def _group_of(call: Call) -> Group | None:
         return "attentions", attention_kind(shape)
     if shape:
         return "matmuls" if isinstance(shape, MatmulShape) else "convolutions", None
-    work = None if host_side(call) else operator_work(call)
-    return work and ("operators", work.family)
+    kernels = () if host_side(call) else operator_work(call)
+    return ("operators", kernels[-1].family) if kernels else None
 
 
 def _with(constants: CostConstants, group: Group, values: Any) -> CostConstants:
@@ -114,9 +115,15 @@ def _shaped_sample(group: Group, shape: Shape, size: int, machine: Machine) -> C
 
 
 def _call_sample(group: Group, call: Call, model: CostModel) -> Callable[[Any], float]:
+    """One kernel of a call is fitted. Those beside it count with the first guesses of their families."""
     if shape := call_shape(call):
-        return _shaped_sample(group, shape, model.call(call).bytes_moved or 0, model.machine)
-    return partial(operator_us, operator_work(call), model.machine)
+        beside = bias_work(call)
+        predict = _shaped_sample(group, shape, model.call(call).bytes_moved or 0, model.machine)
+    else:
+        *beside, last = operator_work(call)
+        predict = partial(operator_us, last, model.machine)
+    us = sum(operator_us(work, model.machine, CostConstants().operators[work.family]) for work in beside)
+    return lambda values: us + predict(values)
 
 
 def library_samples(recordings: Iterable[Recording]) -> Iterator[tuple[Group, Sample]]:
@@ -142,10 +149,20 @@ def library_samples(recordings: Iterable[Recording]) -> Iterator[tuple[Group, Sa
                 yield group, Sample(recording.program, predict, timed.us, _weight(timed.us))
 
 
-def samples_of(recordings: Sequence[Recording]) -> Samples:
+def eager_samples(recordings: Iterable[eager.EagerRecording]) -> Iterator[tuple[Group, Sample]]:
+    for recording in recordings:
+        model = recording.model(CostConstants())
+        for call, us, _, _ in recording.operators:
+            if not recording.is_held_out and (group := _group_of(call)):
+                yield group, Sample(recording.program, _call_sample(group, call, model), us, _weight(us))
+
+
+def samples_of(recordings: Sequence[Recording], uncompiled: Iterable[eager.EagerRecording] = ()) -> Samples:
+    """Those that are held out are never fitted to."""
+    recordings = [recording for recording in recordings if recording.folder != "held_out"]
     samples: Samples = defaultdict(list)
     samples["kernels", None] += kernel_samples(recordings)
-    for group, sample in library_samples(recordings):
+    for group, sample in (*library_samples(recordings), *eager_samples(uncompiled)):
         samples[group].append(sample)
     return samples
 
@@ -204,7 +221,7 @@ def write(constants: CostConstants) -> None:
 
 def main() -> None:
     gc.disable()  # millions of parsed operations stay alive throughout
-    samples = samples_of(load_all())
+    samples = samples_of(load_all(), eager.load_all())
     write(fit(samples))
     print(f"fitted to {sum(map(len, samples.values()))} launches and calls")
 

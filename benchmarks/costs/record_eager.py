@@ -22,7 +22,7 @@ from pathlib import Path
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernlint.probe.observe.operators import describe
+from kernlint.probe.observe.operators import describe, written
 
 PROGRAMS = Path(__file__).parents[2] / "fixtures" / "programs"
 STEPS = 5
@@ -36,9 +36,12 @@ class Marking(TorchDispatchMode):
         self.described = []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
         with torch.profiler.record_function(f"#{len(self.described)}"):
-            result = op(*args, **(kwargs or {}))
-        self.described.append(json.dumps(describe(op, args, kwargs or {}, result), default=str))
+            result = op(*args, **kwargs)
+        self.described.append(
+            json.dumps(describe(op, args, kwargs, written(op, args, kwargs, result), "cuda"))
+        )
         return result
 
 

@@ -18,7 +18,8 @@ from kernlint.model.graph import Launch
 from kernlint.model.kernel import Kernel
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
-FOLDERS = {"fleet": "fleet", "later": "fleet/later", "operators": "fleet/operators", "corpus": "dumps"}
+FOLDERS = {"fleet": "fleet", "corpus": "dumps"}
+FOLDERS |= {name: f"fleet/{name}" for name in ("later", "further", "operators", "held_out")}
 
 
 class Timed(NamedTuple):
@@ -48,7 +49,7 @@ class Recording:
     @property
     def is_model(self) -> bool:
         """An ordinary model as its user wrote it, and not a variant or a program with a known fault."""
-        return self.folder in ("fleet", "later") and self.name.endswith(("_train", "_serve", "_prefill"))
+        return self.folder != "corpus" and self.name.endswith(("_train", "_serve", "_prefill"))
 
     @property
     def gpu_us(self) -> float:

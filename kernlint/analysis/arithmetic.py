@@ -183,7 +183,7 @@ def template_shape(kernel: Kernel, launch: Launch | None) -> MatmulShape | Atten
     if len(queries) > 2 and len(keys) > 2:
         sparse = kernel.constants.get("SPARSE_KV_BLOCK_SIZE", keys[-2]) < keys[-2]
         sizes = math.prod(queries[:-2]), queries[-2], keys[-2], queries[-1]
-        backward, functions = "arg_DO" in tensors, len(_SCORE_FUNCTIONS.findall(kernel.source))
+        backward, functions = "arg_DO" in tensors, len(set(_SCORE_FUNCTIONS.findall(kernel.source)))
         shape = AttentionShape(*sizes, tensors["arg_Q"].dtype, sparse, backward, backend="flex")
         return shape._replace(
             tf32="FLOAT32_PRECISION : tl.constexpr = 'ieee'" not in kernel.source, functions=functions

@@ -9,12 +9,15 @@ from kernlint.analysis.arithmetic import AttentionShape, MatmulShape, Shape, cal
 from kernlint.model.dtypes import item_bytes
 from kernlint.model.graph import Call, Tensor, tensors_in
 
+_CELL_US = 5, 20  # for the gates at one position, forward and backward, as on an H100
+
 
 class ShapedPart(NamedTuple):
     shape: Shape
     bytes: float  # that one of them moves
     times: int = 1
     tf32: bool | None = None  # set where the precision of matmuls has no say
+    beside_us: float = 0  # of small kernels that go with it
 
 
 def call_parts(call: Call, size: int) -> list[ShapedPart]:
@@ -49,7 +52,9 @@ def _recurrent(call: Call, backward: bool) -> list[ShapedPart]:
     for at, (outputs, inputs) in enumerate(matrices := _matrices(weights)):
         each = 3 if len(matrices) > 2 and matrices[2][0] == width else 2  # a third projects the state
         whole = _matmul(rows, outputs, inputs, source.dtype)
-        stepwise = _matmul(batch[0], outputs, inputs, source.dtype)._replace(times=rows // batch[0])
+        stepwise = _matmul(batch[0], outputs, inputs, source.dtype)._replace(
+            times=rows // batch[0], beside_us=_CELL_US[backward]
+        )
         parts += [stepwise if at % each else whole, *[whole] * backward]
     return [part._replace(tf32=True) for part in parts]
 

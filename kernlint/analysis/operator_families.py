@@ -28,14 +28,14 @@ _NAMES = {
         leaky_relu_backward lerp linalg_cross log log10 log2 log_sigmoid_backward
         log_sigmoid_forward logical_and logical_not logical_or logical_xor logit_backward lt
         masked_fill maximum minimum mish_backward mse_loss_backward mul nan_to_num
-        native_dropout_backward ne neg nextafter polar pow rad2deg reciprocal relu round rsqrt rsub
+        native_dropout_backward ne neg nextafter polar rad2deg reciprocal relu round rsqrt rsub
         sgn sigmoid sigmoid_backward sign signbit silu silu_backward smooth_l1_loss_backward
         soft_margin_loss_backward softplus_backward softshrink softshrink_backward sqrt sub tanh
         tanh_backward threshold threshold_backward trunc where
     """,
     "function": """
         acos acosh asin asinh atan atan2 atanh cos cosh digamma erf erfc erfinv fmod gcd gelu
-        gelu_backward i0 lcm lgamma log1p logaddexp logaddexp2 logit mish mvlgamma polygamma
+        gelu_backward i0 lcm lgamma log1p logaddexp logaddexp2 logit mish mvlgamma polygamma pow
         remainder sin sinc sinh softplus special_entr special_erfcx special_i0e special_i1
         special_i1e special_log_ndtr special_ndtri special_xlog1py tan xlogy
     """,
@@ -76,7 +76,7 @@ _NAMES = {
         scatter scatter_add scatter_reduce index_add index_reduce index_copy index_fill index_put
         _index_put_impl _unsafe_index_put put histc bincount max_unpool2d max_unpool3d
     """,
-    "sorted scatter": """
+    "embedding backward": """
         embedding_dense_backward _embedding_bag_backward _embedding_bag_dense_backward
     """,
     "reduction": """

@@ -154,9 +154,9 @@ def test_a_step_waits_for_its_host_unless_it_is_replayed():
 
 
 def test_a_program_is_predicted_by_constants_fitted_on_others():
-    others = [recordings.load(name, "fleet") for name in ("distill_train", "fp8_train", "ranking_train")]
+    others = [recordings.load(name, "fleet") for name in ("distill_train", "qwen2_prefill", "dit_train")]
     constants = fit.fit(fit.samples_of(others))
-    unseen = recordings.load("phi3_prefill", "later")
+    unseen = recordings.load("falcon_train", "further")
     assert constants != FITTED
     assert unseen.analysed(constants).step.predicted_us == pytest.approx(unseen.gpu_us, rel=0.15)
 

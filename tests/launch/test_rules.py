@@ -165,7 +165,7 @@ def test_a_pipeline_that_is_dropped_is_a_note(tmp_path):
 def test_only_an_estimate_far_over_the_budget_says_that_its_cost_may_be_low():
     def hedged(**options):
         report = kernlint.analyze(dump("tall_rmsnorm_8192"), **options)
-        return any("may spill nearly everything" in line for line in report.findings[0].details)
+        return any("chance that nearly everything spills" in line for line in report.findings[0].details)
 
     assert hedged() and not hedged(profile=trace("tall_rmsnorm_8192"))
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from kernlint.analysis.cost.prediction import Prediction
 from kernlint.model.device import Card
-from kernlint.model.graph import Call, Tensor, tensors_in
+from kernlint.model.graph import Call, Tensor, tensors_in, total_bytes
 from kernlint.text import format_bytes
 
 UNMEASURED = "Times of collectives come from the links' stated speeds, with no measurement behind them"
@@ -15,7 +15,8 @@ UNMEASURED = "Times of collectives come from the links' stated speeds, with no m
 # As NCCL's own model has them, in its topo.h and tuning.cc.
 _LINK_SHARE = 0.8  # of the stated speed
 _START_US, _HOP_US, _NETWORK_HOP_US = 14, 1.9, 4
-_COPY_US, _PAGEABLE_BYTES = 1, 12e9
+_COPY_US = 1
+_PAGEABLE_TO_CARD, _PAGEABLE_TO_HOST = 7.4e9, 13e9  # bytes a second, as on the host of an H100
 # Each goes round a ring so many times, and a rank keeps its own share to itself or does not.
 _RINGS = {
     re.compile(r"all_?reduce"): (2, True),
@@ -79,10 +80,10 @@ def host_side(call: Call) -> Tensor | None:
     return None if all(t.host for t in tensors) else next((t for t in tensors if t.host), None)
 
 
-def host_copy(size: int, is_pinned: bool, card: Card) -> Prediction:
+def host_copy(call: Call, on_host: Tensor, card: Card) -> Prediction:
     """Pageable memory is copied through a pinned buffer, at the speed of one of the host's cores."""
-    rate = _LINK_SHARE * card.host_bandwidth
-    rate = rate if is_pinned else min(rate, _PAGEABLE_BYTES)
-    memory = "pinned" if is_pinned else "pageable"
-    reason = f"it copies {format_bytes(size)} between the card and {memory} memory of the host"
+    size, rate = total_bytes(call.writes), _LINK_SHARE * card.host_bandwidth
+    if on_host.host == "pageable":
+        rate = min(rate, _PAGEABLE_TO_HOST if call.writes and call.writes[0].host else _PAGEABLE_TO_CARD)
+    reason = f"it copies {format_bytes(size)} between the card and {on_host.host} memory of the host"
     return Prediction(_COPY_US + 1e6 * size / rate, "transfer", reason)

@@ -34,6 +34,7 @@ class MatmulConstants(NamedTuple):
     plain_tile_cycles: float = 5000
     tile_cycles: float = 500  # to start and finish one tile of a result
     small_tile_cycles: float = 200  # the least, however small the result
+    vector_cycles: float = 300  # the same, where the result is a vector
     split_us: float = 4  # to add up the parts of a sum that was split among the SMs
     addend_cycles: float = 0.6  # for each element that `baddbmm` copies into its result first
 
@@ -52,6 +53,7 @@ class AttentionConstants(NamedTuple):
     tile_cycles: float = 3000  # to start and finish one tile of queries
     overlap: float = 0.3  # matmuls and softmax add up as a norm of 1 more than this
     fp32_slowness: float = 2  # of `efficient`, in which three TF32 products stand for one in fp32
+    wide_lost: float = 0.5  # more by its matmuls, for each doubling of a head beyond 128
 
 
 _BACKWARD = AttentionConstants(12, 0.3, 2, 0.4, 0.12, 0.2, 0.2, 0.4)
@@ -61,6 +63,8 @@ _ATTENTIONS = {
     # Triton's kernels compute the scores once for the queries' gradient, and again for the keys'.
     **dict.fromkeys(("flex", "tiles"), AttentionConstants(lost=0.8, score_cycles=0.1)),
     **dict.fromkeys(("flex backward", "tiles backward"), _BACKWARD._replace(query_passes=0.1, lost=1.2)),
+    "flex tf32": AttentionConstants(lost=4),  # in small tiles
+    "flex tf32 backward": _BACKWARD._replace(query_passes=0.1, lost=15),
     # With no tensor cores, each product waits for its operands from shared memory.
     "flex fp32": AttentionConstants(lost=7),
     "flex fp32 backward": _BACKWARD._replace(query_passes=0.1, lost=10),
@@ -76,13 +80,15 @@ class ConvolutionConstants(NamedTuple):
     slowness: float = 1.3
     input_slowness: float = 1.4  # of the gradient of its input
     weight_slowness: float = 1.6
-    strided_slowness: float = 1.5  # more for that of the input, whose taps differ from point to point
+    strided_slowness: float = 2  # of that of the input under a stride, whose taps differ from point to point
     tile_cycles: float = 1400
     fewest_inputs: float = 32  # fewer channels run as if there were so many
     fewest_outputs: float = 96
-    image_slowness: float = 5  # with under 8 channels, which are padded to 4 or 8
-    image_weight_slowness: float = 4
-    image_cycles: float = 0.5  # for each element of its result
+    image_slowness: float = 8  # with under 8 channels, which are padded to 4 or 8
+    image_cycles: float = 2  # for each of its pixels
+    image_result_cycles: float = 0.3  # for each element of its result
+    image_weight_slowness: float = 6
+    image_weight_cycles: float = 8
     merged_channels: float = 32  # narrow groups run as one of this width, mostly of zeros
 
     # Depthwise ones, against the peak of fp32.
@@ -95,12 +101,13 @@ class ConvolutionConstants(NamedTuple):
 
 
 class OperatorConstants(NamedTuple):
-    """Of one family of ATen's kernels. The last three give times that overlap."""
+    """Of one family of ATen's kernels. Memory, the SMs and one block each give a time, and those overlap."""
 
     launch_us: float = 2  # of the smallest call
     passes: float = 1.1  # over the bytes that it needs, at the card's bandwidth
     element_cycles: float = 0.05
     serial_cycles: float = 0.5  # for each element that one block goes through
+    row_cycles: float = 50
 
 
 _OPERATORS = {
@@ -109,18 +116,22 @@ _OPERATORS = {
     **dict.fromkeys(("strided", "rearrangement", "gather", "bag"), OperatorConstants(3, element_cycles=0.6)),
     **dict.fromkeys(("transposition", "search", "pooling"), OperatorConstants(3, element_cycles=1.5)),
     **dict.fromkeys(("scatter", "resampling", "pooling backward"), OperatorConstants(3, element_cycles=2)),
-    **dict.fromkeys(("softmax", "softmax backward", "norm"), OperatorConstants(3, 1.4, 0.4)),
-    **dict.fromkeys(("norm backward", "batch norm", "batch norm backward"), OperatorConstants(8, 2, 0.8)),
+    **dict.fromkeys(
+        ("softmax", "short softmax", "softmax backward"), OperatorConstants(3, 1.2, 0.3, row_cycles=10)
+    ),
+    **dict.fromkeys(("norm", "norm backward"), OperatorConstants(4, 1.4, 0.4, row_cycles=300)),
+    **dict.fromkeys(("batch norm", "batch norm backward", "spread batch norm"), OperatorConstants(8, 2, 0.8)),
     **dict.fromkeys(("foreach", "foreach reduction", "fused optimizer"), OperatorConstants(3, 1.15)),
     **dict.fromkeys(("outer softmax", "outer scan"), OperatorConstants(3, 2, 1, 300)),
     "reduction": OperatorConstants(5, 1.2, 0.15),
+    "outer reduction": OperatorConstants(5, 1.3, 0.2),
     "group norm": OperatorConstants(8, 1.7, 0.8, 1.7),
-    "scan": OperatorConstants(4, 1.2, 1.5, 3),
+    "scan": OperatorConstants(4, 1.2, 1.5, 3, 500),
     "resampling backward": OperatorConstants(6, 2, 6),
     "compaction": OperatorConstants(20, 2, 1),
-    "selection": OperatorConstants(20, 4, 3),
-    "sorted scatter": OperatorConstants(50, 2, 1),
-    "short sort": OperatorConstants(15, 2, 8),
+    "selection": OperatorConstants(20, 4, 3, row_cycles=300),
+    **dict.fromkeys(("sorted scatter", "embedding backward"), OperatorConstants(50, 1.5, 0.5)),
+    "short sort": OperatorConstants(15, 2, 8, row_cycles=500),
     "sort": OperatorConstants(50, 4, 4),
     "fft": OperatorConstants(6, 2, 0.5),
 }
@@ -133,6 +144,7 @@ class HostConstants(NamedTuple):
     matmul_us: float = 20
     call_us: float = 50  # attention, a convolution, a collective
     graph_us: float = 100  # guards and wrappers
+    gap_us: float = 1.5  # for which the GPU idles between two launches, however far ahead the host is
 
 
 class CostConstants(NamedTuple):

@@ -114,9 +114,7 @@ class GraphCosts(CostModel):
         work = self.work(kernel, launch)
         work = edit(work) if work and edit else work
         configs = (resources,) if resources else self._contenders(kernel)
-        # Inductor times a kernel that updates a tensor together with a copy of it, and so often picks badly.
-        misjudged = any(parameter.name.startswith("in_out_ptr") for parameter in kernel.parameters)
-        prediction = self.launch(work, size, configs, without, misjudged)
+        prediction = self.launch(work, size, configs, without)
         if without == "spills" or not configs or STEADY_SPILLS.surely_in(self._graph.release):
             return prediction
         chance, worst = min((giving_up(kernel, each) for each in configs), key=lambda risk: risk[0])

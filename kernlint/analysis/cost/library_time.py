@@ -64,8 +64,13 @@ def _matmul(shape: MatmulShape, one_pass: float, tf32: bool, machine: Machine, c
     # Each product of a batch reads a shared operand anew.
     shared = shape.batch * shape.shared_bytes / (_L2_BYTES * machine.sms * machine.cycles)
     memory = max(one_pass / c.memory_efficiency, shared)
-    if short == 1:  # a matrix and a vector need no tiles
-        return fixed, memory, shape.operations / rate
+    if short == 1:  # a matrix and a vector are not padded
+        blocks = shape.batch * math.ceil(long / _TILE)
+        return (
+            fixed,
+            memory,
+            shape.operations / rate + blocks * c.vector_cycles / machine.sms / machine.cycles,
+        )
     rate *= _FP8_SHARE if (shape.dtype or "").startswith("float8") else 1
     rate *= c.grouped_share if shape.is_grouped else 1
     if shape.alignment < ALIGNED_BYTES and not is_plain:
@@ -87,8 +92,8 @@ def _matmul(shape: MatmulShape, one_pass: float, tf32: bool, machine: Machine, c
 
 def attention_kind(shape: AttentionShape) -> str:
     """A key of `CostConstants.attentions`."""
-    is_exact = shape.dtype == "float32" and not shape.tf32
-    return shape.backend + " fp32" * is_exact + " backward" * shape.backward
+    precision = (" tf32" if shape.tf32 else " fp32") * (shape.backend == "flex" and shape.dtype == "float32")
+    return shape.backend + precision + " backward" * shape.backward
 
 
 def _attention(shape: AttentionShape, one_pass: float, machine: Machine, c: AttentionConstants) -> _Limits:
@@ -100,9 +105,10 @@ def _attention(shape: AttentionShape, one_pass: float, machine: Machine, c: Atte
     else:
         rate = machine.matmul_peak(shape.dtype, shape.tf32)
     operations = 2 * (5 if shape.backward else 2) * scores * round_up(shape.head_dim, 32)
-    matmuls = operations * (1 + c.lost + c.mask_lost * shape.masked) / rate
+    lost = c.lost + c.mask_lost * shape.masked + c.wide_lost * max(math.log2(shape.head_dim / _TILE), 0)
+    matmuls = operations * (1 + lost) / rate
     each = c.score_cycles + c.mask_cycles * shape.masked + c.dropout_cycles * shape.dropout
-    each += _FUNCTION_CYCLES * shape.functions
+    each += _FUNCTION_CYCLES * shape.functions * (1 + shape.backward)
     per_cycle = 1 / machine.sms / machine.cycles
     fixed = c.launch_us + one_pass * c.query_passes * shape.queries / (shape.queries + shape.keys)
     memory = one_pass * (1 + c.more_passes)
@@ -115,66 +121,66 @@ def _attention(shape: AttentionShape, one_pass: float, machine: Machine, c: Atte
 def _convolution(
     shape: ConvolutionShape, one_pass: float, machine: Machine, c: ConvolutionConstants
 ) -> _Limits:
-    """The result and each gradient is a matmul over padded channels, whose tiles the SMs share out."""
-    per_cycle = 1 / machine.sms / machine.cycles
-    # Each goes through both images. Of a backward call's tensors, one of them is there twice.
+    """The result and each gradient is a kernel of its own."""
     count = len(shape.results)
-    memory = c.passes * one_pass * (1 if count < 2 else 4 / 3)
-    operations = shape.operations / count
-    points, sources = shape.points, shape.points * shape.stride
-    if (
-        shape.inputs <= 1 and shape.outputs < _IMAGE_CHANNELS
-    ):  # depthwise: no matmul, so the tensor cores idle
-        slowness, backward, each = (
-            (c.depthwise_slowness, c.depthwise_backward_slowness, c.depthwise_cycles)
-            if shape.channels_last
-            else (c.planar_slowness, c.planar_backward_slowness, c.planar_cycles)
-        )
-        slowness = backward * math.sqrt(shape.stride) if shape.backward else slowness
-        written = shape.groups * (sources if "input" in shape.results else points)
-        arithmetic = slowness * shape.operations / machine.matmul_peak("float32", False)
-        return count * c.launch_us, memory, arithmetic + each * written * per_cycle
-
-    merged = min(max(c.merged_channels / min(shape.inputs, shape.outputs), 1), shape.groups)
-    inputs, outputs, groups = shape.inputs * merged, shape.outputs * merged, shape.groups / merged
-    ideal = operations * merged / machine.matmul_peak(shape.dtype, True)
-
-    def product(rows: float, read: float, made: float, slowness: float) -> float:
-        if read < _IMAGE_CHANNELS:
-            padded = round_up(math.ceil(read), 4) / read * max(c.fewest_inputs / made, 1)
-            return (
-                ideal * padded * c.image_slowness
-                + rows * max(made, c.fewest_inputs) * c.image_cycles * per_cycle
-            )
-        padded = max(c.fewest_inputs / read, 1) * max(c.fewest_outputs / made, 1)
-        tiles = groups * math.ceil(rows / _TILE) * math.ceil(made / _TILE)
-        idle = math.sqrt(max(machine.sms / tiles, 1))  # smaller tiles make up for a part of it
-        return ideal * padded * slowness * idle + tiles * c.tile_cycles * per_cycle
-
-    arithmetic = 0.0
-    for result in shape.results:
-        if result == "weight":
-            slowness = (
-                c.weight_slowness
-                if inputs >= _IMAGE_CHANNELS
-                else c.image_weight_slowness * 4 / min(inputs, 4)
-            )
-            narrow = max(c.fewest_outputs / outputs, 1) * max(c.fewest_outputs / (inputs * shape.taps), 1)
-            arithmetic += ideal * slowness * narrow
-        elif result == "input":
-            slowness = c.input_slowness * (c.strided_slowness if shape.stride > 1 else 1)
-            arithmetic += product(sources, outputs, inputs, slowness)
-        else:
-            arithmetic += product(points, inputs, outputs, c.slowness)
+    memory = c.passes * one_pass * (1 if count < 2 else 4 / 3)  # each goes through two of the three images
+    fixed = count * c.launch_us
+    if shape.inputs <= 1 and shape.outputs < _IMAGE_CHANNELS:
+        return fixed, memory, _depthwise_us(shape, machine, c)
     # cuDNN turns other layouts to channels-last and back, unless cuBLAS can take them as they are.
-    is_matmul = shape.pointwise and shape.has_aligned_planes
-    turning = 0 if shape.channels_last or is_matmul else count * c.launch_us + c.layout_passes * memory
-    return count * c.launch_us + turning, memory, arithmetic
+    if not shape.channels_last and not (shape.pointwise and shape.has_aligned_planes):
+        fixed = 2 * fixed + c.layout_passes * memory
+    return fixed, memory, sum(_implicit_matmul_us(shape, result, machine, c) for result in shape.results)
+
+
+def _depthwise_us(shape: ConvolutionShape, machine: Machine, c: ConvolutionConstants) -> float:
+    """It is no matmul, so the tensor cores idle."""
+    forward, backward, each = (
+        (c.depthwise_slowness, c.depthwise_backward_slowness, c.depthwise_cycles)
+        if shape.channels_last
+        else (c.planar_slowness, c.planar_backward_slowness, c.planar_cycles)
+    )
+    slowness = backward * math.sqrt(shape.stride) if shape.backward else forward
+    written = shape.groups * shape.points * (shape.stride if "input" in shape.results else 1)
+    arithmetic = slowness * shape.operations / machine.matmul_peak("float32", False)
+    return arithmetic + each * written / machine.sms / machine.cycles
+
+
+def _implicit_matmul_us(
+    shape: ConvolutionShape, result: str, machine: Machine, c: ConvolutionConstants
+) -> float:
+    """Over padded channels, in tiles that the SMs share out."""
+    per_cycle, sources = 1 / machine.sms / machine.cycles, shape.points * shape.stride
+    merged = min(max(c.merged_channels / min(shape.inputs, shape.outputs), 1), shape.groups)
+    read, made, rows = shape.inputs * merged, shape.outputs * merged, shape.points
+    ideal = shape.operations / len(shape.results) * merged / machine.matmul_peak(shape.dtype, True)
+    if result == "input":
+        read, made, rows = made, read, sources
+    if read < _IMAGE_CHANNELS and result == "weight":
+        return ideal * c.image_weight_slowness + sources * c.image_weight_cycles * per_cycle
+    if read < _IMAGE_CHANNELS:
+        slowness = c.image_slowness * round_up(math.ceil(read), 4) / read
+        return ideal * slowness + (sources * c.image_cycles + rows * made * c.image_result_cycles) * per_cycle
+    if result == "weight":
+        return (
+            ideal * c.weight_slowness * max(c.fewest_outputs / made, 1) * max(_TILE / (read * shape.taps), 1)
+        )
+    padded = (
+        max(round_up(math.ceil(read), 64 if read > 32 else 32), c.fewest_inputs)
+        / read
+        * max(c.fewest_outputs / made, 1)
+    )
+    slowness = (
+        c.slowness if result == "output" else c.strided_slowness if shape.stride > 1 else c.input_slowness
+    )
+    tiles = shape.groups / merged * math.ceil(rows / _TILE) * math.ceil(made / _TILE)
+    idle = math.sqrt(max(machine.sms / tiles, 1))  # smaller tiles make up for a part of it
+    return ideal * padded * slowness * idle + tiles * c.tile_cycles * per_cycle
 
 
 def operator_us(work: OperatorWork, machine: Machine, c: OperatorConstants) -> float:
     memory = c.passes * work.bytes / machine.memory_bytes
-    arithmetic = c.element_cycles * work.elements / machine.sms / machine.cycles
+    arithmetic = (c.element_cycles * work.elements + c.row_cycles * work.rows) / machine.sms / machine.cycles
     serial = c.serial_cycles * work.serial / machine.cycles
     return work.launches * c.launch_us + _overlapped(memory, arithmetic, serial)
 

@@ -20,7 +20,7 @@ from kernlint.analysis.cost.fitted import FITTED
 from kernlint.analysis.cost.launch_time import combined, limits
 from kernlint.analysis.cost.library_time import operator_us, shaped_us
 from kernlint.analysis.cost.machine import Machine
-from kernlint.analysis.cost.operator_work import operator_work
+from kernlint.analysis.cost.operator_work import OperatorWork, bias_work, operator_work
 from kernlint.analysis.cost.prediction import Limit, Prediction
 from kernlint.analysis.cost.reasons import explain, limiting
 from kernlint.analysis.cost.work import KernelWork
@@ -33,7 +33,6 @@ from kernlint.model.rewrite_ops import LOSSES, rewrite_op
 from kernlint.text import format_bytes
 
 _LAUNCHES_OF_A_SHORT_KERNEL = 5
-_PICKING_POWER = 4  # under which the recorded choices are the likeliest
 _CALLS_OF_A_LOSS = 6
 
 
@@ -61,21 +60,15 @@ class CostModel:
         size: int,
         configs: Sequence[ConfigResources],
         without: Limit | None = None,
-        misjudged: bool = False,
     ) -> Prediction:
-        """A kernel that must move `size` bytes, under the fastest of `configs`.
-
-        If the autotuner may have `misjudged` them, the time is their mean by how likely each is to be picked.
-        """
+        """A kernel that must move `size` bytes, under the fastest of `configs`."""
         c, machine = self.constants.kernels, self.machine
-        options = [
-            (combined(parts := limits(demand, machine, c, without), c), resources, demand, parts)
+        options = (
+            (resources, demand, limits(demand, machine, c, without))
             for resources, demand in demands_of(work, size, configs, machine)
-        ]
-        us, resources, demand, parts = min(options, key=lambda option: option[0])
-        if misjudged:
-            odds = [(us / option[0]) ** _PICKING_POWER for option in options]
-            us = sum(own * option[0] for own, option in zip(odds, options, strict=True)) / sum(odds)
+        )
+        resources, demand, parts = min(options, key=lambda option: combined(option[2], c))
+        us = combined(parts, c)
         is_short = us < _LAUNCHES_OF_A_SHORT_KERNEL * c.launch_us
         limit = "launch" if is_short else limiting(parts, demand, resources, machine)
         reason, lines = explain(limit, work, demand, resources, machine)
@@ -92,22 +85,26 @@ class CostModel:
             prediction = collective(call, self._group_sizes, self.machine.card)
         elif (on_host := host_side(call)) and size is not None:
             size = known = total_bytes(call.writes)
-            prediction = host_copy(size, on_host.host == "pinned", self.machine.card)
+            prediction = host_copy(call, on_host, self.machine.card)
         elif parts:
             each = [(part.times, self.shaped(part.shape, part.bytes, part.tf32)) for part in parts]
+            beside = sum(part.times * part.beside_us for part in parts) + self._kernels_us(bias_work(call))
             longest = max(each, key=lambda entry: entry[0] * entry[1].us)[1]
-            prediction = longest._replace(us=sum(count * own.us for count, own in each))
-        elif work := operator_work(call):
-            size = known = work.bytes
-            c = self.constants.operators[work.family]
-            us = operator_us(work, self.machine, c)
-            limit: Limit = "bandwidth" if us > 2 * work.launches * c.launch_us else "launch"
+            prediction = longest._replace(us=beside + sum(count * own.us for count, own in each))
+        elif kernels := operator_work(call):
+            size = known = kernels[-1].bytes  # what comes before is not needed
+            us, families = self._kernels_us(kernels), self.constants.operators
+            starting = sum(work.launches * families[work.family].launch_us for work in kernels)
+            limit: Limit = "bandwidth" if us > 2 * starting else "launch"
             prediction = Prediction(us, limit, f"it moves {format_bytes(size)}")
         arithmetic = sum(part.times * self.roofline_us(0, part.shape, self._may_be_tf32) for part in parts)
         roofline = max(self.rates.roofline_for_bytes(known), arithmetic)
         flops = sum(part.times * part.shape.operations for part in parts) if parts else None
         flops_us = sum(part.times * self.flops_us(part.shape) for part in parts)
         return ActionTime(size, roofline, None, prediction, kind, flops, flops_us)
+
+    def _kernels_us(self, kernels: Sequence[OperatorWork]) -> float:
+        return sum(operator_us(work, self.machine, self.constants.operators[work.family]) for work in kernels)
 
     def flops_us(self, shape: Shape | None) -> float:
         """Fused attention and cuDNN run fp32 on tensor cores, whatever the precision of matmuls."""

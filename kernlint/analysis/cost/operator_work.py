@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernlint.analysis.operator_families import family_of, plain_name
@@ -13,7 +15,10 @@ from kernlint.model.graph import Call, Tensor, tensors_in, total_bytes
 # As ATen's MultiTensorApply.cuh has them: a block's elements, and a launch's blocks and tensors by its lists.
 _CHUNK, _MOST_BLOCKS, _MOST_TENSORS = 65536, 320, (110, 64, 48, 36, 30)
 _SORTED_IN_A_BLOCK = 4096
+_SOFTMAX_IN_A_WARP, _UNSORTED_INDICES = 2048, 3072
 _BURST_BYTES = 64
+_MAKES_CONTIGUOUS = ("softmax", "softmax backward", "norm", "norm backward", "group norm", "scan")
+_FILLS_AND_COPIES = ("slice_backward", "select_backward", "diagonal_backward", "constant_pad_nd")
 _READS_NOTHING = ("fill", "random")
 
 
@@ -23,38 +28,81 @@ class OperatorWork(NamedTuple):
     elements: float  # that it works on
     serial: float = 0  # those of them that one block goes through
     launches: int = 1  # times the usual of its family
+    rows: float = 0  # each of which takes a block or a warp, however short it is
 
 
-def operator_work(call: Call) -> OperatorWork | None:
-    """None for an operator of no known family, and where a size is unknown."""
+def operator_work(call: Call) -> tuple[OperatorWork, ...]:
+    """Its kernels in turn. Empty for an operator of no known family, and where a size is unknown."""
     family, tensors = family_of(call), (*call.reads, *call.writes)
     if family is None or any(tensor.bytes is None for tensor in tensors):
-        return None
+        return ()
     if family in ("foreach", "foreach reduction", "fused optimizer"):
-        return _over_lists(call, family)
+        return tuple(filter(None, [_over_lists(call, family)]))
     reads = _read(call, family)
-    moved = (*reads, *call.writes)
-    work = OperatorWork(family, total_bytes(moved), max((t.elements or 0 for t in moved), default=0))
+    work = _pass(family, *reads, *call.writes)
     if not reads or not call.writes:
-        return work
-    if family in ("pointwise", "function", "copy"):
-        return work._replace(family=_elementwise(family, reads, call.writes[0]))
-    if family == "reduction" and reads[0].dtype != call.writes[0].dtype and not is_float(reads[0].dtype):
-        # It first copies integers or booleans to the type of its result.
-        widened = (
-            work.elements * (item_bytes(call.writes[0].dtype) or 1) * (plain_name(call) in ("sum", "prod"))
+        return (work,)
+    return (*_before(call, family, reads), _refined(call, work, reads))
+
+
+def bias_work(call: Call) -> tuple[OperatorWork, ...]:
+    """ATen adds a convolution's bias after cuDNN has run, and sums its gradient apart."""
+    name, last = plain_name(call), call.args[-1] if call.args else None
+    if name == "convolution" and isinstance(_argument(call, 2, "bias"), Tensor) and call.writes:
+        return (_pass("strided", call.writes[0], call.writes[0]),)
+    if name == "convolution_backward" and isinstance(last, tuple) and last[2:] == (True,) and call.reads:
+        return (_pass("reduction", call.reads[0]),)
+    return ()
+
+
+def _pass(family: str, *tensors: Tensor) -> OperatorWork:
+    return OperatorWork(family, total_bytes(tensors), max((t.elements or 0 for t in tensors), default=0))
+
+
+def _before(call: Call, family: str, reads: Sequence[Tensor]) -> Iterator[OperatorWork]:
+    """What ATen does with other operators before it starts the one kernel that has the call's name."""
+    name, first, result = plain_name(call), reads[0], call.writes[0]
+    if family in _MAKES_CONTIGUOUS:
+        for tensor in reads:
+            if _layout(tensor) != sorted(_layout(tensor), reverse=True) or not _is_dense(tensor):
+                yield _pass("strided" if _inner_dimension(tensor) == 0 else "transposition", tensor, tensor)
+    if name in _FILLS_AND_COPIES:
+        yield _pass("fill", result)
+    elif call.target.endswith("masked_fill"):
+        yield _pass("pointwise", first, result)
+    elif name == "_softmax_backward_data":  # multiplies the gradient by the result
+        yield _pass("pointwise", *reads, result)
+    elif name == "logsumexp":  # takes the maximum, subtracts it, and exponentiates
+        yield from (
+            _pass("reduction", first),
+            _pass("strided", first, first),
+            _pass("pointwise", first, first),
         )
-        return work._replace(bytes=work.bytes + 2 * int(widened))
-    if family in ("gather", "bag"):
-        return _gather(call, work)
-    if family == "scatter":
-        return _scatter(call, work)
-    if family in ("pooling", "pooling backward"):
-        return _pooling(call, work)
+    elif name == "roll" and isinstance(shifts := _argument(call, 1, "shifts"), tuple):
+        yield from [_pass(family, first, result)] * (len(shifts) - 1)
+    elif name in ("sum", "prod") and first.dtype != result.dtype and not is_float(first.dtype):
+        yield _pass("conversion", first, replace(first, dtype=result.dtype))
+    elif family == "gather" and reads[-1].dtype == "bool" and len(reads) > 1:
+        yield _pass("compaction", reads[-1], replace(result, dtype="int64"))
+
+
+def _refined(call: Call, work: OperatorWork, reads: Sequence[Tensor]) -> OperatorWork:
+    family, result = work.family, call.writes[0]
+    if family in ("pointwise", "function", "copy"):
+        return work._replace(family=_elementwise(family, reads, result))
+    if plain_name(call) in _FILLS_AND_COPIES:
+        return _pass("pointwise" if reads[0].shape == result.shape else "strided", reads[0], reads[0])
+    if family == "concatenation":
+        is_plain = all(_is_dense(t) and _inner_dimension(t) == _inner_dimension(reads[0]) for t in reads)
+        is_ordered = all(_layout(t) == sorted(_layout(t), reverse=True) for t in reads)
+        return work if is_plain and is_ordered else work._replace(family="rearrangement")
     if family == "group norm":  # a block takes the moments of a whole group
         groups = math.prod(size for size in call.args[3:7:3] if isinstance(size, int))
         return work._replace(serial=work.elements / max(groups, 1))
-    return _along_a_dimension(call, work)
+    if family in ("norm", "norm backward"):  # these take or give one statistic a row
+        statistics = call.writes[1:2] if family == "norm" else reads[2:3]
+        return work._replace(rows=sum(tensor.elements or 0 for tensor in statistics))
+    return _BY_FAMILY.get(family, _along_a_dimension)(call, work)
 
 
 def _argument(call: Call, at: int, name: str, default: Any = None) -> Any:
@@ -109,7 +157,37 @@ def _gather(call: Call, work: OperatorWork) -> OperatorWork:
         picked = max(result.elements or 0, picks if plain_name(call).startswith("nll") else 0)
     width = item_bytes(table.dtype) or 1
     read = min(max(picked * width, picks * _BURST_BYTES), table.bytes or 0)
-    return work._replace(bytes=read + total_bytes((*indices, *call.writes)), elements=picked)
+    size = read + total_bytes((*indices, *call.writes))
+    return work._replace(bytes=size, elements=picked, rows=picks * (picks < picked))
+
+
+def _reduction(call: Call, work: OperatorWork) -> OperatorWork:
+    """Along neighbours in memory, a warp or a block takes a row. Across them, a thread takes a column."""
+    source, rows = call.reads[0], call.writes[0].elements or 1
+    rank, inner = len(source.shape or ()), _inner_dimension(source)
+    given = _argument(call, 1 + ("norm" in call.target), "dim")
+    dimensions = [at for at in (given if isinstance(given, tuple) else (given,)) if type(at) is int]
+    if dimensions and inner is not None and all(at % rank != rank - 1 - inner for at in dimensions):
+        return work._replace(family="outer reduction", serial=work.elements / rows)
+    return work._replace(rows=rows)
+
+
+def _batch_norm(call: Call, work: OperatorWork) -> OperatorWork:
+    """ATen's own kernels for planes give each channel to one block. Inference only scales and shifts."""
+    source = call.reads[0]
+    if work.family == "batch norm" and (re.search("_no_|elemt", call.target) or call.args[5:6] == (False,)):
+        return work._replace(family="strided")
+    channels = (source.shape or ())[1:2]
+    if not channels or "cudnn" in call.target or (source.strides or ())[1:2] == (1,):
+        return work._replace(family="spread batch norm")
+    return work._replace(serial=work.elements / (channels[0] or 1))
+
+
+def _embedding_backward(call: Call, work: OperatorWork) -> OperatorWork:
+    """It sorts its indices, unless they are few."""
+    indices = (tensor.elements or 0 for tensor in call.reads if not is_float(tensor.dtype))
+    work = work._replace(elements=call.reads[0].elements or 0, rows=max(indices, default=0))
+    return work._replace(family="gather") if work.rows <= _UNSORTED_INDICES else work
 
 
 def _scatter(call: Call, work: OperatorWork) -> OperatorWork:
@@ -122,21 +200,29 @@ def _scatter(call: Call, work: OperatorWork) -> OperatorWork:
     copied = 0 if call.target.endswith("_") else 2 * (target.bytes or 0)
     size = copied + total_bytes(given) + min(updates * (item_bytes(target.dtype) or 1), target.bytes or 0)
     is_sorted = "index_put" in name and _argument(call, 3, "accumulate") is True
-    return OperatorWork("sorted scatter" if is_sorted else "scatter", size, updates)
+    if is_sorted:
+        return OperatorWork("sorted scatter", size, updates, rows=given[0].elements or 0)
+    return OperatorWork("scatter", size, updates)
 
 
 def _pooling(call: Call, work: OperatorWork) -> OperatorWork:
     """Windows that overlap go through each element several times."""
-    backward = work.family == "pooling backward"
-    window = () if "adaptive" in call.target else _argument(call, 1 + backward, "kernel_size", ())
+    window = () if "adaptive" in call.target else _argument(call, 1, "kernel_size", ())
     if not isinstance(window, tuple) or not window or not all(isinstance(size, int) for size in window):
         return work
     dimensions = 3 if "3d" in call.target else 2
     taps = math.prod(window) ** (dimensions if len(window) == 1 else 1)
-    pooled = call.reads[0] if backward else call.writes[0]
-    return work._replace(elements=max(work.elements, taps * (pooled.elements or 0)))
+    return work._replace(elements=max(work.elements, taps * (call.writes[0].elements or 0)))
 
 
+_BY_FAMILY = {
+    **dict.fromkeys(("gather", "bag"), _gather),
+    **dict.fromkeys(("batch norm", "batch norm backward"), _batch_norm),
+    "reduction": _reduction,
+    "scatter": _scatter,
+    "embedding backward": _embedding_backward,
+    "pooling": _pooling,
+}
 # Where each family takes its dimension.
 _DIMENSION_AT = {"softmax": 1, "softmax backward": 2, "scan": 1, "sort": 1, "selection": 1}
 
@@ -149,15 +235,18 @@ def _along_a_dimension(call: Call, work: OperatorWork) -> OperatorWork:
     at = 2 if name in ("topk", "kthvalue", "_cummax_helper", "_cummin_helper") else _DIMENSION_AT[work.family]
     dimension = -1 if name == "multinomial" else _argument(call, at + ("helper" in name), "dim", -1)
     dimension = dimension % len(shape) if type(dimension) is int else len(shape) - 1
-    length = shape[dimension] or 0
+    length = shape[dimension] or 1
+    rows = work.elements / length
     if work.family == "sort":
         if length <= _SORTED_IN_A_BLOCK and "sort" in name:
-            return work._replace(family="short sort")
+            return work._replace(family="short sort", rows=rows)
         return work._replace(elements=work.elements * (item_bytes(call.reads[0].dtype) or 4))  # by digits
-    if length == work.elements or work.family == "selection":  # many blocks share a long row
-        return work
-    is_last = math.prod(size or 1 for size in shape[dimension + 1 :]) == 1
-    return work._replace(family=work.family if is_last else f"outer {work.family.split()[0]}", serial=length)
+    if rows == 1 or work.family == "selection":  # many blocks share a long row
+        return work._replace(rows=rows)
+    if math.prod(size or 1 for size in shape[dimension + 1 :]) == 1:
+        is_short = work.family == "softmax" and length <= _SOFTMAX_IN_A_WARP
+        return work._replace(family="short softmax" if is_short else work.family, serial=length, rows=rows)
+    return work._replace(family=f"outer {work.family.split()[0]}", serial=length)
 
 
 def _over_lists(call: Call, family: str) -> OperatorWork | None:

@@ -116,7 +116,7 @@ class Pricing:
 
     def _operator(self, operator: Operator) -> tuple[Call, tuple[ActionTime], float]:
         if operator not in self._operators:
-            call = _as_call(operator, self._location)
+            call = as_call(operator, self._location)
             self._operators[operator] = call, (self._cost.call(call),), self._cost.host_us(call)
         return self._operators[operator]
 
@@ -128,7 +128,7 @@ class Pricing:
         return replace(work, times=sizes.times(event.size), sized=sizes.nearest(event.size))
 
 
-def _as_call(operator: Operator, location: Location) -> Call:
+def as_call(operator: Operator, location: Location) -> Call:
     ids = count()
 
     def convert(value: Any) -> Any:
