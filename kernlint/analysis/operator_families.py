@@ -138,7 +138,7 @@ def plain_name(call: Call) -> str:
 
 def family_of(call: Call) -> str | None:
     if rewrite_op(call.target) == "block_mask":
-        return "reduction"
+        return "block mask"
     if call.target.rpartition(".")[0] not in _NAMESPACES:
         return None
     name = plain_name(call)

@@ -26,6 +26,10 @@ def only(rule, source):
     return finding
 
 
+# On an H100, this step then takes 0.40 ms, in which the GPU works for 0.17.
+LEFT_BY_A_CURE = {"kinds/static_cache_length.cured": {"tiny-kernels"}}
+
+
 def warned_rules(name):
     return [finding.rule for finding in analyzed(name).findings if finding.reaches("warning")]
 

@@ -12,7 +12,7 @@ import pytest
 import kernlint
 from kernlint.engine.registry import all_rules
 from kernlint.inductor.settings import available
-from tests.rules.support import CASES, EXPECTED, findings, only, table, warned_rules
+from tests.rules.support import CASES, EXPECTED, LEFT_BY_A_CURE, findings, only, table, warned_rules
 from tests.support import analyzed, dump, measured_dumps, trace, truth
 
 GAINS = table("tests/rules/gains.tsv")
@@ -37,6 +37,7 @@ def test_each_measured_pair_is_told_apart(case):
 )
 def test_a_fault_draws_one_warning_which_its_remedy_takes_away(rule, before, after):
     left = {name for name in warned_rules(after) if not all_rules()[name].last_resort}
+    left -= LEFT_BY_A_CURE.get(after, set())
     assert [name for name in warned_rules(before) if name not in left] == [rule]
     assert left <= set(warned_rules(before))
     assert findings(rule, after) == []

@@ -10,7 +10,7 @@ from kernlint.cli import main
 from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.report.json_report import render_json
 from kernlint.report.terminal import render_text
-from tests.rules.support import findings, only
+from tests.rules.support import LEFT_BY_A_CURE, findings, only, warned_rules
 from tests.step.support import report_on
 from tests.support import analyzed, dump
 
@@ -67,7 +67,7 @@ def test_the_first_remedy(rule, name, rewrite):
 )
 def test_the_cost_is_near_what_the_cure_gained_on_an_h100(rule, name, gained_us):
     assert 0.5 < only(rule, f"kinds/{name}").cost.time_us / gained_us < 2
-    assert not analyzed(f"kinds/{name}.cured").fails()
+    assert set(warned_rules(cured := f"kinds/{name}.cured")) <= LEFT_BY_A_CURE.get(cured, set())
 
 
 def test_eager_work_names_the_line_and_its_operators():

@@ -125,6 +125,7 @@ _OPERATORS = {
     **dict.fromkeys(("outer softmax", "outer scan"), OperatorConstants(3, 2, 1, 300)),
     "reduction": OperatorConstants(5, 1.2, 0.15),
     "outer reduction": OperatorConstants(5, 1.3, 0.2),
+    "block mask": OperatorConstants(element_cycles=0.2),
     "group norm": OperatorConstants(8, 1.7, 0.8, 1.7),
     "scan": OperatorConstants(4, 1.2, 1.5, 3, 500),
     "resampling backward": OperatorConstants(6, 2, 6),

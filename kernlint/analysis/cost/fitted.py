@@ -120,6 +120,7 @@ FITTED = c.CostConstants(
         "outer scan": c.OperatorConstants(2.45, 0.995, 0.569, 757, 50),
         "reduction": c.OperatorConstants(2.63, 1.05, 0.201, 0.5, 51.4),
         "outer reduction": c.OperatorConstants(9.6, 1.2, 0.208, 0.666, 50),
+        "block mask": c.OperatorConstants(2, 1.1, 0.2, 0.5, 50),
         "group norm": c.OperatorConstants(8.19, 3.47, 0.833, 1.77, 50),
         "scan": c.OperatorConstants(2.84, 2.77, 0.969, 5.13, 1590),
         "resampling backward": c.OperatorConstants(5.98, 1.99, 3.36, 0.5, 50),
