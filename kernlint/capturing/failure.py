@@ -13,6 +13,7 @@ from kernlint.runtime.child import Outcome
 from kernlint.runtime.sandbox.session import Sandbox
 
 Cause = Literal["program", "torch", "kernlint"]
+_REFUSED = re.compile(r"(?i)connect|offline|unreachable|name resolution|gaierror|URLError|No space left")
 _VERDICTS = {
     "program": "The cause is in the program.",
     "torch": "The cause is in torch, which should fail on a GPU too.",
@@ -35,14 +36,11 @@ def failure_of(outcome: Outcome, sandbox: Sandbox | None) -> Failure | None:
     failure = _told(outcome)
     if failure and failure.cause == "program" and (gaps := outcome.notes.get("gap")):
         failure = replace(failure, cause=None, way_round=f"Before that, {gaps[0]}")
-    if failure and sandbox and (advice := sandbox.advice(failure.text)):
-        if failure.cause == "torch":  # a logger may have been kept from its server long before
-            return failure
-        # The program may have gone on without what the sandbox refused, and failed for a reason of its own.
+    if failure and failure.cause != "torch" and sandbox and (advice := sandbox.advice(failure.text)):
+        # Otherwise it may have gone on without what the sandbox refused, and failed for another reason.
+        is_ours = failure.cause == "kernlint" or _REFUSED.search(failure.text)
         way_round = " ".join(filter(None, (failure.way_round, advice)))
-        return replace(
-            failure, cause="kernlint" if failure.cause == "kernlint" else None, way_round=way_round
-        )
+        return Failure("kernlint" if is_ours else None, failure.text, way_round)
     return failure
 
 
@@ -58,6 +56,8 @@ def _told(outcome: Outcome) -> Failure | None:
         return failure
     if not outcome.status:
         return None
+    if failure := next(filter(None, map(_decode, outcome.notes.get("exit", ()))), None):
+        return failure
     # A status above 128 stands for a signal, as from the kernel when memory runs out.
     return Failure("program" if outcome.status < 128 else None, f"it ended with status {outcome.status}")
 

@@ -30,8 +30,14 @@ def install() -> None:
         if isinstance(error, Exception) and (compiled or events.faking()):
             note(error)
 
+    def note_handled(status: Any = None) -> None:
+        """Hydra and many scripts print an error themselves, and exit while they handle it."""
+        if status and isinstance(error := sys.exc_info()[1], Exception):
+            note(error, "exit")
+
     wrap(sys, "excepthook", before=note_uncaught)
     if events.faking():
+        wrap(sys, "exit", before=note_handled)
         note_crashes()
         note_dying_threads()
 
@@ -66,10 +72,10 @@ def note_crashes() -> None:
     faulthandler.enable(os.open(note_path("crash"), os.O_WRONLY | os.O_CREAT), all_threads=False)
 
 
-def note(error: BaseException) -> None:
+def note(error: BaseException, kind: str = "failure") -> None:
     if events.faking() and _WANTS_RANKS.search(text_of(causes_of(error))):
         leave_note("wants_ranks")
     if events.faking() and decides_shape(error):
         leave_note("wants_sizes")
     found = diagnose(error)
-    leave_note("failure", json.dumps(found._replace(text=redact(found.text))._asdict(), ensure_ascii=False))
+    leave_note(kind, json.dumps(found._replace(text=redact(found.text))._asdict(), ensure_ascii=False))

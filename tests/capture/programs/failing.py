@@ -1,6 +1,7 @@
 """Fails in several ways, and prints what the probe makes of each. The last failure ends the program."""
 
 import json
+import sys
 
 import torch
 from kernlint_probe.capture.diagnosis import diagnose
@@ -66,4 +67,7 @@ features = torch.randn(10_000, 4, 64, device="cuda", requires_grad=True)
 scores = torch.randn(10_000, 4, device="cuda", requires_grad=True)
 edges = torch.randint(0, 10_000, (2, 100_000), device="cuda")
 loops = torch.arange(10_000, device="cuda").repeat(2, 1)
-attend(features, scores, edges, loops).square().mean().backward()  # inductor
+try:
+    attend(features, scores, edges, loops).square().mean().backward()  # inductor
+except Exception:
+    sys.exit(1)  # as Hydra does
