@@ -40,7 +40,13 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from kernlint.analysis.eager.fusion import Fusion, fusions, saving
-from kernlint.analysis.eager.reporting import eager_flows, is_worth_telling, operator_names, places_of
+from kernlint.analysis.eager.reporting import (
+    eager_flows,
+    is_worth_telling,
+    module_names,
+    operator_names,
+    places_of,
+)
 from kernlint.analysis.grouping import connected, is_ignored
 from kernlint.analysis.step.step import outside_graphs
 from kernlint.analysis.step.whole import WholeStep
@@ -86,7 +92,7 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
 
     stretches: list[list[Fusion]] = []
     others: list[Fusion] = []  # gradients, and what only counts for the peak
-    for flow in eager_flows(step, is_wanted):
+    for flow in eager_flows(step, in_optimizer=False):
         for phase, stretch in groupby(flow.round.work.values(), lambda work: work.call and work.phase):
             found = [each for each in fusions(flow, stretch, is_wanted) if each.work[1:]] if phase else []
             if phase == "backward" or not flow.round.frequency:
@@ -145,7 +151,7 @@ def _finding(step: WholeStep, found: list[Fusion], calls: float, least_bytes: fl
         cost=cost,
         details=[
             f"no compiled graph holds them: {', '.join(names[:8])}{' and others' * bool(names[8:])}",
-            f"the costliest are in {module}" if (module := first.work[-1].place.module) else None,
+            f"mostly in {', '.join(modules)}" if (modules := module_names(lost)[:3]) else None,
             f"its tensors take up to {format_bytes(largest)} each" if mask else None,
             "their gradients are among them" if any(work.phase == "backward" for work in lost) else None,
             "the GPU waits for the host to launch them" if (cost.time_us or 0) > max(gpu_us, 0) else None,

@@ -78,7 +78,7 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
         cause="step",
         at=[outside_graphs(step.location, line) for line in lines] or outside_graphs(step.location),
         cost=cost,
-        details=map(_describe, causes),
+        details=[_describe(change, cost) for change in causes],
         offers=[_REMEDY],
         data={
             "time_us": {"old": then.time_us, "new": now.time_us},
@@ -122,10 +122,10 @@ def _causes(changes: list[PartChange], cost: Cost) -> list[PartChange]:
     ]
 
 
-def _describe(change: PartChange) -> str | None:
+def _describe(change: PartChange, cost: Cost) -> str | None:
     time_us, size = change.growth
     growth = [f"{format_time(time_us)} more"] * (time_us > 0)
-    growth += [f"{format_bytes(size)} more at the peak"] * (size > 0)
+    growth += [f"{format_bytes(size)} more at the peak"] * (size > 0 and bool(cost.memory_bytes))
     return (
         change.new and f"{change.new.line.brief if change.new.line else change.new.name}: {', '.join(growth)}"
     )

@@ -57,7 +57,7 @@ _COMPILE = Remedy(
 def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
     if (step := program.whole_step) is None:
         return
-    flows = (flow for flow in eager_flows(step, _is_update) if flow.has_blocks)
+    flows = (flow for flow in eager_flows(step, in_optimizer=True) if flow.has_blocks)
     every = (each for flow in flows for each in fusions(flow, flow.round.work.values(), _is_update))
     for kind, found in grouped((each for each in every if each.work[1:]), _kind).items():
         timed = grouped((each for each in found if each.flow.round.frequency), lambda each: each.flow.round)

@@ -61,6 +61,8 @@ def test_each_incident_is_reported_at_its_line(report, line):
         ("cudagraph-skip", line("mutation")),
         ("cudagraph-rerecord", line("growing")),
         ("recompile-limit", line("limit")),
+        ("eager-work", line("loss")),
+        ("unfused-optimizer", line("update")),
     }
     assert "size mismatch" in found["recompile-limit", limit].data["reason"]
     plain, loop = found["graph-break", line("break")].data, found["graph-break", line("loop")].data

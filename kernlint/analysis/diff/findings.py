@@ -58,7 +58,8 @@ def record_of(finding: Finding, graph: Graph | None) -> FindingRecord:
         finding.evidence,
         finding.message,
         origin,
-        len(finding.occurrences),
+        # Outside the graphs a place is a line, and splitting a statement makes more of them.
+        sum(bool(place.graph) for place in finding.occurrences) or 1,
         finding.cost.time_us,
         finding.cost.evidence,
         finding.cost.memory_bytes,

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from kernlint.analysis.step.phases import Round
 from kernlint.analysis.step.work import StepWork
 from kernlint.model.graph import Call, Tensor, tensors_in, total_bytes
 from kernlint.model.observed import Ran, Resized
+
+_Operands = list[tuple[Tensor, int]]  # with their bytes
 
 
 @dataclass(eq=False)
@@ -23,7 +26,9 @@ class EagerValue:
 
 
 class EagerFlow:
-    def __init__(self, watched: Round) -> None:
+    """Of the optimizer's work, or of all the rest."""
+
+    def __init__(self, watched: Round, in_optimizer: bool) -> None:
         self.round = watched
         self.reads: dict[StepWork, list[EagerValue]] = {}
         self.writes: dict[StepWork, list[EagerValue]] = {}
@@ -39,7 +44,8 @@ class EagerFlow:
                 self.lives[event.block] = range(start, len(step.events) if event.bytes else index)
         self.has_blocks = any(isinstance(event, Ran) and event.outputs for event in step.events)
         self._current: dict[Hashable, EagerValue] = {}
-        for work in watched.work.values():
+        self._operands: dict[int, tuple[_Operands, _Operands]] = {}  # equal operators share one call
+        for work in (each for each in watched.work.values() if (each.phase == "optimizer") == in_optimizer):
             if work.call:
                 self._add_operator(work, work.call)
             else:
@@ -53,24 +59,31 @@ class EagerFlow:
                 value.readers[work] = value.tensor.bytes or 0
 
     def _add_operator(self, work: StepWork, call: Call) -> None:
-        # A gather reads only what it picks, and `zeros_like` nothing.
-        most = (work.bytes_moved or 0) - total_bytes(call.writes) if work.times[0].is_known else None
-        self.reads[work], self.writes[work] = [], []
-        given = tensors_in((*call.args, *call.kwargs.values())) if most != 0 else ()
-        for block, tensor in self._with_blocks(given, getattr(work.event, "inputs", ())):
-            value = self._current.setdefault(block, EagerValue(block, tensor))
-            value.readers[work] = min(tensor.bytes or 0, most or tensor.bytes or 0)
-            self.reads[work].append(value)
-        for block, tensor in self._with_blocks(call.writes, getattr(work.event, "outputs", ())):
-            if 2 * (tensor.bytes or 0) > self.sizes.get(block, 0):
+        if id(call) not in self._operands:
+            self._operands[id(call)] = _operands(work, call)
+        given, written = self._operands[id(call)]
+        reads, writes = self.reads.setdefault(work, []), self.writes.setdefault(work, [])
+        for block, (tensor, size) in zip(self._blocks(work, "inputs", given), given, strict=False):
+            value = self._current.get(block) or self._current.setdefault(block, EagerValue(block, tensor))
+            value.readers[work] = size
+            reads.append(value)
+        for block, (tensor, size) in zip(self._blocks(work, "outputs", written), written, strict=False):
+            if 2 * size > self.sizes.get(block, 0):
                 value = self._current[block] = EagerValue(block, tensor, work)
             else:  # a slice, which need not be the one that the next operator takes
                 value = EagerValue(block, tensor, work, is_state=True)
-            self.writes[work].append(value)
+            writes.append(value)
 
-    def _with_blocks(self, tensors: Iterable[Tensor], blocks: Sequence[int]) -> list[tuple[Hashable, Tensor]]:
-        """Where a capture names no blocks, a tensor is taken for the latest of its type and size."""
-        on_device = [tensor for tensor in tensors if not tensor.host]
-        if not self.has_blocks:
-            return [((tensor.dtype, tensor.elements), tensor) for tensor in on_device]
-        return list(zip(blocks, on_device, strict=False))
+    def _blocks(self, work: StepWork, side: str, operands: _Operands) -> Sequence[Hashable]:
+        """Where a capture names none, a tensor is taken for the latest of its type and size."""
+        if self.has_blocks:
+            return getattr(work.event, side, ())
+        return [(tensor.dtype, tensor.elements) for tensor, _ in operands]
+
+
+def _operands(work: StepWork, call: Call) -> tuple[_Operands, _Operands]:
+    """What it reads and writes on the device. A gather reads only what it picks, and `zeros_like` nothing."""
+    most = (work.bytes_moved or 0) - total_bytes(call.writes) if work.times[0].is_known else math.inf
+    given = (tensor for tensor in tensors_in((*call.args, *call.kwargs.values())) if most and not tensor.host)
+    read = [(tensor, int(min(tensor.bytes or 0, max(most, 0)))) for tensor in given]
+    return read, [(tensor, tensor.bytes or 0) for tensor in call.writes if not tensor.host]

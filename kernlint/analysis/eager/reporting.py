@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from kernlint.analysis.eager.flow import EagerFlow
 from kernlint.analysis.eager.fusion import can_fuse
+from kernlint.analysis.memory.process import any_layer
 from kernlint.analysis.operator_families import plain_name
 from kernlint.analysis.step.step import outside_graphs
 from kernlint.analysis.step.whole import WholeStep
@@ -19,11 +20,12 @@ _WORTH_A_NOTE = MATERIAL_SHARE / 2  # every loop has a little eager work
 _MOST_LINES = 12
 
 
-def eager_flows(step: WholeStep, is_wanted: Callable[[StepWork], bool]) -> Iterator[EagerFlow]:
-    """Of the rounds with such work to fuse. One that is not timed may still hold the peak."""
+def eager_flows(step: WholeStep, in_optimizer: bool) -> Iterator[EagerFlow]:
+    """Of the rounds with work to fuse. One that is not timed may still hold the peak."""
     for each in step.all_rounds if step.rates.known and step.rounds else ():
-        if sum(1 for work in each.work.values() if work.call and is_wanted(work) and can_fuse(work)) > 1:
-            yield EagerFlow(each)
+        own = (work for work in each.work.values() if (work.phase == "optimizer") == in_optimizer)
+        if any(can_fuse(work) for work in own):
+            yield EagerFlow(each, in_optimizer)
 
 
 def is_worth_telling(step: WholeStep, cost: Cost) -> bool:
@@ -41,6 +43,12 @@ def places_of(step: WholeStep, times: Mapping[StepWork, float]) -> list[Occurren
 def operator_names(times: Mapping[StepWork, float]) -> list[str]:
     """The costliest first."""
     return _ranked(times, lambda work: plain_name(work.call) if work.call else "")
+
+
+def module_names(times: Mapping[StepWork, float]) -> list[str]:
+    """The costliest first, with numbered layers together."""
+    modules = _ranked(times, lambda work: work.place.module and any_layer(work.place.module))
+    return list(filter(None, modules))
 
 
 def _ranked(times: Mapping[StepWork, float], key: Callable[[StepWork], _Key]) -> list[_Key]:

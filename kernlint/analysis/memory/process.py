@@ -208,10 +208,11 @@ def _holder(step: ObservedStep, block: MemoryBlock | None, held: Allocation) -> 
     return Holder(name or "a tensor", held.category, held.bytes, 1, module, line, buffer)
 
 
-def _folded(tensors: Iterable[Holder]) -> tuple[Holder, ...]:
-    def any_layer(name: str) -> str:
-        return re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", name)
+def any_layer(name: str) -> str:
+    return re.sub(r"(?<=[.\[])\d+(?=[.\]]|$)", "*", name)
 
+
+def _folded(tensors: Iterable[Holder]) -> tuple[Holder, ...]:
     alike = grouped(tensors, lambda h: (any_layer(h.name), h.category, any_layer(h.module or ""), h.line))
     folded = []
     for first, *others in alike.values():
