@@ -101,6 +101,7 @@ class ObservedStep:
     allocator_peak: int | None = None  # since the program began or last reset it, autotuning included
     number: int | None = None  # among the watched steps
     matmul_precision: str | None = None
+    expandable_segments: bool = False  # of torch's allocator
 
 
 class WatchedStep(Struct, frozen=True, array_like=True):

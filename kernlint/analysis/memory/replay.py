@@ -6,12 +6,13 @@ reverse. So the wrapper also gives the size of what a graph returns.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Literal, NamedTuple, get_args
 
 from kernlint.analysis.graph import GraphAnalysis
+from kernlint.analysis.memory.allocator import Request
 from kernlint.analysis.memory.lifetimes import on_device
 from kernlint.analysis.memory.workspaces import scratch_bytes
 from kernlint.analysis.step.work import StepWork
@@ -38,6 +39,7 @@ class Allocation(NamedTuple):
     category: Category
     maker: StepWork | None = None
     buffer: Buffer | None = None  # of the maker's graph
+    request: int = 0  # to the allocator. It stays as the memory passes from one tensor to the next
 
 
 class Holdings:
@@ -46,7 +48,8 @@ class Holdings:
     def __init__(self) -> None:
         self.live: dict[int, Allocation] = {}
         self.totals: Counter[Category] = Counter()
-        self._keys = count(-1, -1)
+        self.requests: list[Request] = []
+        self._keys, self._numbers = count(-1, -1), count(1)
 
     def add(self, held: Allocation) -> int:
         self.put(key := next(self._keys), held)
@@ -55,12 +58,15 @@ class Holdings:
     def put(self, key: int, held: Allocation) -> None:
         self.drop(key)
         if held.bytes:
-            self.live[key] = held = held._replace(bytes=-(-held.bytes // _GRANULE) * _GRANULE)
-            self.totals[held.category] += held.bytes
+            size = -(-held.bytes // _GRANULE) * _GRANULE
+            self.live[key] = held = held._replace(bytes=size, request=held.request or next(self._numbers))
+            self.totals[held.category] += size
+            self.requests.append((held.request, size))
 
     def drop(self, key: int | None) -> Allocation | None:
         if held := None if key is None else self.live.pop(key, None):
             self.totals[held.category] -= held.bytes
+            self.requests.append((held.request, 0))
         return held
 
 
@@ -79,6 +85,24 @@ class MemoryReplay:
                 self._largest[event.block] = max(self._largest[event.block], event.bytes)
         for block in step.blocks:
             self.holdings.put(block.id, Allocation(block.bytes, self._categories[block.id]))
+
+    def requests(self) -> tuple[list[Request], list[Request]]:
+        """What the step finds alive, and what it then asks of the allocator."""
+        found = sorted((held.request, held.bytes) for held in self.holdings.live.values())
+        self.holdings.requests.clear()
+        deque(self.moments(), maxlen=0)
+        sizes, freed = dict(found), dict[int, None]()
+        asked: list[Request] = []
+        for number, size in self.holdings.requests:
+            if not size:
+                freed[number] = None
+            elif sizes.get(number) == size:  # it has only passed to another tensor
+                del freed[number]
+            else:
+                asked += [*((each, 0) for each in freed), (number, size)]
+                sizes[number] = size
+                freed.clear()
+        return found, [*asked, *((each, 0) for each in freed)]
 
     def moments(self) -> Moments:
         yield None
@@ -123,7 +147,9 @@ class MemoryReplay:
                 if isinstance(action, Allocate) and on_device(graph, buffer):
                     keys[buffer.storage] = holdings.add(held)
                 elif before := holdings.drop(keys.get(buffer.storage)):
-                    keys[buffer.storage] = holdings.add(held._replace(bytes=before.bytes))
+                    keys[buffer.storage] = holdings.add(
+                        held._replace(bytes=before.bytes, request=before.request)
+                    )
             elif isinstance(action, Free):
                 holdings.drop(keys.pop(action.storage, None))
             else:

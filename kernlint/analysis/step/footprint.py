@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernlint.analysis.cost.collectives import group_size
+from kernlint.analysis.memory.allocator import joined, needed_bytes
 from kernlint.analysis.memory.replay import MemoryReplay
 from kernlint.analysis.step.collectives import communicates
 from kernlint.analysis.step.phases import Round
@@ -16,7 +17,7 @@ _KIB, _MIB = 1 << 10, 1 << 20
 # With cuBLAS and cuDNN loaded, an H100's context took 765 MiB. Each resident thread has a stack in it.
 _CONTEXT, _STACK = 512 * _MIB, _KIB
 # Free blocks in segments that a tensor pins. Two training scripts failed on an H100 with 3.2% of that.
-_FRAGMENTATION = 0.04
+_LEAST_FRAGMENTATION = 0.04
 # 32 channels, each with a ring and two trees, and the buffers that NCCL's init.cc gives three protocols.
 _COMMUNICATOR = 32 * 3 * (4 * _MIB + 512 * _KIB + 4800 * _KIB)
 
@@ -49,8 +50,20 @@ class Footprint(NamedTuple):
 def footprint(step: WholeStep) -> Footprint:
     peak = step.peak_bytes
     pools = max(_with_pools(step) - peak, 0)
-    nccl = _COMMUNICATOR * len(group_sizes(step))
-    return Footprint(peak, _context(step.rates.card), round(_FRAGMENTATION * peak), nccl, pools)
+    context, nccl = _context(step.rates.card), _COMMUNICATOR * len(group_sizes(step))
+    room = (step.memory.card_bytes or 0) - context - nccl - pools
+    return Footprint(peak, context, _for_the_allocator(step, room) - peak, nccl, pools)
+
+
+def _for_the_allocator(step: WholeStep, room: int) -> int:
+    """The watched steps in order, and the steady ones again, since each inherits the segments of the last."""
+    least = round((1 + _LEAST_FRAGMENTATION) * step.peak_bytes)
+    if step.observed.expandable_segments:
+        return least
+    rounds = sorted(step.all_rounds, key=lambda each: (each.observed.number is None, each.observed.number))
+    asked = {each: MemoryReplay(each.observed, each.work).requests() for each in rounds}
+    again = (each for each in rounds if each.frequency)
+    return needed_bytes(list(joined(asked[each] for each in (*rounds, *again))), least, room)
 
 
 def _context(card: Card) -> int:

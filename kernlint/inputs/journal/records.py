@@ -145,6 +145,7 @@ class StepRecord(_Record):
     allocator_peak: int | None = None
     number: observed.Count | None = None
     matmul_precision: str | None = None
+    expandable_segments: bool = False
     stacks: dict[int, tuple[tuple[str, int], ...]] = {}
 
     def __post_init__(self) -> None:

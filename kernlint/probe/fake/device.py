@@ -43,7 +43,8 @@ def load(card: dict[str, Any]) -> None:
     except OSError as error:
         raise TargetError(f"cannot load the stand-in for CUDA ({error}); try another TMPDIR") from None
     for name in _NEED_THE_DRIVER:  # the program may have set them itself
-        os.environ.pop(name, None)
+        if name in os.environ:  # a capture still tells how the allocator was set
+            os.environ[f"KERNLINT_{name}"] = os.environ.pop(name)
     os.environ["CUDA_VISIBLE_DEVICES"] = "0"
 
 

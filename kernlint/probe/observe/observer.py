@@ -18,7 +18,7 @@ from .calls import call_size
 from .growth import Growth
 from .history import StepHistory, StepOutline
 from .places import Position, eager_functions, here, stacks
-from .settings import matmul_precision
+from .settings import expandable_segments, matmul_precision
 from .tensor_scan import tensor_scan
 
 # On a real device, where watching slows eager code down. On fake tensors every step is watched.
@@ -282,6 +282,7 @@ class Observer:
             places=list(places),
             stacks={number: stack for stack, number in list(stacks.items()) if number in callers},
             matmul_precision=matmul_precision(),
+            expandable_segments=expandable_segments(),
             ops=list(ops),
             blocks=blocks,
             events=history,

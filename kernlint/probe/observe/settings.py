@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 
@@ -11,6 +12,13 @@ def matmul_precision() -> str:
         return str(torch.get_float32_matmul_precision())
     except RuntimeError:  # the program has used the newer `fp32_precision`, and torch refuses a mixture
         return "high" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "highest"
+
+
+def expandable_segments() -> bool:
+    """Whether the allocator maps pages as it needs them, and so is not tied to its first segments."""
+    names = (f"{kept}PYTORCH_{old}ALLOC_CONF" for old in ("CUDA_", "") for kept in ("", "KERNLINT_"))
+    options = next(filter(None, map(os.environ.get, names)), "")
+    return "expandable_segments:True" in options.replace(" ", "")
 
 
 def group_sizes() -> dict[str, int]:
