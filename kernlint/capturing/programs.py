@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from kernlint.analysis.cards import find_card
+from kernlint.capturing.failure import failure_of
 from kernlint.capturing.folder import CaptureDraft, drafting
 from kernlint.capturing.result import Captured, finish, require_success
 from kernlint.capturing.stand_in import fake_environment, fake_settings, inductor_cache
@@ -113,7 +114,8 @@ def capture_without_gpu(
             )
             notes = outcome.notes
             wants_ranks = not ranks and not outcome.stopped and "wants_ranks" in notes
-            wants_values = not make_up and "overtime" not in notes and notes.keys() >= _STOPPED_AT_A_SIZE
+            failed = "overtime" not in notes and failure_of(outcome, None) is not None
+            wants_values = failed and not make_up and notes.keys() >= _STOPPED_AT_A_SIZE
             if outcome.interrupted or not (wants_ranks or wants_values):
                 log.seek(0)
                 last_lines = log.read().decode(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]

@@ -64,7 +64,7 @@ def finish(draft: CaptureDraft, outcome: Outcome, sandbox: Sandbox | None) -> Ca
         # It ran on only to be watched, and made-up values often fail a later evaluation or checkpoint.
         why = str(failure).splitlines()[0].rstrip(":")
         draft.assume([f"nothing new compiled after step {settled[0]}, and the watch ended later, when {why}"])
-        failure = None
+        failure, gap = None, None if gap and why in gap else gap
     loss = f"the captured program failed: {failure}" if failure else gap
     draft.finish(loss and loss.splitlines()[0].rstrip(":"), failed=bool(failure))
     journals = read_journals(CaptureFiles(draft.path), [])

@@ -80,7 +80,9 @@ def command(
         captured = programs.capture_for_real(target, folder, python, **shared)
     for line in _summary(captured, steps, is_target):
         tell(f"kernlint: {line}")
-    status = captured.outcome.status if captured.outcome else 0
+    # With no GPU, a failure has been raised by now, unless it only ended the watch.
+    outcome = captured.outcome
+    status = outcome.status if outcome and (outcome.interrupted or not gpu) else 0
     raise click.exceptions.Exit(
         status or (2 if captured.kept_earlier or captured.failure or captured.gap else 0)
     )

@@ -111,6 +111,8 @@ def analyze(
 
 def _user_lines(program: ProgramAnalysis) -> Iterator[UserLine]:
     yield from (event.line for event in program.compiler_events if event.line)
+    for each in program.whole_step.rounds if program.whole_step else ():
+        yield from (place.line for place in each.observed.places if place.line)
     for run in filter(None, (analysis.graph.run for analysis in program.analyses)):
         yield from filter(None, (run.compile_site,))
         for lines in (*run.user_lines.values(), *run.statement_lines.values()):

@@ -41,7 +41,7 @@ def test_an_endless_script_under_torchrun_stops_by_itself_and_changes_no_file():
         "this is rank 0 of 8",
         f"{marked(program, 'check')} reads a value",
         f"{marked(program, 'log')} reads a value",
-        "were not written: out/best.pt, out/step-4/",
+        f"were not written: out/best.pt, out/step-{report.program.whole_step.steps_watched - 1}/",
         "were left in place: out/step-0",
     ):
         assert said in done.stderr and any(said in text for text in report.assumptions)

@@ -16,8 +16,8 @@ thread.start(), thread.join()
 """
 LATE = """
 evaluate = torch.compile(lambda a: a @ a)
-for number in range(1, 201):
-    evaluate(x) if number == 100 else step(x)
+for number in range(1, 2001):
+    evaluate(x) if number == 1000 else step(x)
 """
 
 

@@ -121,9 +121,9 @@ class _Session:
         except CaptureFailed as error:
             series.failures[value] = str(error)
         outcome = "failed" if value in series.failures else "captured"
-        ranks = f" x {series.world_size}" if series.world_size else ""
+        ranks = f"{series.world_size} x " if series.world_size else ""
         under = f" with {series.change}" if series.change else ""
-        self._tell(f"{series.card.name}{ranks}: {request.axis.name}={value.word}{under} {outcome}")
+        self._tell(f"{ranks}{series.card.name}: {request.axis.name}={value.word}{under} {outcome}")
 
     def _heed(self) -> None:
         if self._is_closed:

@@ -128,7 +128,7 @@ def diagnose(error: BaseException, stack: Stack | None = None) -> Diagnosis:
     if events.faking() and (read := _stand_in_before(stack)):
         way_round = f"{file_and_line(read)} read a value that needs a GPU, and got a stand-in."
         return Diagnosis(None, raised, f"{way_round} If that is why, skip the check or {_ON_A_GPU}")
-    if events.faking() and _COUNTS_GPUS.search(said):
+    if events.faking() and _COUNTS_GPUS.search(text):
         return Diagnosis(None, raised, "If it needs another number of GPUs, give --world-size.")
     return Diagnosis("program", raised)
 

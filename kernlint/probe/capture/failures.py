@@ -52,6 +52,8 @@ def note_dying_threads() -> None:
 
 def note_if_caught(error: Exception) -> None:
     """For an operator's error. If only the lack of a GPU caused it, what follows is not the real run."""
+    if decides_shape(error):
+        guarded(leave_note)("wants_sizes")
     if needs_a_gpu(error):
         what = "the program went on after an error that a GPU would not give"
         _note_gap(what, diagnose(error, running_stack()))
@@ -75,7 +77,5 @@ def note_crashes() -> None:
 def note(error: BaseException, kind: str = "failure") -> None:
     if events.faking() and _WANTS_RANKS.search(text_of(causes_of(error))):
         leave_note("wants_ranks")
-    if events.faking() and decides_shape(error):
-        leave_note("wants_sizes")
     found = diagnose(error)
     leave_note(kind, json.dumps(found._replace(text=redact(found.text))._asdict(), ensure_ascii=False))

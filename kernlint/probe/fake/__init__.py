@@ -36,6 +36,7 @@ def install(settings: dict[str, Any]) -> None:
             cuda,
             device,
             host_kernels,
+            hub_kernels,
             inductor,
             lazy_modules,
             made_up,
@@ -56,6 +57,7 @@ def install(settings: dict[str, Any]) -> None:
             lazy_modules,
             saving,
             host_kernels,
+            hub_kernels,
             own_kernels,
             tensors,
         ):

@@ -97,6 +97,11 @@ class _Inert:
         return lambda *_args, **_kwargs: None
 
 
+class _Logger(_Inert):
+    def _get_ddp_logging_data(self) -> Any:
+        return types.SimpleNamespace(strs_map={}, ints_map={})
+
+
 class _Reducer(_Inert):
     """DDP's reducer is C++ that needs real memory. This holds its buckets, and reduces each when full."""
 
@@ -139,7 +144,7 @@ class _Reducer(_Inert):
 def _stand_in_for_ddp_reducer() -> None:
     from torch.nn.parallel import distributed
 
-    dist.Reducer, dist.Logger = _Reducer, _Inert
+    dist.Reducer, dist.Logger = _Reducer, _Logger
     dist._register_comm_hook = dist._register_builtin_comm_hook = lambda *_: None
     distributed._verify_param_shape_across_processes = lambda *_args, **_kwargs: None
     distributed._sync_module_states = lambda *_args, **_kwargs: None

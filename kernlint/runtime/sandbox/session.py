@@ -30,7 +30,9 @@ _START = (
 )
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "PYTHONPYCACHEPREFIX")
 _LOG_BYTES = 64 << 20  # sparse, and room for about 600,000 reads
-_WANTED_THE_HUB = re.compile(r"OfflineMode|HF_HUB_OFFLINE|LocalEntryNotFound|couldn't connect to 'http")
+_WANTED_THE_HUB = re.compile(
+    r"(?i:Offline ?Mode)|HF_HUB_OFFLINE|LocalEntryNotFound|couldn't connect to 'http"
+)
 
 
 class NoSandbox(KernlintError):

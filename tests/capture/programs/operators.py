@@ -139,6 +139,7 @@ def compiled_blocks_under_ddp():
     with torch.autocast("cuda", torch.bfloat16):
         model(unknown(2, 8, 1024)).sum().backward()
     assert all(parameter.grad is not None for parameter in model.parameters())
+    assert not model._get_ddp_logging_data().get("can_set_static_graph")  # as Lightning asks
 
 
 if __name__ == "__main__":
