@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import kernlint
+from benchmarks.costs import eager
 from benchmarks.costs.fit import fit, samples_of
 from benchmarks.costs.recordings import FIXTURES, Recording, load_all, log_path
 from kernlint.analysis.cost.constants import CostConstants
@@ -23,6 +24,7 @@ from kernlint.model.finding import Finding
 
 FACTOR, STEP_ERROR, LONG_US = 1.33, 0.15, 20
 SLOW_RATIO, SLOW_SHARE, HEALTHY_RATIO = 2, 0.05, 1.5
+COSTLY = ("tall_rmsnorm_8192", "flex_fp32", "flex_fp32_narrow", "flex_fp32_wide")
 # For each report program whose fault shows in its log, the rule that names it.
 REPORTS = {
     "wide_head_gqa": "unfused-attention",
@@ -72,6 +74,38 @@ def kernel_times(scored: Scored) -> Iterator[Check]:
 def step_time(scored: Scored) -> Iterator[Check]:
     error = (scored.program.step.predicted_us or 0) / scored.recording.gpu_us - 1
     yield Check(f"{scored.recording.name}: {error:+.0%}", abs(error) <= STEP_ERROR)
+
+
+def eager_times(recording: eager.EagerRecording, constants: CostConstants) -> Iterator[tuple[Check, float]]:
+    """Each operator, with what it adds to the predicted step. One that is untimed is a miss."""
+    model = recording.model(constants)
+    for call, measured, calls, _ in recording.operators:
+        us = model.call(call).predicted_us or 0
+        what = f"{recording.program} {call.target}: {us:.0f} us for {measured:.0f}"
+        yield Check(what, measured / FACTOR <= us <= measured * FACTOR, measured * calls), us * calls
+
+
+def eager_scoreboard(
+    models: Sequence[eager.EagerRecording], constants: Mapping[str, CostConstants], verbose: bool
+) -> None:
+    for name, held_out in (("eager models", False), ("held-out eager models", True)):
+        operators, steps = [], []
+        for recording in (each for each in models if each.is_held_out == held_out):
+            checks, times = zip(*eager_times(recording, constants[recording.program]), strict=True)
+            operators += checks
+            error = sum(times) / recording.gpu_us - 1
+            steps.append(Check(f"{recording.program}: {error:+.0%}", abs(error) <= STEP_ERROR))
+        show(f"Time in operators that is within a factor of {FACTOR}: {name}", "85%", operators, verbose)
+        show(f"GPU time a step within {STEP_ERROR:.0%}: {name}", "90%", steps, verbose)
+
+
+def costly_cases(by_name: Mapping[str, Scored]) -> Iterator[Check]:
+    """The longest launch of programs whose time is nearly all one fault."""
+    for name in COSTLY:
+        timed = max(by_name[name].recording.launches(), key=lambda timed: timed.us)
+        us = by_name[name].program[timed.analysis.graph.id].times[timed.index].predicted_us or 0
+        print(f"    {name}: {us / 1000:.1f} ms for {timed.us / 1000:.1f}")
+        yield Check(name, 1 / 3 <= us / timed.us <= 3)
 
 
 def slow_kernels(scored: Scored, with_trace: bool = False) -> Iterator[Check]:
@@ -167,14 +201,16 @@ def scoreboard(every: Sequence[Scored], verbose: bool) -> None:
         "H100 variants and reports": [
             s for s in every if not s.recording.is_model and s.recording.folder == "fleet"
         ],
+        "further H100 models": [s for s in every if s.recording.folder == "further"],
+        "held-out H100 models": [s for s in every if s.recording.folder == "held_out"],
         "H200 models": [s for s in every if s.recording.folder == "later"],
         "H200 corpus": [s for s in every if s.recording.folder == "corpus"],
     }
-    models = groups["H100 models"] + groups["H200 models"]
+    models = [scored for name, members in groups.items() if name.endswith("models") for scored in members]
     print("| Figure | Result | Target |\n|---|--:|--:|")
     for label, target, check in (
         (f"Time in kernels over {LONG_US} us that is within a factor of {FACTOR}", "85%", kernel_times),
-        (f"GPU time a step within {STEP_ERROR:.0%}", "80%", step_time),
+        (f"GPU time a step within {STEP_ERROR:.0%}", "90%", step_time),
     ):
         for name, members in groups.items():
             show(f"{label}: {name}", target, (c for scored in members for c in check(scored)), verbose)
@@ -185,6 +221,7 @@ def scoreboard(every: Sequence[Scored], verbose: bool) -> None:
         show(label, "90%", (c for scored in members for c in true_alarms(scored)), verbose)
     show("Changes over 5% whose direction is predicted", "80%", directions(by_name), verbose)
     show("Report programs that are named, and cured forms that are not", "100%", reports(), verbose)
+    show("Costly launches within a factor of 3", "100%", costly_cases(by_name), verbose)
     show("Severities of `cases.tsv`", "100%", severities(by_name), verbose)
 
 
@@ -198,13 +235,16 @@ def main() -> None:
     options = parser.parse_args()
     gc.disable()  # millions of parsed operations stay alive throughout
     recordings = load_all()
-    scored = [recording for recording in recordings if recording.folder != "operators"]
-    constants = dict.fromkeys((recording.program for recording in scored), FITTED)
+    uncompiled = eager.load_all()
+    scored = [each for each in recordings if each.folder != "operators" or each.name in COSTLY]
+    models = [recording for recording in uncompiled if recording.is_model]
+    constants = dict.fromkeys((recording.program for recording in (*scored, *models)), FITTED)
     if not options.shipped:
-        samples = samples_of(recordings)
+        samples = samples_of(recordings, uncompiled)
         constants = {program: fit(samples, FITTED, leaving_out=program) for program in constants}
     every = [Scored(r, constants[r.program], r.analysed(constants[r.program])) for r in scored]
     scoreboard(every, options.verbose)
+    eager_scoreboard(models, constants, options.verbose)
     if options.python:
         tall = next(scored for scored in every if scored.recording.name == "tall_rmsnorm_8192")
         result = compiled_spill(tall, options.python)
