@@ -33,6 +33,14 @@ assert launch(tokens).shape == tokens.shape
 assert tokens[tokens > 0].shape == tokens.unique().shape == (4096 * 64,)
 assert torch.where(tokens[0] > 0)[0].shape == tokens[0].masked_select(tokens[1] > 0).shape == (64,)
 """
+HUB_KERNELS = """
+import torch
+from kernels._internals.layer import layer
+try:
+    layer._get_layer_memoize("someone/activation", torch.nn.SiLU)
+except FileNotFoundError:  # the one error on which the library keeps the plain layer
+    torch.compile(torch.nn.SiLU())(torch.ones(8, device="cuda"))
+"""
 
 
 @pytest.mark.parametrize("release", ["2.11", "2.16"])
@@ -58,3 +66,11 @@ def test_a_router_chooses_at_random_and_a_guessed_size_is_a_gap():
     assert "experts.py:15 calls own.launch" in captured.gap and "like its first argument" in captured.gap
     assert sum("The largest was taken" in text for text in captured.assumptions) == 2
     assert not kernlint.analyze("run").complete
+
+
+def test_a_kernel_of_the_hub_that_cannot_be_loaded_gives_way_to_the_plain_layer():
+    (folder := Path("kernels/_internals/layer")).mkdir(parents=True)
+    (folder / "layer.py").write_text("def _get_layer_memoize(repo, kind):\n    raise ValueError('offline')")
+    Path("train.py").write_text(HUB_KERNELS)
+    captured = capture_without_gpu(["python", "train.py"], "h100", "run", torch_python())
+    assert captured.gap is None and any("the plain layers ran" in text for text in captured.assumptions)
