@@ -70,6 +70,7 @@ def capture(
         draft.finish()  # the block may ask for the report at any time
         recorder = Recorder(str(draft.path), watcher)
         watcher.listeners.append(recorder.on_step)
+        watcher.early_listeners.append(recorder.on_step)
         run = Capture(draft.path, recorder, options)
         if folder is None:
             weakref.finalize(run, shutil.rmtree, path, ignore_errors=True)

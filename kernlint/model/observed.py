@@ -17,7 +17,7 @@ class CallSite(NamedTuple):
 
     line: UserLine | None
     module: str | None
-    eager_function: str | None  # the innermost around it that Dynamo gave up on
+    eager_function: str | None  # the innermost around it that Dynamo gave up on, or a call of torch's own
     in_optimizer: bool
     callers: tuple[UserLine, ...] = ()  # from the outside in, as far as the outermost module
     no_grad: bool = False

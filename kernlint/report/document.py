@@ -81,8 +81,14 @@ def _step_time(step: Step, lacks_code: bool) -> records.ReportedStepTime:
         step,
         total_us=step.wall_us,
         split_us={**step.by_kind, "waiting": step.waiting_us},
-        is_lower_bound=step.untimed > 0 or (lacks_code and step.evidence != "measured"),
+        is_lower_bound=step.untimed > 0
+        or _lacks_eager_work(step)
+        or (lacks_code and step.evidence != "measured"),
     )
+
+
+def _lacks_eager_work(step: Step) -> bool:
+    return isinstance(step, WholeStep) and not step.is_one_round and step.evidence != "measured"
 
 
 def _basis(program: ProgramAnalysis, step: Step) -> Iterator[str]:
@@ -95,6 +101,8 @@ def _basis(program: ProgramAnalysis, step: Step) -> Iterator[str]:
         yield "if it launches each kernel once"
     elif len(program.analyses) > 1 and all(analysis.calls is None for analysis in program.analyses):
         yield "if it calls each graph once"
+    if _lacks_eager_work(step):
+        yield "without eager work, since no step was seen to end: give capture --step"
     if step.untimed:
         yield f"without {plural(step.untimed, 'launch or call', 'launches or calls')} of unknown time"
 

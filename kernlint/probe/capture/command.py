@@ -41,6 +41,7 @@ def install(settings: dict[str, Any]) -> None:
 
     # After the recorder, which must hear of a graph's call before that call ends a step.
     recorder.watcher = watcher = steps.watch(on_step, settings["step"])
+    watcher.early_listeners.append(guarded(recorder.on_step))
     if events.faking():
         for event, most in _MOST_WITHOUT_A_GRAPH.items():
             _stop_if_idle(watcher, event, most)

@@ -170,7 +170,12 @@ def _finished(attempt: _Attempt, seconds: float) -> None:
         if _is_torchs_own(reason, stack):
             return
         line = most_telling(stack) or calling_line()
-        event = _report(attempt, "eager-frame" if runs_eagerly else "graph-break", reason, line)
+        more = {}
+        # Dynamo compiles no function of torch's by itself, so all of such a call runs eagerly.
+        if not runs_eagerly and stack[1:] and owner(stack[1].path) == "machinery":
+            places.eager_calls.add((attempt.code.co_filename, stack[0].line))
+            more["eager_function"] = f"{attempt.code.co_filename}:{stack[0].line}"
+        event = _report(attempt, "eager-frame" if runs_eagerly else "graph-break", reason, line, **more)
         if stack:
             _breaks[attempt.code.co_filename, stack[0].line] = event
 

@@ -78,6 +78,8 @@ class Observer:
     def on_step(self, step: Any) -> None:
         last, self._last_step = self._last_step, step
         if (log := self._log) is None:
+            if last and last.unit != step.unit:  # what was watched was only a part of a step
+                self.compiling()
             return
         whole = last is not None and (last.unit, last.index + 1) == (step.unit, step.index)
         if self._compiled or last is None:

@@ -10,6 +10,7 @@ from ..capture.stacks import Line, line_at, owner
 from .tensor_scan import tensor_scan
 
 eager_functions: set[str] = set()
+eager_calls: set[tuple[str, int]] = set()  # lines that call torch's own code, in which the graph breaks
 # The files and lines that lead to the outermost module, from the outside in. They tell phases apart.
 stacks: dict[tuple[tuple[str, int], ...], int] = {(): 0}
 
@@ -46,6 +47,8 @@ def here() -> Position:
             callers.clear()
         if function is None and eager_functions and function_key(code) in eager_functions:
             function = function_key(code)
+        if function is None and eager_calls and (code.co_filename, frame.f_lineno) in eager_calls:
+            function = f"{code.co_filename}:{frame.f_lineno}"
         in_optimizer |= code.co_name == "step" and "/torch/optim/" in code.co_filename
         frame = frame.f_back
     line = lines.get("user") or lines.get("library")

@@ -87,6 +87,8 @@ class Watcher:
     def __init__(self, unit: str | None = None) -> None:
         self.calls: Counter[str] = Counter()  # by the graph's `cache_key`
         self.listeners: list[Callable[[StepEnd], object]] = []
+        # These hear of the passes that are held back too, since a short loop may have no other steps.
+        self.early_listeners: list[Callable[[StepEnd], object]] = []
         self._asked = parse_unit(unit) if unit else None
         self._asked_text = unit
         self._sign: str | None = None
@@ -166,6 +168,9 @@ class Watcher:
                 bootstrap.mark("stepping")
             self._sign = sign
             for listener in self.listeners:
+                listener(self._step(sign))
+        elif sign == "backward" and not self._optimizers:
+            for listener in self.early_listeners:
                 listener(self._step(sign))
 
     def _patience(self, without_optimizer: int) -> int:
