@@ -86,10 +86,10 @@ class Fusion:
     def freed(self) -> Iterator[tuple[range, int]]:
         """The events during which less memory would be held, and how much less."""
         flow, kept = self.flow, {value.block for value in self.results if value not in self.recomputed}
-        for block in {value.block for value in self.values}.intersection(flow.lives) - kept:
+        for block in (flow.lives.keys() & {value.block for value in self.values}) - kept:
             yield flow.lives[block], flow.sizes[block]
         end = max((flow.lives[v.block].stop for v in self.recomputed if v.block in flow.lives), default=0)
-        for block in {value.block for value in self.inputs}.intersection(flow.lives):
+        for block in flow.lives.keys() & {value.block for value in self.inputs}:
             yield range(flow.lives[block].stop, end), -flow.sizes[block]
 
 

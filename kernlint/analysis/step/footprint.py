@@ -18,6 +18,7 @@ _KIB, _MIB = 1 << 10, 1 << 20
 _CONTEXT, _STACK = 512 * _MIB, _KIB
 # Free blocks in segments that a tensor pins. Two training scripts failed on an H100 with 3.2% of that.
 _LEAST_FRAGMENTATION = 0.04
+_FAR_FROM_FULL = 0.25  # of the room: no waste would matter, and a replay takes seconds
 # 32 channels, each with a ring and two trees, and the buffers that NCCL's init.cc gives three protocols.
 _COMMUNICATOR = 32 * 3 * (4 * _MIB + 512 * _KIB + 4800 * _KIB)
 
@@ -58,7 +59,7 @@ def footprint(step: WholeStep) -> Footprint:
 def _for_the_allocator(step: WholeStep, room: int) -> int:
     """The watched steps in order, and the steady ones again, since each inherits the segments of the last."""
     least = round((1 + _LEAST_FRAGMENTATION) * step.peak_bytes)
-    if step.observed.expandable_segments:
+    if step.observed.expandable_segments or least < _FAR_FROM_FULL * room:
         return least
     rounds = sorted(step.all_rounds, key=lambda each: (each.observed.number is None, each.observed.number))
     asked = {each: MemoryReplay(each.observed, each.work).requests() for each in rounds}
