@@ -7,6 +7,7 @@
     optimizer_made(optimizer), optimizer_start(optimizer), optimizer_end(optimizer)
     capture_start(cuda_graph), capture_end(cuda_graph), replay(cuda_graph)
     op(op, args, kwargs, result)    an operator outside compiled graphs; on a real device, in a few steps
+    launch(name, tensors)           a hand-written kernel outside compiled graphs, on fake tensors
     assumed(texts)                  all that is assumed about a program on fake tensors, at each new text
 
 Only what the program itself does is an event. What the compiler runs while tracing is not, nor a

@@ -33,6 +33,20 @@ assert launch(tokens).shape == tokens.shape
 assert tokens[tokens > 0].shape == tokens.unique().shape == (4096 * 64,)
 assert torch.where(tokens[0] > 0)[0].shape == tokens[0].masked_select(tokens[1] > 0).shape == (64,)
 """
+OWN_KERNEL = """
+import torch, triton, triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 128})], key=[])
+@triton.jit
+def double(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), 2 * tl.load(x + tl.arange(0, BLOCK)))
+
+step = torch.compile(torch.sin)
+for _ in range(5):
+    x = step(torch.ones(1024, device="cuda"))
+    double[(1,)](x)
+    double.fn[(1,)](x, BLOCK=64)
+"""
 HUB_KERNELS = """
 import torch
 from kernels._internals.layer import layer
@@ -74,3 +88,13 @@ def test_a_kernel_of_the_hub_that_cannot_be_loaded_gives_way_to_the_plain_layer(
     Path("train.py").write_text(HUB_KERNELS)
     captured = capture_without_gpu(["python", "train.py"], "h100", "run", torch_python())
     assert captured.gap is None and any("the plain layers ran" in text for text in captured.assumptions)
+
+
+def test_a_kernel_that_the_program_launches_itself_is_untimed():
+    Path("train.py").write_text(OWN_KERNEL)
+    assert capture_without_gpu(["python", "train.py"], "h100", "run", torch_python()).faults == ()
+    step = kernlint.analyze("run").program.whole_step
+    assert (
+        step.untimed == 2
+        and [work.call.target for work in step.work if work.call].count("triton.double") == 2
+    )

@@ -92,8 +92,9 @@ def _padding_pays(_match: Any, first: Any, second: Any, *_args: Any, **_kwargs: 
     return bool(pays)
 
 
-def _skip_launch(*args: Any, **kwargs: Any) -> None:
+def _skip_launch(kernel: Any, /, *args: Any, **kwargs: Any) -> None:
     """A kernel only fills tensors that its caller has made, so on fake ones it has nothing to do."""
-    values.forget(values.tensors_in(args, kwargs))
+    values.forget(tensors := values.tensors_in(args, kwargs))
     if not events.in_graph():
+        events.emit("launch", f"triton.{getattr(kernel, 'base_fn', kernel).__name__}", tensors)
         assume("Triton kernels launched outside compiled code were skipped")

@@ -50,6 +50,7 @@ class Observer:
         self._named: set[str] = set()
         self._subscriptions = [
             events.subscribe("op", self._op),
+            events.subscribe("launch", self._launch),
             events.subscribe("graph_call", self._graph_call),
             events.subscribe("graph_return", self._graph_return),
             events.subscribe("backward_start", lambda: self._enter("backward")),
@@ -197,6 +198,11 @@ class Observer:
             self.flush(last=True, ended=False)
             self._overflowed = True
             self._stop()
+
+    def _launch(self, name: str, tensors: list[Any]) -> None:
+        if log := self._log:
+            read = [block.id for block in log.blocks(tensors)]
+            log.events.append(("op", operators.describe_launch(name, tensors), self._place(), read, []))
 
     def _graph_call(self, graph: Any, inputs: Any) -> None:
         thread = self._thread

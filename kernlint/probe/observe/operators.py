@@ -135,6 +135,11 @@ def describe(op: Any, args: Any, kwargs: Any, writes: list[Any], device: str) ->
     )
 
 
+def describe_launch(name: str, tensors: list[Any]) -> tuple[Any, ...]:
+    """As an operator that reads them all, since nothing says which it writes."""
+    return name, tuple(map(_layout, tensors)), (), (), False, _on_a_side_stream(), None
+
+
 def note_pinned(op: Any, kwargs: Any, result: Any) -> None:
     """Fake tensors do not remember it."""
     if kwargs.get("pin_memory") or op.overloadpacket.__name__ == "_pin_memory":
