@@ -1,5 +1,7 @@
 """The search of `kernlint plan`, against loads whose answer is known."""
 
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -48,6 +50,21 @@ def test_a_length_whose_memory_grows_as_a_square_is_found_in_three_rounds(fixed,
     best, rounds, _ = searched("128..131072", load)
     assert best == truth("128..131072", load)
     assert rounds <= 3
+
+
+def test_loads_that_fragmentation_scatters_take_few_rounds():
+    rounds = []
+    for seed in range(100):
+        full = round(10 ** random.Random(seed).uniform(1, 4))
+
+        def load(batch, seed=seed, full=full):
+            return (0.1 + 0.9 * batch / full) * random.Random(f"{seed} {batch}").uniform(0.994, 1.006)
+
+        best, count, loads = searched("1..16384", load)
+        assert best == pytest.approx(full, rel=0.02, abs=1)
+        assert any(best < value.size <= max(1.01 * best, best + 1) and loads[value] > 1 for value in loads)
+        rounds.append(count)
+    assert sum(count <= 3 for count in rounds) >= 80
 
 
 @pytest.mark.parametrize("jump", [3, 40, 77, 300])

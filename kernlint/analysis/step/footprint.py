@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ _KIB, _MIB = 1 << 10, 1 << 20
 _CONTEXT, _STACK = 512 * _MIB, _KIB
 # Free blocks in segments that a tensor pins. Two training scripts failed on an H100 with 3.2% of that.
 _LEAST_FRAGMENTATION = 0.04
+_MARGIN = 1.02  # neighbouring batches differ by that much in a replay, and so may a real run
 _FAR_FROM_FULL = 0.25  # of the room: no waste would matter, and a replay takes seconds
 # 32 channels, each with a ring and two trees, and the buffers that NCCL's init.cc gives three protocols.
 _COMMUNICATOR = 32 * 3 * (4 * _MIB + 512 * _KIB + 4800 * _KIB)
@@ -64,7 +66,8 @@ def _for_the_allocator(step: WholeStep, room: int) -> int:
     rounds = sorted(step.all_rounds, key=lambda each: (each.observed.number is None, each.observed.number))
     asked = {each: MemoryReplay(each.observed, each.work).requests() for each in rounds}
     again = (each for each in rounds if each.frequency)
-    return needed_bytes(list(joined(asked[each] for each in (*rounds, *again))), least, room)
+    requests = list(joined(asked[each] for each in (*rounds, *again)))
+    return math.ceil(_MARGIN * needed_bytes(requests, int(least / _MARGIN), int(room / _MARGIN)))
 
 
 def _context(card: Card) -> int:

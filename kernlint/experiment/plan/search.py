@@ -13,6 +13,8 @@ from kernlint.experiment.plan.axis import Axis, AxisValue
 
 Loads = Mapping[AxisValue, float | None]
 _WIDTH = 3  # captures a round
+_CLOSE = 1.01  # ends a search that three rounds have not made exact
+_JUMP = 1.05  # a load that scatter does not explain
 _NEAR = 1.125  # a limit of the program's own is sought to within this
 
 
@@ -38,9 +40,21 @@ def next_values(axis: Axis, loads: Loads) -> list[AxisValue]:
         below = [value for value in untried if value < min(failed) and (not guess or value <= guess)]
         below = sorted(below, key=lambda value: (_roundness(value), value), reverse=True)[:_WIDTH]
         return sorted({*below, *(aimed if len(failed) == 1 else ())})
-    # A jump in the load misleads the curve, so from the third round on the gap is also halved.
-    halving = [untried[len(untried) // 2]] if len(loads) > _WIDTH and _first_over(loads) else []
-    return sorted({*aimed, *halving})
+    over = _first_over(loads)
+    if best and over and len(loads) > 2 * _WIDTH and over.size <= _CLOSE * best.size:
+        return []
+    return sorted({*aimed, *([_fallback(untried, aimed, loads)] if len(loads) > _WIDTH else ())})
+
+
+def _fallback(untried: Sequence[AxisValue], aimed: Sequence[AxisValue], loads: Loads) -> AxisValue:
+    """From the third round on, in case the curve misleads again."""
+    best, over = largest(loads), _first_over(loads)
+    if over and (len(loads) > 3 * _WIDTH or (loads[over] or 0) > _JUMP):
+        return untried[len(untried) // 2]
+    # Fragmentation scatters the loads about the curve, so the answer is closed in from the open side.
+    if over and (not best or over.size / aimed[0].size < aimed[0].size / max(best.size, 1)):
+        return next(value for value in untried if _CLOSE * value.size >= aimed[0].size)
+    return [value for value in untried if value.size <= _CLOSE * aimed[-1].size][-1]
 
 
 def around(axis: Axis, value: AxisValue | None) -> list[AxisValue]:
