@@ -50,7 +50,6 @@ from kernlint.text import format_bytes, format_parts
 
 _ROOM = 0.98
 _LARGE = 0.1  # of the peak: the largest of seven categories always is
-_FRAGMENTED = 0.06  # of the peak: clearly more than is always allowed for
 _SMALLER = "use a smaller batch, with gradient accumulation"
 _STATE = ("weights", "gradients", "optimizer state")
 _SHARDING = ("allgather", "all_gather")
@@ -70,9 +69,7 @@ def check(program: ProgramAnalysis, options: Options) -> Iterator[Finding]:
         ]
         place = outside_graphs(step.location, next((h.line for h in memory.holders if h.line), None))
         large = (kind for kind, size in kinds if size >= _LARGE * memory.peak_bytes)
-        remedies = [remedy for kind in large for remedy in _remedies(kind, step, program)]
-        if taken.fragmentation > _FRAGMENTED * taken.tensors:
-            remedies.insert(0, "set PYTORCH_ALLOC_CONF=expandable_segments:True, which reduces fragmentation")
+        remedies = taken.remedies + [remedy for kind in large for remedy in _remedies(kind, step, program)]
         yield _finding(taken, memory.complete, memory.card_bytes, place, details, remedies)
 
 

@@ -21,6 +21,7 @@ _CONTEXT, _STACK = 512 * _MIB, _KIB
 _LEAST_FRAGMENTATION = 0.04
 _MARGIN = 1.02  # neighbouring batches differ by that much in a replay, and so may a real run
 _FAR_FROM_FULL = 0.25  # of the room: no waste would matter, and a replay takes seconds
+_EXPAND = "set PYTORCH_ALLOC_CONF=expandable_segments:True, which reduces fragmentation"
 # 32 channels, each with a ring and two trees, and the buffers that NCCL's init.cc gives three protocols.
 _COMMUNICATOR = 32 * 3 * (4 * _MIB + 512 * _KIB + 4800 * _KIB)
 
@@ -37,6 +38,11 @@ class Footprint(NamedTuple):
     @property
     def total(self) -> int:
         return sum(self)
+
+    @property
+    def remedies(self) -> list[str]:
+        """For what comes on top of the tensors."""
+        return [_EXPAND] if self.fragmentation > 2 * _LEAST_FRAGMENTATION * self.tensors else []
 
     @property
     def overhead(self) -> dict[str, int]:

@@ -34,7 +34,7 @@ def _plan(request: PlanRequest, series: Series) -> Plan:
         points=_points(axis, series),
         memory=_memory(axis, value, own) if value and own else None,
         cure=_cure(axis, series.cure) if series.cure else None,
-        remedies=own.remedies if own and not best else [],
+        remedies=(own.footprint.remedies if best else own.remedies) if own else [],
         errors=own.errors if own else [],
         assumptions=list(dict.fromkeys(_assumptions(axis, series, own))) if own else [],
         capture_command=value and _capture_command(request, series, value),

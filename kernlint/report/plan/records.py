@@ -34,7 +34,7 @@ class Plan(Record):
     points: Annotated[Sequence[PlanPoint], "The smallest value first. The largest that fits is among them"]
     memory: Annotated[PlanMemory | None, "At the largest value, or else at the smallest that was captured"]
     cure: Annotated[PlanCure | None, "`null` if no finding offers a rewrite against the peak"]
-    remedies: Annotated[Sequence[str], "Other ways to make room, if nothing fits"]
+    remedies: Annotated[Sequence[str], "Other ways to make room, if nothing fits or much memory is wasted"]
     errors: Annotated[Sequence[str], "Findings of that severity at the largest value"]
     assumptions: Annotated[Sequence[str], "What the figures rest on"]
     capture_command: str | None  # that gives the full report for `memory`'s value
