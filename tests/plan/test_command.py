@@ -19,12 +19,12 @@ def planned(*flags, more=()):
 
 
 def test_the_answer_is_captured_and_its_cure_lets_more_fit():
-    plan = planned("--gpu", "l4", "--vary", "BATCH=128,256")
+    plan = planned("--gpu", "l4", "--vary", "BATCH=72,144")
     fitting, over = plan["points"]
-    assert (plan["largest"], fitting["fits"], over["fits"], over["captured"]) == (128, True, False, True)
-    assert 128 * LOGITS < fitting["peak_bytes"] < fitting["needed_bytes"] < plan["card_bytes"]
+    assert (plan["largest"], fitting["fits"], over["fits"], over["captured"]) == (72, True, False, True)
+    assert 72 * LOGITS < fitting["peak_bytes"] < fitting["needed_bytes"] < plan["card_bytes"]
     assert over["step_us"] == pytest.approx(2 * fitting["step_us"], rel=0.05) and 0.2 < over["mfu"] < 1
-    assert (plan["cure"]["rewrite"], plan["cure"]["largest"]) == (["loss"], 256)
+    assert (plan["cure"]["rewrite"], plan["cure"]["largest"]) == (["loss"], 144)
 
 
 def test_ranks_take_memory_and_time_and_a_failure_is_no_full_card():
