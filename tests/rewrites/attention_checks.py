@@ -194,7 +194,7 @@ def check_spellings_by_hand():
 
     def filled(q, k, v, mask, bias):
         scores = torch.matmul(q * 0.25, k.mT)
-        scores.masked_fill_(mask == 0, -math.inf)
+        scores.masked_fill_((mask == 0).expand_as(scores), -math.inf)
         return torch.matmul(F.softmax(scores, dim=-1, dtype=torch.float32).to(v.dtype), v).view(4, -1)
 
     def summed(q, k, v, mask, bias):
@@ -267,6 +267,83 @@ def check_a_learnt_bias_beside_an_additive_mask():
             positions(150) < torch.tensor([70, 150], device=DEVICE).view(2, 1, 1, 1), 0, hidden
         )
         agrees(attend, *inputs, bias.clone().requires_grad_(), mask, says=FUSED)
+
+
+def with_sink(scores, sink, v):
+    joined = torch.cat([scores, sink.view(1, -1, 1, 1).expand(*scores.shape[:3], 1)], -1)
+    return (joined - joined.max(-1, keepdim=True).values).softmax(-1)[..., :-1].to(v.dtype) @ v
+
+
+def check_sinks():
+    """A row that sees no key gives all its weight to the sink, whatever hides the keys."""
+
+    def added(q, k, v, sink, mask):
+        k, v = (each.repeat_interleave(2, 1) for each in (k, v))
+        hidden = q.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(q.dtype).min)
+        return with_sink(q @ k.mT * 0.25 + hidden, sink, v)
+
+    def filled(q, k, v, sink, mask):
+        return with_sink((q @ k.mT * 0.25).masked_fill(~mask, -math.inf), sink, v)
+
+    def first_and_zero(q, k, v, sink, mask):
+        scores = (q @ k.mT).masked_fill(~causal(150), -math.inf).flatten(0, 1)
+        joined = torch.cat((q.new_zeros(2, 150, 1), scores), dim=2)
+        return joined.softmax(-1)[:, :, 1:] @ v[0]
+
+    mask, sink = causal(150) & (positions(150) >= 70), 3 * tensor(2, dtype=torch.float32)
+    for dtype in (NARROW, torch.float32):
+        agrees(added, *operands(2, 2, 150, 150, shared=1, dtype=dtype), sink, mask, says=FUSED, dynamic=True)
+    for function in (filled, first_and_zero):
+        agrees(function, *operands(1, 2, 150, 150, dtype=torch.float32), sink, mask, says=FUSED)
+    for keys in (100, 1100):  # the longer ones are split
+        shown = positions(keys) < torch.tensor([0, 90], device=DEVICE).view(2, 1, 1, 1)
+        for function, shared in ((added, 1), (filled, 2)):
+            inputs = operands(2, 2, 1, keys, shared=shared, grad=False, dtype=torch.float32)
+            agrees(function, *inputs, sink.detach(), shown, says=FUSED)
+
+
+def check_columns_that_are_no_sinks():
+    def joined(scores, column):
+        return torch.cat([scores, column], -1)
+
+    def shifted(q, k, v, column):
+        scores = q @ k.mT
+        return joined(scores - scores.amax(-1, keepdim=True), column).softmax(-1)[..., :-1] @ v
+
+    inputs = (*operands(queries=20, keys=20), tensor(1, 2, 20, 1))
+    stays(shifted, *inputs, because="shifted before")
+    stays(
+        lambda q, k, v, c: (joined(q @ k.mT, c) / 4).softmax(-1)[..., :-1] @ v,
+        *inputs,
+        because="after a sink",
+    )
+    stays(lambda q, k, v, c: joined(q @ k.mT, c).softmax(-1)[..., 1:] @ v, *inputs, because="")
+    stays(lambda q, k, v, c: (q @ k.mT).softmax(-1)[..., 1:] @ v[:, :, 1:], *inputs, because="")
+    stays(lambda q, k, v, c: joined(q @ k[:, :, 1:].mT, c).softmax(-1) @ v, *inputs, because="")
+
+
+def check_learnt_temperatures():
+    def cosine(q, k, v, factor, bias):
+        scores = F.normalize(q, dim=-1) @ F.normalize(k, dim=-1).mT
+        return (scores * factor + bias).softmax(-1) @ v
+
+    def divided(q, k, v, factor, bias):
+        scores = (
+            torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT).view(2, 16, 20, 20) / (1 + factor.abs()) * 0.25
+        )
+        return scores.masked_fill(~causal(20), -math.inf).softmax(-1) @ v
+
+    def after_the_bias(q, k, v, factor, bias):
+        return ((q @ k.mT + bias) * factor).softmax(-1) @ v
+
+    wide = {"dtype": torch.float32}
+    inputs, bias = operands(2, 16, 20, 20, **wide), tensor(16, 20, 20, **wide)
+    for function, shape in ((cosine, (16, 1, 1)), (cosine, (2, 1, 20, 1)), (divided, (16, 1, 1))):
+        agrees(function, *inputs, tensor(*shape, **wide), bias, says=FUSED)
+    agrees(divided, *inputs, torch.tensor(-0.5, device=DEVICE), bias, says=FUSED)
+    stays(after_the_bias, *inputs, tensor(16, 1, 1, **wide), bias, because="by a tensor")
+    stays(cosine, *inputs, tensor(20, **wide), bias, because="by a tensor")
+    stays(cosine, *(each.half() for each in (*inputs, tensor(16, 1, 1), bias)), because="overflow")
 
 
 def check_a_strided_bias():
@@ -359,7 +436,6 @@ def check_near_misses():
         *operands(),
         because="need not hide",
     )
-    stays(lambda q, k, v: (scores(q, k) * v[..., :1]).softmax(-1) @ v, *operands(), because="by a tensor")
     stays(
         lambda q, k, v: scores(q.float(), k.float()).softmax(-1).to(v.dtype) @ v, *operands(), because="types"
     )

@@ -28,6 +28,7 @@ _RESHAPES = frozenset(
     {"view", "reshape", "view_as", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"}
 )
 _SHAPE_QUERIES = frozenset({"size", "dim", "numel", "sym_size", "getattr"})
+_LIKE_ANOTHER = frozenset({"expand_as", "view_as", "reshape_as", "to"})
 _KEYWORDS = {"self": "input", "axis": "dim", "keepdims": "keepdim"}
 
 
@@ -68,8 +69,9 @@ def source(node: Node) -> Node:
 
 
 def readers(node: Node) -> list[Node]:
-    """The users that need its values, and not only its shape."""
-    return [user for user in node.users if op(user) not in _SHAPE_QUERIES or is_tensor(user)]
+    """The users that need its values, and not only its shape or type."""
+    users = (user for user in node.users if op(user) not in _SHAPE_QUERIES or is_tensor(user))
+    return [user for user in users if op(user) not in _LIKE_ANOTHER or source(user) is node]
 
 
 def is_copy(node: Any) -> bool:

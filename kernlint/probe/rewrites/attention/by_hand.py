@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from .. import nodes
 from ..constants import constant
-from ..nodes import arguments, example, is_tensor, op
+from ..nodes import arguments, example, is_tensor, op, surely
 from ..replacement import LeftAlone
 from .site import MASKED, AttentionOperand, AttentionSite, ScoreTerm, number
 
@@ -30,15 +30,16 @@ def read_by_hand(softmax: Node) -> AttentionSite | None:
     if not (before and after):
         return None
     first, last = before[0], after[-1]
+    added = [sink[1] for sink in map(_sink, before) if sink]
+    if len(added) > 1 or added != [column for column in map(_dropped_column, after) if column is not None]:
+        return None
     if not (factors := _queries_and_keys(first)) or not (mixing := _values(last, after[-2])):
         return None
     if example(first).dtype != example(last).dtype:
         raise LeftAlone("its two products are of different types")
     if any(example(node).dtype == torch.float64 for node in (*before, *after)):
         raise LeftAlone("it computes in float64")
-    if not nodes.surely(
-        example(last).numel() == example(softmax)[..., 0].numel() * mixing[0].value.shape[-1]
-    ):
+    if not surely(example(last).numel() == example(softmax)[..., 0].numel() * mixing[0].value.shape[-1]):
         raise LeftAlone("one set of weights is applied to several sets of values")
     site = AttentionSite(last, *factors, mixing[0], _batch(first), 1.0, order=mixing[1])
     site.by_hand = [*before, *after[:-1]]
@@ -75,6 +76,8 @@ def _from_a_product(node: Node, steps: int) -> list[Node] | None:
         return None
     if _keeps_matrices(node):
         inputs = [nodes.source(node)]
+    elif sink := _sink(node):
+        inputs = [sink[2]]
     elif op(node) in (*_ELEMENTWISE, *_NEAR_MISSES):
         same_shape = (each for each in node.all_input_nodes if is_tensor(each))
         inputs = [each for each in same_shape if nodes.surely_equal(example(each).shape, example(node).shape)]
@@ -89,9 +92,35 @@ def _to_a_product(node: Node, steps: int) -> list[Node] | None:
     for user in nodes.readers(node) if steps else ():
         if op(user) in _PRODUCTS:
             return [node, user]
-        if (op(user) == "dropout" or _keeps_matrices(user)) and (chain := _to_a_product(user, steps - 1)):
+        leads_on = op(user) == "dropout" or _keeps_matrices(user) or _dropped_column(user) is not None
+        if leads_on and (chain := _to_a_product(user, steps - 1)):
             return [node, *chain]
     return None
+
+
+def _sink(node: Node) -> tuple[Node, int, Node] | None:
+    """Of a `cat` that gives the scores one more column: the column, its place (0 or -1), and the scores."""
+    if op(node) != "cat":
+        return None
+    given = arguments(node, "tensors dim")
+    if len(given.tensors) != 2 or given.dim not in (-1, example(node).ndim - 1):
+        return None
+    for place in (-1, 0):
+        if surely(example(given.tensors[place]).shape[-1] == 1):
+            return given.tensors[place], place, given.tensors[~place]
+    return None
+
+
+def _dropped_column(node: Node) -> int | None:
+    """Which column a slice leaves out, if only the first (0) or the last (-1)."""
+    if op(node) not in ("getitem", "narrow") or not nodes.is_view(node):
+        return None
+    new, old = example(node), example(nodes.source(node))
+    wanted = (*old.shape[:-1], old.shape[-1] - 1, *old.stride())
+    if not nodes.surely_equal((*new.shape, *new.stride()), wanted):
+        return None
+    skipped = new.storage_offset() - old.storage_offset()
+    return -1 if surely(skipped == 0) else 0 if surely(skipped == old.stride(-1)) else None
 
 
 def _equation(product: Node) -> tuple[str, str, str, list[Node]] | None:
@@ -138,7 +167,7 @@ def _queries_and_keys(product: Node) -> tuple[AttentionOperand, AttentionOperand
     if len(summed) != 1:
         return None
     q, k = (_operand(*pair, result[:-2], own + summed) for pair, own in zip(pairs, result[-2:], strict=True))
-    return (q, k) if q and k and nodes.surely(q.value.shape[-1] == k.value.shape[-1]) else None
+    return (q, k) if q and k and surely(q.value.shape[-1] == k.value.shape[-1]) else None
 
 
 def _values(product: Node, weights: Node) -> tuple[AttentionOperand, tuple[int, ...] | None] | None:
@@ -154,7 +183,7 @@ def _values(product: Node, weights: Node) -> tuple[AttentionOperand, tuple[int, 
     values = _operand(factors[1 - at], other, own[:-2], own[-1] + feature)
     if len(feature) != 1 or not values or sorted(plain) != sorted(result):
         return None
-    is_broadcast = not nodes.surely(values.value.shape[-2] == example(weights).shape[-1])
+    is_broadcast = not surely(values.value.shape[-2] == example(weights).shape[-1])
     return None if is_broadcast else (values, None if plain == result else tuple(map(plain.index, result)))
 
 
@@ -163,6 +192,13 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
     if _keeps_matrices(node):
         return
     is_shifted = any(op(each) in ("amax", "max") for each in site.by_hand)
+    if sink := _sink(node):
+        if is_shifted:
+            raise LeftAlone("the scores are shifted before a sink joins them")
+        site.sinks.append(ScoreTerm(sink[0], _batch(node)))
+        return
+    if site.sinks and not (name == "sub" and _top_of(scores, arguments(node, "input other").other)):
+        raise LeftAlone("the scores are changed after a sink has joined them")
     if name == "tanh" and not (site.masks or site.biases or site.cap is not None or is_shifted):
         site.cap = 1.0
         return
@@ -180,7 +216,9 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
         or not (is_first or (name in ("add", "mul") and given.alpha == 1))
     ):
         raise LeftAlone(f"the scores pass through {name} in a way that is no scale and no bias")
-    if name in ("mul", "div"):
+    if name in ("mul", "div") and _is_factor_of_rows(site, other, node):
+        site.row_factors.append(ScoreTerm(other, _batch(node), 1 if name == "mul" else -1))
+    elif name in ("mul", "div"):
         factor = _scalar(other, node, "the scores are multiplied by a tensor") ** (1 if name == "mul" else -1)
         if site.cap is None:
             site.scale *= factor
@@ -200,6 +238,15 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
         site.biases.append(ScoreTerm(other, _batch(node), factor, example(node).dtype))
     elif number(other):  # softmax would not feel it, but a later tanh would
         raise LeftAlone("a number is added to the scores")
+
+
+def _is_factor_of_rows(site: AttentionSite, factor: Any, at: Node) -> bool:
+    """Whether it is a tensor that may scale the queries instead."""
+    if not is_tensor(factor) or site.masks or site.biases or site.cap is not None:
+        return False
+    value = example(factor)
+    is_fixed = surely(value.numel() == 1) and constant(factor, at) is not None
+    return not is_fixed and value.device == example(at).device and surely((1, *value.shape)[-1] == 1)
 
 
 def _take_mask(site: AttentionSite, scores: Node, node: Node) -> None:
@@ -232,7 +279,7 @@ def _take_dropout(site: AttentionSite, node: Node) -> None:
 def _scalar(value: Any, at: Node, otherwise: str) -> float:
     if not is_tensor(value):
         return number(value)
-    known = constant(value, at) if nodes.surely(example(value).numel() == 1) else None
+    known = constant(value, at) if surely(example(value).numel() == 1) else None
     if known is None:
         raise LeftAlone(otherwise)
     return known.item()  # type: ignore[no-any-return]

@@ -63,6 +63,12 @@ def summed(biases: list[Tensor], factors: list[float], dtypes: list[Any]) -> Ten
 
 
 @graph_function
+def scaled(q: Tensor, factor: Tensor, power: float) -> Tensor:
+    """A query's factor is that of its row of scores."""
+    return q.float() * factor if power > 0 else q.float() / factor
+
+
+@graph_function
 def summarized(mask: Tensor, has_bias: bool, fills: bool) -> tuple[Tensor, Tensor | None]:
     """The mask as the kernels read it, and the spans of its tiles.
 
@@ -109,7 +115,7 @@ def takes_shared_heads(q: Tensor, k: Tensor, v: Tensor, is_causal: bool) -> bool
 def by_tiles(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, summary: Any, *,
     dtype: Any, scale: float, dropout: float, fill: float | None, one_row: bool, cap: float | None,
-    empty_is_nan: bool, splits: int,
+    sink: Tensor | None, empty_is_nan: bool, splits: int,
 ) -> Tensor:  # fmt: skip
     q, k, v = _alike(q, k, v, dtype)
     mask, spans = summary or (None, None)
@@ -120,15 +126,18 @@ def by_tiles(
     bias = None if bias is None else _aligned(bias.expand(-1, -1, -1, k.shape[2]))
     if q.shape[2] == 1 and all(each is None or each.shape[1] == 1 for each in (bias, mask)):
         q = q.reshape(q.shape[0], k.shape[1], -1, q.shape[3])  # a group's heads then read their keys once
+    if sink is not None:
+        sink = sink.float().expand(*shape[:3], 1).reshape(*q.shape[:3], 1)
     seed = torch.randint(1 << 62, (1,), device=q.device) if dropout else None
     arguments = (q, k, v, bias, mask, spans, seed, scale, fill, dropout, one_row, cap)
+    unit = 1 if is_wide else scale  # the kernel's top score lacks the scale unless it is wide
     if splits == 1:
-        return Attention.apply(*arguments, empty_is_nan).reshape(shape)
+        return Attention.apply(*arguments, empty_is_nan, sink, unit).reshape(shape)
     parts, statistics = attention(*arguments, False, splits)
     top, log_total = statistics.permute(3, 2, 0, 1, 4)[..., None]
-    unit = math.log2(math.e) * (1 if is_wide else scale)
-    weights = ((top - top.amax(0)) * unit + log_total).exp2()
-    result = (parts.unflatten(0, (splits, -1)) * weights).sum(0) / weights.sum(0)
+    weights = ((top - top.amax(0)) * (unit * math.log2(math.e)) + log_total).exp2()
+    total = weights.sum(0) if sink is None else weights.sum(0) + (sink - top.amax(0) * unit).exp()
+    result = (parts.unflatten(0, (splits, -1)) * weights).sum(0) / total
     result = result if empty_is_nan else result.masked_fill(top.amax(0) == -math.inf, 0)
     return result.to(dtype).reshape(shape)
 

@@ -20,7 +20,7 @@ class Heads:
         shape = example(site.result).shape
         order = site.order or tuple(range(len(shape)))
         self._result_batch = tuple(shape[order.index(dim)] for dim in range(len(shape) - 2))
-        batches = (site.batch, self._result_batch, *(term.batch for term in (*site.masks, *site.biases)))
+        batches = (site.batch, self._result_batch, *(term.batch for terms in site.terms for term in terms))
         self._wanted = next((each for each in batches if len(each) == 2), max(batches, key=len))
         self.repeated_elements = 0  # of keys and values that are no longer copied
         self.key_elements = nodes.elements(site.k.value)
@@ -29,6 +29,8 @@ class Heads:
             self._unrepeated(site.k, site.batch),
             self._unrepeated(site.v, self._result_batch),
         ]
+        for term in site.row_factors:
+            self.operands[0] = GraphCall(functions.scaled, (self.operands[0], self.term(term), term.factor))
 
     def term(self, term: ScoreTerm) -> Any:
         own, trailing = example(term.node).shape[:-2], self._trailing(term.batch)

@@ -18,6 +18,7 @@ from .block_mask import TILE, padded
 from .configs import config_for
 
 _LEVELS = 1 << 16  # of a random number for dropout
+_NO_WEIGHT = 1e30  # as the logarithm of a row's sum. An infinity would make NaN in the backward pass
 _stages_that_fit: dict[tuple[Any, ...], int] = {}
 
 
@@ -149,17 +150,27 @@ class _Launch:
 
 
 class Attention(torch.autograd.Function):
+    """A sink only adds to each row's sum of weights, so the kernels need not know of it."""
+
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
+    def forward(ctx: Any, *given: Any) -> Tensor:
+        *arguments, sink, unit = given
         out, statistics = attention(*arguments, 1)
-        ctx.save_for_backward(*arguments[:7], out, statistics)
+        odds = None  # the logarithm of the keys' weight over the sink's
+        if sink is not None:
+            top, log_total = statistics.unbind(3)
+            odds = (top * unit + log_total * math.log(2)).mT - sink
+            out = (out * odds.sigmoid()).to(out.dtype)
+            log_total = log_total - torch.nn.functional.logsigmoid(odds).mT / math.log(2)
+            statistics = torch.stack([top, log_total.clamp(max=_NO_WEIGHT)], 3)
+        ctx.save_for_backward(*arguments[:7], out, statistics, odds)
         ctx.numbers = arguments[7:-1]
         return out
 
     @staticmethod
     @without_autocast
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        *tensors, out, statistics = ctx.saved_tensors
+        *tensors, out, statistics, odds = ctx.saved_tensors
         k, bias = tensors[1], tensors[3]
         d_out = d_out if d_out.stride(3) == 1 else d_out.contiguous()
         d_q, d_k, d_v, *d_bias = attention_backward(
@@ -167,4 +178,5 @@ class Attention(torch.autograd.Function):
         )
         if k.shape[1] != d_k.shape[1]:
             d_k, d_v = (each.unflatten(1, (k.shape[1], -1)).sum(2) for each in (d_k, d_v))
-        return d_q, d_k, d_v, d_bias[0].sum_to_size(bias.shape) if d_bias else None, *[None] * 9
+        d_sink = None if odds is None else -(-odds).sigmoid() * (d_out.float() * out).sum(3, keepdim=True)
+        return d_q, d_k, d_v, d_bias[0].sum_to_size(bias.shape) if d_bias else None, *[None] * 9, d_sink, None

@@ -30,14 +30,15 @@ def replacement_for(site: AttentionSite) -> Replacement | None:
     if not site.batch:
         return None
     costs = AttentionCosts(site)
-    for terms in (site.masks, site.biases):
+    for terms in site.terms:
         terms[:] = [replace(term, node=unexpanded(term.node, site.result)) for term in terms]
     heads = Heads(site)
     if not (site.masks or site.biases or costs.is_unfused or heads.repeated_elements):
         return None
     _check(site, costs)
     fixed = {term: fixed_mask(term, site.result) for term in (*site.masks, *site.biases)}
-    if site.cap is None and all(each and (each.is_causal or each.hides_nothing) for each in fixed.values()):
+    is_plain = site.cap is None and not site.sinks
+    if is_plain and all(each and (each.is_causal or each.hides_nothing) for each in fixed.values()):
         is_causal = site.is_causal or any(each and each.is_causal for each in fixed.values())
         call, summary, gain_us = _by_torch(site, heads, costs, is_causal)
     else:
@@ -58,6 +59,8 @@ def _check(site: AttentionSite, costs: AttentionCosts) -> None:
         raise LeftAlone("the kernels need an NVIDIA card from Ampere on")
     if not site.scale > 0 or not 0 <= site.dropout < 1:
         raise LeftAlone("its scale is not positive, or it drops every weight")
+    if site.row_factors and result.dtype == torch.float16:
+        raise LeftAlone("the scores are multiplied by a tensor, which could overflow float16 in the queries")
     if not costs.scores:
         raise LeftAlone("a size is 0, or depends on the data")
     # A fused kernel rounds more than MATH does, and torch falls back on MATH where no other takes the call.
@@ -119,7 +122,8 @@ def _by_tiles(
         "fill": fill,
         "cap": site.cap,
         "one_row": bool(skipping) and all(surely(rows == 1) for rows, _ in shapes),
-        "empty_is_nan": bool(site.by_hand),
+        "sink": heads.term(site.sinks[0]) if site.sinks else None,
+        "empty_is_nan": bool(site.by_hand) and not site.sinks,
         "splits": _splits(site, heads),
     }
     skips = skipping and not (biases and (fill is not None or not site.masks))

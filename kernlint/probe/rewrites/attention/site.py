@@ -29,11 +29,11 @@ class AttentionOperand:
 
 @dataclass(frozen=True, eq=False)
 class ScoreTerm:
-    """A boolean mask of the scores, or a bias that is added to them."""
+    """A boolean mask of the scores, a bias that is added to them, a factor of their rows, or a sink."""
 
     node: Node
     batch: tuple[Any, ...]  # the batch dimensions of the scores where it meets them
-    factor: float = 1.0  # of a bias
+    factor: float = 1.0  # of a bias; for a factor of the rows, its power: 1 or -1
     dtype: Any = None  # to which a bias is rounded
     hides: bool = False  # whether a mask is true where a score is masked
 
@@ -50,10 +50,16 @@ class AttentionSite:
     biases: list[ScoreTerm] = field(default_factory=list)
     fill: float | None = None  # what a masked score becomes, if not minus infinity
     cap: float | None = None  # the scaled scores become `cap * tanh(scores)`, before any bias or mask
+    row_factors: list[ScoreTerm] = field(default_factory=list)  # as a learnt temperature is; they come first
+    sinks: list[ScoreTerm] = field(default_factory=list)  # at most one: a score in each row that has no value
     dropout: float = 0.0
     is_causal: bool = False
     order: tuple[int, ...] | None = None  # the permutation that gives the result
     by_hand: list[Node] = field(default_factory=list)  # the nodes from the first product on
+
+    @property
+    def terms(self) -> tuple[list[ScoreTerm], ...]:
+        return self.masks, self.biases, self.row_factors, self.sinks
 
 
 def number(value: Any) -> float:
