@@ -9,6 +9,7 @@ import random
 import torch
 import torch.nn.functional as F
 from harness import DEVICE, NARROW, assert_as_exact, left_alone, main, results, rewriting, rewritten
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 SKIPS, CAUSAL, FUSED = "skips what is masked", "is_causal", "became one kernel"
@@ -226,7 +227,22 @@ def check_spellings_by_hand():
     def only_capped(q, k, v, mask, bias):
         return (q @ k.mT).div(4).tanh().mul(2).softmax(-1) @ v
 
-    for function in (capped, only_capped, plain, filled, summed, flat, windows, one_key_head):
+    def kept_for_debugging(q, k, v, mask, bias):
+        scores = q @ k.mT
+        scores.detach().clone()
+        return scores.softmax(-1) @ v
+
+    for function in (
+        kept_for_debugging,
+        capped,
+        only_capped,
+        plain,
+        filled,
+        summed,
+        flat,
+        windows,
+        one_key_head,
+    ):
         mask = (
             causal(70) & (torch.rand(2, 1, 70, 70, device=DEVICE) < 0.8) | torch.eye(70, device=DEVICE).bool()
         )
@@ -356,6 +372,17 @@ def check_a_strided_bias():
     )
 
 
+def check_torchs_fallback_is_costed_in_float32():
+    """At T5's size the kernel pays only because the fallback widens its operands."""
+
+    def attend(q, k, v, table):
+        return F.scaled_dot_product_attention(q, k, v, table.permute(2, 0, 1)[None], 0.1)
+
+    with FakeTensorMode(), rewriting("attention", any_size=False) as sites:
+        torch.compile(attend)(*operands(8, 16, 512, 512, 64), tensor(512, 512, 16))
+    assert len(rewritten(sites)) == 1, sites
+
+
 def check_dropout():
     """With one-hot values the result shows which weights were dropped. The gradients must follow those."""
 
@@ -423,12 +450,18 @@ def check_near_misses():
         k.zero_()
         return weights @ v
 
+    def recorded(q, k, v, record):
+        weights = scores(q, k).softmax(-1)
+        record.copy_(weights.detach())
+        return weights @ v
+
     def only_math(q, k, v):
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             return F.scaled_dot_product_attention(q, k, v, causal(70))
 
     stays(returned, *operands(), because="also returned")
     stays(overwritten, *operands(grad=False), because="changed in place")
+    stays(recorded, *operands(), tensor(1, 2, 70, 70, grad=False), because="also read by detach")
     stays(only_math, *operands(), because="restricts")
     stays(lambda q, k, v: (scores(q, k) + q[..., :1]).tanh().softmax(-1) @ v, *operands(), because="tanh")
     stays(

@@ -147,6 +147,7 @@ def check_what_is_predicted_to_pay():
         return sites[0]["summary"]
 
     assert "a chunk of rows at a time" in summary(32768, 2048, torch.bfloat16, is_total=True)
+    assert "a chunk of rows at a time" in summary(2560, 768, torch.bfloat16, is_total=True)
     assert "too small" in summary(256, 2048, torch.bfloat16, is_total=True)
     assert "a chunk of rows at a time" in summary(32768, 64, torch.bfloat16, is_total=False)
     assert "in place of its logits" in summary(32768, 4096, torch.bfloat16, is_total=False)

@@ -98,15 +98,16 @@ def _access(stream: Stream, moves: Moves, work: KernelWork, demand: Demand) -> s
         return f"memory moves {moved} for the {needed} that it needs"
     pattern = stream.pattern
     way = "gathered" if pattern.picks else "strided" if pattern.inner is None else "tiled"
-    used = (
-        min(len(stream.starts) * points(pattern.all_components, work.lengths), pattern.elements)
-        * pattern.width
-    )
+    addresses = points(pattern.all_components, work.lengths)
+    used = min(len(stream.starts) * addresses, pattern.elements) * pattern.width
     times = moves.lookups * LINE_BYTES / used
-    what = f"{way} {stream.access.kind} of {stream.access.pointer}"
+    what = f"{stream.access.kind} of {stream.access.pointer}"
     if times < _EXCESS:
-        return f"its {what} moves memory in short pieces"
-    return f"its {what} touches {times:,.0f} times the cache lines that it needs"
+        return f"its {way} {what} moves memory in short pieces"
+    repeats = math.prod(work.lengths.values()) / addresses
+    if math.sqrt(times) <= repeats <= times:  # a broadcast explains more of it than the stride does
+        return f"its {what} goes over the same {format_bytes(used)} {repeats:,.0f} times"
+    return f"its {way} {what} touches {times:,.0f} times the cache lines that it needs"
 
 
 def _arithmetic(work: KernelWork, demand: Demand, tiling: Tiling) -> tuple[str, tuple[int, ...]]:

@@ -81,7 +81,8 @@ def _check(new: Replacement) -> None:
         raise LeftAlone("it does not run on a GPU")
     inside = {new.node, *new.absorbs}
     for node in new.absorbs:
-        if outside := set(nodes.readers(node)) - inside - set(new.handed_over):
+        others = set(nodes.readers(node)) - inside - set(new.handed_over)
+        if outside := [reader for reader in others if not nodes.is_unused(reader)]:
             use = "returned" if min(outside).op == "output" else f"read by {op(min(outside)) or 'other code'}"
             raise LeftAlone(f"the result of {op(node)} is also {use}")
     passed = [node for node in nodes.between(min(inside), new.node) if node not in inside]

@@ -74,6 +74,14 @@ def readers(node: Node) -> list[Node]:
     return [user for user in users if op(user) not in _LIKE_ANOTHER or source(user) is node]
 
 
+def is_unused(node: Node, depth: int = 4) -> bool:
+    """Whether nothing comes of it, as of a copy that is kept only for debugging. AOTAutograd drops it."""
+    if not (depth and op(node) and is_tensor(node)):
+        return False
+    writes = any(may_write(node, tensor) for tensor in tensors_in(node.all_input_nodes))
+    return not writes and all(is_unused(reader, depth - 1) for reader in readers(node))
+
+
 def is_copy(node: Any) -> bool:
     """Whether it gives the same values in the same shape, perhaps in another layout or floating type."""
     if op(node) not in _COPIES or not (is_tensor(node) and is_tensor(source(node))):

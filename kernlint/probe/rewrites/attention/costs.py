@@ -39,8 +39,11 @@ class AttentionCosts:
                 _CUDNN_MASKED if is_tuned_for(self._result.device) and not is_slow else _EFFICIENT
             )
         passes = _SCORE_PASSES * (2.5 if self._result.requires_grad else 1)
-        slowness = rates.multiplying_us(1, self._result.dtype) / rates.multiplying_us(1, torch.bfloat16)
-        return self._kernel_us(slowness) + rates.moving_us(passes * self.scores * self._result.itemsize)
+        dtype = self._result.dtype
+        if not (self._site.by_hand or torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()):
+            dtype = torch.float32  # to which torch's fallback widens its operands
+        slowness = rates.multiplying_us(1, dtype) / rates.multiplying_us(1, torch.bfloat16)
+        return self._kernel_us(slowness) + rates.moving_us(passes * self.scores * dtype.itemsize)
 
     def by_torch_us(self, is_causal: bool) -> float:
         return self._torch_us(_CUDNN_PLAIN) * (0.55 if is_causal else 1)

@@ -38,12 +38,14 @@ def predict(
         (0.5, 0.2) if exponentials.suits(example(layer.hidden), layer.dtype, formula) else (1.2, 1.3)
     )
     gain_us = (before - reading - trains * writing) * logits_us - is_returned * weight_us - _HOST_US
+    # The products give the host time to run ahead. Only half of it counts, as the step may wait on its host.
+    product_us = rates.multiplying_us(2 * rows * classes * width, layer.dtype)
     if not (trains and any(each.requires_grad for each in nodes.tensors_in([layer.weight, layer.bias]))):
-        return gain_us, False
+        return gain_us + min(_HOST_US, (1 + trains) * product_us / 2), False
     chunked_us = gain_us - 2.3 * weight_us  # to add up the weight's gradient, and to scale it
     if is_total:
-        return chunked_us, False
-    again_us = rates.multiplying_us(2 * rows * classes * width, layer.dtype) + reading * logits_us + _HOST_US
+        return chunked_us + min(_HOST_US, 3 * product_us / 2), False
+    again_us = product_us + reading * logits_us + _HOST_US
     if gain_us < 0 or chunked_us - again_us > rates.CUSTOM_OP_US:
         return chunked_us - again_us, False
     if layer.dtype == torch.float16:  # its range cannot hold a kept gradient's factors
