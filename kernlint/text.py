@@ -1,7 +1,7 @@
 """Figures and input text, as people read them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 # Control characters other than tab and newline, and those that reorder or hide text.
@@ -67,6 +67,10 @@ def wrapped(text: str, width: int, first: str, rest: str) -> list[str]:
 
 def plural(count: int, noun: str, many: str | None = None) -> str:
     return f"{count} {noun if count == 1 else many or noun + 's'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -202,6 +202,15 @@ class GraphAnalysis:
         return tuple(key for key, time in self._times_by_key.items() if not time.is_known)
 
     @property
+    def untimed_names(self) -> list[str]:
+        """Of their kernels and operators."""
+        if not self.graph.has_wrapper:
+            return [self.graph.kernels[~key].name for key in self.untimed]
+        actions = [self.graph.actions[key] for key in self.untimed]
+        kernels = [each.kernel for each in actions if isinstance(each, Launch)]
+        return kernels + [each.target for each in actions if isinstance(each, Call)]
+
+    @property
     def replayed(self) -> bool:
         """Whether it runs as CUDA graphs, torch's or the program's own."""
         run = self.graph.run

@@ -19,7 +19,7 @@ from kernlint.model.expr import evaluate
 from kernlint.model.finding import Cost, Occurrence
 from kernlint.model.graph import Launch
 from kernlint.model.kernel import PLAIN_KINDS, Access, Kernel, Op
-from kernlint.text import plural
+from kernlint.text import first_few, plural
 
 _OPS_SHOWN = 6
 _MOST_UNDERESTIMATED = 3
@@ -141,8 +141,7 @@ def kernel_cause(kernel: Kernel) -> str:
 def origin_line(analysis: GraphAnalysis, kernel: Kernel) -> str:
     """A line of detail on what a kernel was made from and how often it runs, if the dump says."""
     ops = list(dict.fromkeys(op.rpartition(".")[2] for op in kernel.source_ops))
-    more = f" and {len(ops) - _OPS_SHOWN} more" if len(ops) > _OPS_SHOWN else ""
-    parts = [f"from {', '.join(ops[:_OPS_SHOWN])}{more}"] if ops else []
+    parts = [f"from {first_few(ops, _OPS_SHOWN)}"] if ops else []
     if analysis.graph.has_wrapper:
         count = len(analysis.launches_of(kernel))
         parts.append(f"launched {'once' if count == 1 else plural(count, 'time')} a call")

@@ -10,6 +10,7 @@ from kernlint.analysis.program import ProgramAnalysis
 from kernlint.analysis.rewritten import LinearLoss, TiledAttention, rewritten_work
 from kernlint.inductor.releases import NEWEST_KNOWN
 from kernlint.model.finding import MATERIAL_TIME_US
+from kernlint.text import first_few
 
 _PLATFORMS = {"hip": "ROCm", "xpu": "XPU", "cpu": "CPU"}
 _MOST_SIZES_SHOWN = 6
@@ -84,8 +85,7 @@ def _about_card(analysis: GraphAnalysis, program: ProgramAnalysis) -> Iterator[s
         )
     elif card.assumed:
         others = [name for name in card.assumed_among if name != card.name]
-        more = f" and {len(others) - _MOST_CARDS_SHOWN} more" if len(others) > _MOST_CARDS_SHOWN else ""
-        listed = ", ".join(others[:_MOST_CARDS_SHOWN]) + more
+        listed = first_few(others, _MOST_CARDS_SHOWN)
         alike = (
             f", which a dump cannot tell from {listed}" if others else ", as guessed from the number of SMs"
         )

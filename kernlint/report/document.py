@@ -104,7 +104,7 @@ def _basis(program: ProgramAnalysis, step: Step) -> Iterator[str]:
     if _lacks_eager_work(step):
         yield "without eager work, since no step was seen to end: give capture --step"
     if step.untimed:
-        yield f"without {plural(step.untimed, 'launch or call', 'launches or calls')} of unknown time"
+        yield f"without {step.untimed_summary}"
 
 
 def _why_untimed(program: ProgramAnalysis) -> str:

@@ -14,7 +14,7 @@ from kernlint.report.records import Document, ReportedFinding, ReportedSkip
 from kernlint.report.rewrites import rewrite_table
 from kernlint.report.style import SEVERITY_COLOURS, Style, join_sections
 from kernlint.report.whole_step import step_tables
-from kernlint.text import plural
+from kernlint.text import first_few, plural
 
 _MOST_REPEATS = 3
 _MOST_SKIPPED = 10
@@ -77,8 +77,7 @@ def finding_lines(finding: ReportedFinding, style: Style) -> Iterator[str]:
         yield f"{bar}  {style(detail)}"
     _, *others = dict.fromkeys(str(other.user_line or other.location) for other in finding.occurrences)
     if others:
-        rest = f" and {len(others) - _MOST_REPEATS} more" if len(others) > _MOST_REPEATS else ""
-        yield f"{bar}  also at {style(', '.join(others[:_MOST_REPEATS]))}{rest}"
+        yield f"{bar}  also at {style(first_few(others, _MOST_REPEATS))}"
     said = set()
     for label, text, caveat in summary.advice(finding, with_confidence=finding.confidence != "high"):
         heading = style(f"{label}:", "green", bold=True) if label in ("fix", "or") else f"{label}:"

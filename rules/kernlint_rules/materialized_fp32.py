@@ -51,7 +51,7 @@ from kernlint.model.finding import Occurrence, Offer, Refusal
 from kernlint.model.graph import Graph, Tensor, total_bytes
 from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Option, Options, Remedy, by_cause, finding, rule
-from kernlint.text import format_bytes, format_shape, plural, short_name
+from kernlint.text import first_few, format_bytes, format_shape, plural, short_name
 
 _STENCIL = 3  # reads of each element; a rotary embedding has two
 _MOST_READERS_NAMED = 3
@@ -137,8 +137,7 @@ def _details(first: Temporary, count: int) -> Iterator[str]:
         yield f"written by {short_name(kernel.name)} (line {kernel.location.line})"
     readers = ("a later loop of the same kernel" if w is first.writer else str(w) for w in first.readers)
     names = list(dict.fromkeys(readers))
-    more = f" and {len(names) - _MOST_READERS_NAMED} more" if len(names) > _MOST_READERS_NAMED else ""
-    yield f"read by {', '.join(names[:_MOST_READERS_NAMED])}{more}"
+    yield f"read by {first_few(names, _MOST_READERS_NAMED)}"
     repeats = f"; it is made {count} times a call" if count > 1 else ""
     yield f"its value takes {plural(first.reads, 'read')} to compute{repeats}"
 

@@ -101,6 +101,14 @@ def test_a_table_is_read_once_while_l2_keeps_it(tmp_path):
     assert passes(1 << 25) > 1.5
 
 
+def test_a_broadcast_is_not_blamed_on_its_stride(tmp_path):
+    rows = " + ".join(f"tl.load({name} + x1)" for name in "abcd")
+    broadcast = time_of(tmp_path, kernel(rows, **dict.fromkeys("abcd", "i64"))).prediction
+    assert broadcast.reason == "its load of a goes over the same 32 KiB 16,384 times"
+    strided = time_of(tmp_path, kernel("tl.load(a + (x1 * 32 + x2 // 512))", a="fp32")).prediction
+    assert "strided load of a touches" in strided.reason
+
+
 def test_a_slower_memory_hides_arithmetic(tmp_path):
     text = kernel(f"libdevice.erf({LOAD}) * libdevice.tanh({LOAD})")
     assert [time_of(tmp_path, text, gpu).limited_by for gpu in ("h200", "l4")] == ["arithmetic", "bandwidth"]
@@ -111,7 +119,7 @@ def test_an_action_of_unknown_bytes_has_no_time(tmp_path):
     (analysis,) = analyze_text(
         tmp_path, kernel_text("k", pointers, "helper(arg_A, out_ptr0)", "template")
     ).analyses
-    assert (analysis.predicted_us, analysis.time_us, len(analysis.untimed)) == (None, 0, 1)
+    assert (analysis.predicted_us, analysis.time_us, analysis.untimed_names) == (None, 0, ["k"])
 
 
 def test_library_calls_are_priced_by_shape():

@@ -105,7 +105,7 @@ def _access(stream: Stream, moves: Moves, work: KernelWork, demand: Demand) -> s
     if times < _EXCESS:
         return f"its {way} {what} moves memory in short pieces"
     repeats = math.prod(work.lengths.values()) / addresses
-    if math.sqrt(times) <= repeats <= times:  # a broadcast explains more of it than the stride does
+    if way == "tiled" and math.sqrt(times) <= repeats <= times:  # a broadcast explains most of it
         return f"its {what} goes over the same {format_bytes(used)} {repeats:,.0f} times"
     return f"its {way} {what} touches {times:,.0f} times the cache lines that it needs"
 

@@ -17,7 +17,9 @@ from kernlint.model.config import Evidence
 from kernlint.model.finding import Occurrence
 from kernlint.model.run import UserLine
 from kernlint.model.source import Location
+from kernlint.text import first_few, plural, short_name
 
+_MOST_NAMED = 3
 OTHER_GRAPHS = "graphs of other steps"
 _ARITHMETIC = ("matmul", "attention", "convolution")
 
@@ -133,6 +135,19 @@ class Step:
         work = () if self._profile else self.all_work()
         distinct = {one.analysis or (id(one.call), one.place.line): one.times for _, one in work}
         return sum(not time.is_known for times in distinct.values() for time in times)
+
+    @property
+    def untimed_summary(self) -> str:
+        names: list[str] = []
+        for _, work in self.all_work():
+            if all(time.is_known for time in work.times):
+                continue
+            if analysis := work.sized or work.analysis:
+                names += analysis.untimed_names
+            else:
+                names.append(work.call.target if work.call else "a graph that could not be read")
+        listed = first_few([short_name(name) for name in dict.fromkeys(names)], _MOST_NAMED)
+        return f"{plural(self.untimed, 'launch or call', 'launches or calls')} of unknown time: {listed}"
 
     @property
     def bytes_moved(self) -> int | None:

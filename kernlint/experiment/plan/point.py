@@ -12,7 +12,6 @@ from kernlint.capturing.result import Captured
 from kernlint.engine.result import Report
 from kernlint.errors import KernlintError
 from kernlint.probe.changes.change import Change
-from kernlint.text import plural
 
 _LEAST_SAVED = 0.02  # of the peak
 _MOST_HOLDERS = 3
@@ -65,4 +64,4 @@ def _assumptions(step: WholeStep) -> Iterator[str]:
     if step.collectives:
         yield UNMEASURED
     if step.untimed:
-        yield f"a step's time leaves out {plural(step.untimed, 'operator')} of unknown time"
+        yield f"a step's time leaves out {step.untimed_summary}"

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+from kernlint.text import first_few
+
 _MOST_NAMED = 3
 # Nobody misses these: bytecode, locks, and what compilers and multiprocessing keep for themselves.
 _UNREMARKABLE = re.compile(
@@ -75,5 +77,4 @@ def _or_its_new_folder(path: str) -> str:
 def _named(paths: Iterable[str]) -> str:
     shown = (path.removeprefix(os.path.join(os.getcwd(), "")) for path in paths)
     names = sorted(shown, key=lambda name: (os.path.isabs(name), name))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return first_few(names, _MOST_NAMED)
