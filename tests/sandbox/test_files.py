@@ -44,7 +44,7 @@ SHELL_CASES = [
     "echo new > new; ../static",
     "env -i /bin/sh -c 'rm best.pt; mkdir a; cd a; echo b > c; ls . ..'; LD_PRELOAD=libm.so.6 rm -r out",
     "echo 'echo ran $1' > s.sh; chmod +x s.sh; ./s.sh it; echo 'int main(){}' | cc -x c -; ./a.out; rm a.out",
-    "mkfifo p; echo a > p & cat p; rm p; cat <(echo b); echo c | tee >(cat > d) > /dev/null; wait $!",
+    "mkfifo p; echo a > p & cat p; rm p; cat <(echo b); tee >(cat > d) <<< c > /dev/null; wait $!",
     "umask 027; mkdir m; : > m/f; chmod 700 best.pt; touch -d 2020-01-01 log.txt; stat -c '%a' m m/f best.pt",
     "touch -d 2020-01-01 log.txt; stat -c %Y log.txt; rm latest; mkdir latest; ls latest",
     "exec 3< out; rm /proc/self/fd/3/step-1/model.pt; echo a > /proc/self/cwd/best.pt",
