@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -21,6 +21,14 @@ _NEAR_MISSES = ("clamp", "clip", "maximum", "max", "nan_to_num")
 _LONGEST_CHAIN = 16
 
 
+class _Sink(NamedTuple):
+    """A column that `cat` joins to the scores."""
+
+    column: Node
+    place: int  # 0 or -1
+    scores: Node
+
+
 def read_by_hand(softmax: Node) -> AttentionSite | None:
     scores, dim = nodes.source(softmax), arguments(softmax, "input dim").dim
     rank = example(scores).ndim
@@ -30,7 +38,7 @@ def read_by_hand(softmax: Node) -> AttentionSite | None:
     if not (before and after):
         return None
     first, last = before[0], after[-1]
-    added = [sink[1] for sink in map(_sink, before) if sink]
+    added = [sink.place for sink in map(_sink, before) if sink]
     if len(added) > 1 or added != [column for column in map(_dropped_column, after) if column is not None]:
         return None
     if not (factors := _queries_and_keys(first)) or not (mixing := _values(last, after[-2])):
@@ -77,7 +85,7 @@ def _from_a_product(node: Node, steps: int) -> list[Node] | None:
     if _keeps_matrices(node):
         inputs = [nodes.source(node)]
     elif sink := _sink(node):
-        inputs = [sink[2]]
+        inputs = [sink.scores]
     elif op(node) in (*_ELEMENTWISE, *_NEAR_MISSES):
         same_shape = (each for each in node.all_input_nodes if is_tensor(each))
         inputs = [each for each in same_shape if nodes.surely_equal(example(each).shape, example(node).shape)]
@@ -98,8 +106,7 @@ def _to_a_product(node: Node, steps: int) -> list[Node] | None:
     return None
 
 
-def _sink(node: Node) -> tuple[Node, int, Node] | None:
-    """Of a `cat` that gives the scores one more column: the column, its place (0 or -1), and the scores."""
+def _sink(node: Node) -> _Sink | None:
     if op(node) != "cat":
         return None
     given = arguments(node, "tensors dim")
@@ -107,7 +114,7 @@ def _sink(node: Node) -> tuple[Node, int, Node] | None:
         return None
     for place in (-1, 0):
         if surely(example(given.tensors[place]).shape[-1] == 1):
-            return given.tensors[place], place, given.tensors[~place]
+            return _Sink(given.tensors[place], place, given.tensors[~place])
     return None
 
 
@@ -195,7 +202,7 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
     if sink := _sink(node):
         if is_shifted:
             raise LeftAlone("the scores are shifted before a sink joins them")
-        site.sinks.append(ScoreTerm(sink[0], _batch(node)))
+        site.sinks.append(ScoreTerm(sink.column, _batch(node)))
         return
     if site.sinks and not (name == "sub" and _top_of(scores, arguments(node, "input other").other)):
         raise LeftAlone("the scores are changed after a sink has joined them")
@@ -216,19 +223,8 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
         or not (is_first or (name in ("add", "mul") and given.alpha == 1))
     ):
         raise LeftAlone(f"the scores pass through {name} in a way that is no scale and no bias")
-    if name in ("mul", "div") and _is_factor_of_rows(site, other, node):
-        site.row_factors.append(ScoreTerm(other, _batch(node), 1 if name == "mul" else -1))
-    elif name in ("mul", "div"):
-        factor = _scalar(other, node, "the scores are multiplied by a tensor") ** (1 if name == "mul" else -1)
-        if site.cap is None:
-            site.scale *= factor
-        else:
-            site.cap *= factor
-        site.biases = [replace(bias, factor=bias.factor * factor) for bias in site.biases]
-        if site.fill is not None:
-            site.fill *= factor
-            if not torch.finfo(example(node).dtype).min <= site.fill <= MASKED:
-                raise LeftAlone("a finite value for masked scores is scaled")
+    if name in ("mul", "div"):
+        _take_scale(site, other, 1 if name == "mul" else -1, node)
     elif name == "sub" and (top := _top_of(scores, other)):
         site.by_hand += top  # softmax does the same
     elif site.fill is not None:
@@ -240,13 +236,27 @@ def _take_step(site: AttentionSite, scores: Node, node: Node) -> None:
         raise LeftAlone("a number is added to the scores")
 
 
-def _is_factor_of_rows(site: AttentionSite, factor: Any, at: Node) -> bool:
-    """Whether it is a tensor that may scale the queries instead."""
-    if not is_tensor(factor) or site.masks or site.biases or site.cap is not None:
-        return False
-    value = example(factor)
-    is_fixed = surely(value.numel() == 1) and constant(factor, at) is not None
-    return not is_fixed and value.device == example(at).device and surely((1, *value.shape)[-1] == 1)
+def _take_scale(site: AttentionSite, scale: Any, power: int, node: Node) -> None:
+    if (known := _scalar(scale, node)) is None:
+        if not _may_scale_queries(site, example(scale), node):
+            raise LeftAlone("the scores are multiplied by a tensor")
+        site.row_factors.append(ScoreTerm(scale, _batch(node), power))
+        return
+    factor = known**power
+    if site.cap is None:
+        site.scale *= factor
+    else:
+        site.cap *= factor
+    site.biases = [replace(bias, factor=bias.factor * factor) for bias in site.biases]
+    if site.fill is not None:
+        site.fill *= factor
+        if not torch.finfo(example(node).dtype).min <= site.fill <= MASKED:
+            raise LeftAlone("a finite value for masked scores is scaled")
+
+
+def _may_scale_queries(site: AttentionSite, scale: Any, at: Node) -> bool:
+    comes_first = not (site.masks or site.biases) and site.cap is None
+    return comes_first and scale.device == example(at).device and surely((1, *scale.shape)[-1] == 1)
 
 
 def _take_mask(site: AttentionSite, scores: Node, node: Node) -> None:
@@ -259,7 +269,8 @@ def _take_mask(site: AttentionSite, scores: Node, node: Node) -> None:
         )
         hides = given.input is not scores
         mask, value = given.condition, given.input if hides else given.other
-    fill = _scalar(value, node, "masked scores are replaced by a tensor")
+    if (fill := _scalar(value, node)) is None:
+        raise LeftAlone("masked scores are replaced by a tensor")
     if fill > max(MASKED, torch.finfo(example(scores).dtype).min):
         raise LeftAlone(f"a masked score becomes {fill:g}, which need not hide it")
     finite = None if fill == -math.inf else fill
@@ -276,13 +287,11 @@ def _take_dropout(site: AttentionSite, node: Node) -> None:
             site.dropout = 1 - (1 - site.dropout) * (1 - number(given.p))
 
 
-def _scalar(value: Any, at: Node, otherwise: str) -> float:
+def _scalar(value: Any, at: Node) -> float | None:
     if not is_tensor(value):
         return number(value)
     known = constant(value, at) if surely(example(value).numel() == 1) else None
-    if known is None:
-        raise LeftAlone(otherwise)
-    return known.item()  # type: ignore[no-any-return]
+    return None if known is None else known.item()
 
 
 def _top_of(scores: Node, node: Any) -> list[Node]:

@@ -38,13 +38,15 @@ def predict(
         (0.5, 0.2) if exponentials.suits(example(layer.hidden), layer.dtype, formula) else (1.2, 1.3)
     )
     gain_us = (before - reading - trains * writing) * logits_us - is_returned * weight_us - _HOST_US
-    # The products give the host time to run ahead. Only half of it counts, as the step may wait on its host.
+    learns = trains and any(each.requires_grad for each in nodes.tensors_in([layer.weight, layer.bias]))
     product_us = rates.multiplying_us(2 * rows * classes * width, layer.dtype)
-    if not (trains and any(each.requires_grad for each in nodes.tensors_in([layer.weight, layer.bias]))):
-        return gain_us + min(_HOST_US, (1 + trains) * product_us / 2), False
+    # The products give the host time to run ahead. Only half of it counts, as the step may wait on its host.
+    hidden_us = min(_HOST_US, (1 + trains + learns) * product_us / 2)
+    if not learns:
+        return gain_us + hidden_us, False
     chunked_us = gain_us - 2.3 * weight_us  # to add up the weight's gradient, and to scale it
     if is_total:
-        return chunked_us + min(_HOST_US, 3 * product_us / 2), False
+        return chunked_us + hidden_us, False
     again_us = product_us + reading * logits_us + _HOST_US
     if gain_us < 0 or chunked_us - again_us > rates.CUSTOM_OP_US:
         return chunked_us - again_us, False
