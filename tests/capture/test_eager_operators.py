@@ -94,4 +94,5 @@ def test_a_kernel_that_the_program_launches_itself_is_untimed():
     Path("train.py").write_text(OWN_KERNEL)
     assert capture_without_gpu(["python", "train.py"], "h100", "run", torch_python()).faults == ()
     step = kernlint.analyze("run").program.whole_step
+    assert [work.call.target for work in step.work if work.call].count("triton.double") == 2
     assert step.untimed_summary == "2 launches or calls of unknown time: triton.double"

@@ -195,7 +195,7 @@ def check_spellings_by_hand():
 
     def filled(q, k, v, mask, bias):
         scores = torch.matmul(q * 0.25, k.mT)
-        scores.masked_fill_((mask == 0).expand_as(scores), -math.inf)
+        scores.masked_fill_(mask == 0, -math.inf)
         return torch.matmul(F.softmax(scores, dim=-1, dtype=torch.float32).to(v.dtype), v).view(4, -1)
 
     def summed(q, k, v, mask, bias):
@@ -227,12 +227,17 @@ def check_spellings_by_hand():
     def only_capped(q, k, v, mask, bias):
         return (q @ k.mT).div(4).tanh().mul(2).softmax(-1) @ v
 
+    def expanded(q, k, v, mask, bias):
+        scores = q @ k.mT
+        return scores.masked_fill_((mask == 0).expand_as(scores), -math.inf).softmax(-1) @ v
+
     def kept_for_debugging(q, k, v, mask, bias):
         scores = q @ k.mT
         scores.detach().clone()
         return scores.softmax(-1) @ v
 
     for function in (
+        expanded,
         kept_for_debugging,
         capped,
         only_capped,
