@@ -98,8 +98,8 @@ def builder(program, way):
     if program in REPORTS:
         return getattr(importlib.import_module(program), "build_cured" if way == "cured" else "build")
     name = {"liger": f"{program.removesuffix('_train')}_liger", "flex": f"{program}_flex"}.get(way, program)
-    fleet = importlib.import_module("fleet_programs")
-    return getattr(fleet, name, None) or getattr(importlib.import_module("later_programs"), name)
+    modules = (importlib.import_module(f"{each}_programs") for each in ("fleet", "later", "further"))
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def measure(program, way, out, rounds):
@@ -218,7 +218,7 @@ def report(out):
             f"{own['gpu_ms']:.2f}",
             f"{ratios[job] - 1:+.1%}" if plain and own is not plain else "",
             f"{-targets.get(job[0], -MOST_SLOWER):+.1%}" if job[1] == "rewritten" else "",
-            *(f"{own['step_ms']:.2f}", f"{own['peak_gib']:.2f}", f"{own['first_steps_s']:.0f}"),
+            *(f"{own['step_ms']:.2f}", f"{own['peak_gib']:.2f}", f"{own['first_steps_s']:.1f}"),
             str(own["graphs"]),
         ]
         print(f"| {' | '.join(cells)} |")
