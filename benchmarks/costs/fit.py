@@ -35,6 +35,7 @@ from kernlint.model.graph import Call
 TOLERANCE = 0.2  # of the logarithm of a time. Errors far beyond it pull on the fit less and less
 PULL_OF_FIRST_GUESSES = 0.7
 SHORT_US = 8
+RARE_SHAPES, RARE_WEIGHT = ("groups", "filters"), 0.4  # so that they do not outvote the shapes of models
 SWEEP_OVERHEAD_US = 2  # a sweep's times are between two events, and include the launch
 
 
@@ -154,7 +155,8 @@ def eager_samples(recordings: Iterable[eager.EagerRecording]) -> Iterator[tuple[
         model = recording.model(CostConstants())
         for call, us, _, _ in recording.operators:
             if not recording.is_held_out and (group := _group_of(call)):
-                yield group, Sample(recording.program, _call_sample(group, call, model), us, _weight(us))
+                weight = _weight(us) * (RARE_WEIGHT if recording.program in RARE_SHAPES else 1)
+                yield group, Sample(recording.program, _call_sample(group, call, model), us, weight)
 
 
 def samples_of(recordings: Sequence[Recording], uncompiled: Iterable[eager.EagerRecording] = ()) -> Samples:

@@ -89,7 +89,15 @@ class ConvolutionConstants(NamedTuple):
     image_result_cycles: float = 0.3  # for each element of its result
     image_weight_slowness: float = 6
     image_weight_cycles: float = 8
+    fewest_image_outputs: float = 32
+
+    # Grouped ones.
     merged_channels: float = 32  # narrow groups run as one of this width, mostly of zeros
+    grouped_slowness: float = 4
+    grouped_weight_slowness: float = 4
+    group_us: float = 6  # for the launches of a group that runs on its own
+    slicing_passes: float = 2  # to copy those out and back
+    long_slowness: float = 10  # of those with a long filter, against the peak of fp32
 
     # Depthwise ones, against the peak of fp32.
     depthwise_slowness: float = 4

@@ -30,6 +30,8 @@ _L2_BYTES = 32  # that an SM gets from the L2 cache in a cycle
 _FUNCTION_CYCLES = 0.45  # for each score, of a function such as tanh
 _SPLIT_FROM = 2048  # the length of a sum
 _IMAGE_CHANNELS = 8
+_GROUP_WIDTHS, _WIDE_GROUP = (4, 8, 16, 32), 64
+_MOST_TAPS = 32  # beyond these, a group on its own often runs without the tensor cores
 
 
 def shaped_us(
@@ -130,7 +132,20 @@ def _convolution(
     # cuDNN turns other layouts to channels-last and back, unless cuBLAS can take them as they are.
     if not shape.channels_last and not (shape.pointwise and shape.has_aligned_planes):
         fixed = 2 * fixed + c.layout_passes * memory
-    return fixed, memory, sum(_implicit_matmul_us(shape, result, machine, c) for result in shape.results)
+    if shape.groups == 1 or not _runs_apart(shape):
+        return fixed, memory, sum(_implicit_matmul_us(shape, result, machine, c) for result in shape.results)
+    fixed += count * shape.groups * c.group_us + c.slicing_passes * memory
+    if shape.taps > _MOST_TAPS:
+        return fixed, memory, c.long_slowness * shape.operations / machine.matmul_peak("float32", False)
+    alone = shape._replace(groups=1, operations=shape.operations // shape.groups)
+    return fixed, memory, shape.groups * sum(_implicit_matmul_us(alone, r, machine, c) for r in shape.results)
+
+
+def _runs_apart(shape: ConvolutionShape) -> bool:
+    """cuDNN has grouped kernels for some widths. It copies the groups of any other out, one by one."""
+    if shape.inputs % _WIDE_GROUP == 0:
+        return False
+    return shape.inputs not in _GROUP_WIDTHS or shape.pointwise or shape.groups * shape.inputs < 32
 
 
 def _depthwise_us(shape: ConvolutionShape, machine: Machine, c: ConvolutionConstants) -> float:
@@ -151,29 +166,28 @@ def _implicit_matmul_us(
 ) -> float:
     """Over padded channels, in tiles that the SMs share out."""
     per_cycle, sources = 1 / machine.sms / machine.cycles, shape.points * shape.stride
-    merged = min(max(c.merged_channels / min(shape.inputs, shape.outputs), 1), shape.groups)
-    read, made, rows = shape.inputs * merged, shape.outputs * merged, shape.points
-    ideal = shape.operations / len(shape.results) * merged / machine.matmul_peak(shape.dtype, True)
+    read, made, rows = shape.inputs, shape.outputs, shape.points
+    ideal = shape.operations / len(shape.results) / machine.matmul_peak(shape.dtype, True)
     if result == "input":
         read, made, rows = made, read, sources
+    if shape.groups > 1 and shape.inputs < _WIDE_GROUP:
+        slowness = c.grouped_weight_slowness if result == "weight" else c.grouped_slowness
+        return ideal * slowness * max(c.merged_channels / made, 1) * rows / shape.points
     if read < _IMAGE_CHANNELS and result == "weight":
         return ideal * c.image_weight_slowness + sources * c.image_weight_cycles * per_cycle
     if read < _IMAGE_CHANNELS:
-        slowness = c.image_slowness * round_up(math.ceil(read), 4) / read
+        slowness = c.image_slowness * round_up(read, 4) / read * max(c.fewest_image_outputs / made, 1)
         return ideal * slowness + (sources * c.image_cycles + rows * made * c.image_result_cycles) * per_cycle
     if result == "weight":
         return (
             ideal * c.weight_slowness * max(c.fewest_outputs / made, 1) * max(_TILE / (read * shape.taps), 1)
         )
-    padded = (
-        max(round_up(math.ceil(read), 64 if read > 32 else 32), c.fewest_inputs)
-        / read
-        * max(c.fewest_outputs / made, 1)
-    )
+    padded = max(round_up(read, 64 if read > 32 else 32), c.fewest_inputs) / read
+    padded *= max(c.fewest_outputs / made, 1)
     slowness = (
         c.slowness if result == "output" else c.strided_slowness if shape.stride > 1 else c.input_slowness
     )
-    tiles = shape.groups / merged * math.ceil(rows / _TILE) * math.ceil(made / _TILE)
+    tiles = shape.groups * math.ceil(rows / _TILE) * math.ceil(made / _TILE)
     idle = math.sqrt(max(machine.sms / tiles, 1))  # smaller tiles make up for a part of it
     return ideal * padded * slowness * idle + tiles * c.tile_cycles * per_cycle
 
