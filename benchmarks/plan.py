@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 PROGRAM = Path(__file__).resolve().parent.parent / "fixtures" / "programs" / "training" / "sized.py"
-NAMES = ("qwen2", "distilbert", "granite", "bart", "resnet18", "deit")
+NAMES = ("qwen2", "distilbert", "granite", "bart", "gpt2", "llama", "resnet18", "deit")
 MOST_CAPTURES, LEAST_SHARE, TIME_ERROR, PEAK_ERROR = 4, 0.95, 0.1, 0.03
 
 

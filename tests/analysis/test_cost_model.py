@@ -4,8 +4,10 @@ import pytest
 
 import kernlint
 from benchmarks.costs import fit, recordings
+from kernlint.analysis.arithmetic import ConvolutionShape
 from kernlint.analysis.cost.access import SECTOR_BYTES, touched
 from kernlint.analysis.cost.fitted import FITTED
+from kernlint.analysis.cost.library_time import shaped_us
 from kernlint.analysis.cost.work import work_of
 from tests.generated import analyze_text, empty, kernel_text, module_text, parse, pointwise, tensor
 from tests.support import analyzed, dump
@@ -135,6 +137,20 @@ def test_library_calls_are_priced_by_shape():
         < 0.6 * cost.attention(*heads)
         < 0.6 * cost.attention(*heads, masked=True)
     )
+
+
+def test_groups_that_cudnn_runs_one_by_one_cost_more():
+    """On an H100, groups of 48 channels reached 36 TFLOP/s, those of 32 three times that, and long ones 2."""
+    machine = analyzed("bert_serve").analyses[0].cost.machine
+
+    def rate(width, taps):
+        operations = 2 * 16 * 50176 * width * width * taps
+        kind = {"backward": False, "channels_last": True, "pointwise": False, "has_aligned_planes": True}
+        sizes = {"groups": 16, "points": 50176, "taps": taps, "stride": 1, "results": ("output",)}
+        shape = ConvolutionShape(operations, "bfloat16", width, width, **kind, **sizes)
+        return operations / shaped_us(shape, 4 * 16 * 50176 * width, False, machine, FITTED)[0]
+
+    assert rate(32, 9) > 2 * rate(48, 9) > 4 * rate(48, 128)
 
 
 def test_a_library_call_on_an_empty_tensor_is_little_more_than_a_launch():

@@ -58,6 +58,22 @@ def test_the_kernels_and_findings_are_those_of_the_real_dump():
     assert "F.cross_entropy(logits, y) * scale" in finding.occurrences[0].user_line.code
 
 
+@pytest.mark.parametrize("release", ["2.11", "2.16"])
+def test_a_weights_gradient_is_padded_only_where_an_h100_padded_it(release):
+    """Its operand is transposed, so the copy is slow. The sizes are those of Whisper, DistilBERT and BART."""
+    Path("heads.py").write_text(
+        "import torch\n"
+        "def build():\n"
+        "    kind = dict(device='cuda', dtype=torch.bfloat16)\n"
+        "    sizes = (51865, 384), (30522, 768), (50265, 1024)\n"
+        "    pairs = [(torch.ones(4096, n, **kind), torch.ones(4096, width, **kind)) for n, width in sizes]\n"
+        "    return torch.compile(lambda: [grad.exp().T @ hidden for grad, hidden in pairs])\n"
+    )
+    capture_without_gpu("heads.py:build", "h100", "run", torch_python(release))
+    [graph] = kernlint.analyze("run").graphs
+    assert sorted(call.writes[0].shape[0] for call in graph.calls if call.writes) == [30522, 50272, 51865]
+
+
 @pytest.mark.parametrize(
     ("release", "target", "ranks"), [("2.11", "data_parallel", 2), ("2.16", "sharded", 4)]
 )

@@ -313,7 +313,8 @@ def check_sinks():
 
     mask, sink = causal(150) & (positions(150) >= 70), 3 * tensor(2, dtype=torch.float32)
     for dtype in (NARROW, torch.float32):
-        agrees(added, *operands(2, 2, 150, 150, shared=1, dtype=dtype), sink, mask, says=FUSED, dynamic=True)
+        inputs = operands(2, 2, 150, 150, shared=1, dtype=dtype)
+        agrees(added, *inputs, sink.to(dtype), mask, says=FUSED, dynamic=True)
     for function in (filled, first_and_zero):
         agrees(function, *operands(1, 2, 150, 150, dtype=torch.float32), sink, mask, says=FUSED)
     for keys in (100, 1100):  # the longer ones are split

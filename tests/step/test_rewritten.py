@@ -129,3 +129,28 @@ def test_a_preview_rewrites_on_top_of_the_scripts_own_apply(tmp_path, release):
     assert outcomes(by_rewrites["loss",]) == outcomes(report_on("rewritten"))[1:]
     assert sorted(outcomes(by_rewrites["attention", "loss"])) == sorted(outcomes(report_on("rewritten")))
     check_the_custom_ops(by_rewrites["attention", "loss"])
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("release", ["2.11", "2.16"])
+def test_torch_analyzes_a_kernel_once_for_layers_that_are_alike(tmp_path, release):
+    (tmp_path / "decode.py").write_text(
+        "import kernlint, torch, unittest.mock\n"
+        "from torch._higher_order_ops import triton_kernel_wrap as wrap\n"
+        "kernlint.apply(rewrite=['matmul'])\n"
+        "built = wrap.generate_ttir = unittest.mock.Mock(wraps=wrap.generate_ttir)\n"
+        "layers = [torch.ones(4096, 4096, device='cuda', dtype=torch.int8) for _ in range(6)]\n"
+        "@torch.compile\n"
+        "def decode(x):\n"
+        "    for codes in layers:\n"
+        "        x = x @ codes.to(x.dtype).T\n"
+        "    return x\n"
+        "while True:\n"
+        "    decode(torch.ones(1, 4096, device='cuda', dtype=torch.bfloat16))\n"
+        "    print('built', built.call_count, flush=True)\n"
+    )
+    words = ["--gpu", "h100", "--python", torch_python(release), "-o", "run", "--", "python", "decode.py"]
+    done = run_kernlint("capture", *words, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    assert re.search(r"built [12]\n", done.stdout + done.stderr)
+    [graph] = kernlint.analyze(tmp_path / "run").graphs
+    assert sum("few_rows" in launch.kernel for launch in graph.launches) == 6

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Sequence
 from typing import Any
 
 from .edit import Edit, FixError, Installer
-from .internals import find, wrapping
+from .internals import TorchMismatch, find, wrapping
 from .scopes import ScopedEdit, split_scope
 
 # Each is a module of `probe.rewrites`. They run in this order, the largest patterns first.
@@ -40,6 +41,12 @@ class Rewrite(ScopedEdit):
         if any(split_scope(edit.target)[0] == "loss" for edit in edits):
             logger_call = "torch._dynamo.variables.misc:LoggingLoggerVariable.call_method"
             installers.append(wrapping(logger_call, "self tx name args kwargs", _call_logger))
+        for name in ("identify_mutated_tensors", "identify_accessed_tensors"):
+            with contextlib.suppress(TorchMismatch):  # a release has one of them, and this only saves time
+                path = f"torch._higher_order_ops.triton_kernel_wrap:{name}"
+                installers.append(
+                    wrapping(path, "kernel kwargs", find(f"{_package()}.triton_ops:analyze_once"))
+                )
         return installers
 
 

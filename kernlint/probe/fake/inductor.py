@@ -16,9 +16,9 @@ from .. import events
 from ..capture.assumptions import assume
 from ..hooks import hide_from_dynamo, patch
 from . import graphs, values
+from .padding import padding_pays
 
 _OFFLINE = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "compile_threads": 1}
-_LEAST_REUSE_TO_PAD = 64  # multiplications for each element; below it, a matmul waits for memory anyway
 # Settings that time or launch something while code is generated, and what is taken instead.
 _NEEDS_A_GPU = {
     "benchmark_fusion": "fusions were chosen by Inductor's heuristics, not by timing",
@@ -37,7 +37,7 @@ def install() -> None:
     autograd_cache.should_use_remote_autograd_cache = lambda: False
     torch._functorch.config.enable_autograd_cache = False
     output_code.cudagraph_post_compile = output_code.cudagraph_partition_post_compile = lambda *_, **__: None
-    pad_mm.should_pad_bench_key = _padding_pays
+    pad_mm.should_pad_bench_key = padding_pays
     pad_mm.get_cached_should_pad = lambda verdict: verdict
     patch(PyCodeCache, "load_by_key_path", _load_unless_wrapper)
     patch(compile_fx, "_compile_fx_inner", _generate_only)
@@ -78,18 +78,6 @@ def _select_untimed(select: Any, cache: Any, name: str, choices: Any, *args: Any
         assume(f"{name} takes {taken}; on a GPU, Inductor times the candidates")
         choices = (library or choices)[:1]
     return select(cache, name, choices, *args, **kwargs)
-
-
-def _padding_pays(_match: Any, first: Any, second: Any, *_args: Any, **_kwargs: Any) -> bool:
-    """Padding costs copies, and buys tensor cores to a large matmul whose rows start at odd addresses."""
-    sizes = (*first.shape[-2:], second.shape[-1], *first.stride()[-2:], *second.stride()[-2:])
-    m, k, n, *strides = (size if isinstance(size, int) else size.node.hint or 1 for size in sizes)
-    unaligned = any(step > 1 and step % pad_mm.get_alignment_size(first) for step in (n, *strides))
-    pays = unaligned and m * k * n > _LEAST_REUSE_TO_PAD * (m * k + k * n + m * n)
-    if unaligned:
-        which = "were padded" if pays else "were not padded, being small"
-        assume(f"matmuls with unaligned sizes {which}; on a GPU, Inductor times both ways")
-    return bool(pays)
 
 
 def _skip_launch(kernel: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from . import NAMESPACE
 from .nodes import hint
 
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # torch cannot trace an interpreted kernel
+_analyses: dict[Any, dict[Any, Any]] = {}  # by the function of each of our kernels, and then by its arguments
 
 
 def triton_op(function: Callable[..., Any]) -> Any:
@@ -27,9 +29,21 @@ def triton_op(function: Callable[..., Any]) -> Any:
 
 def launch(kernel: Any, programs: Any, *args: Any, **constants: Any) -> None:
     if not _INTERPRETED:
+        _analyses.setdefault(kernel.fn, {})
         torch.library.wrap_triton(kernel)[(programs,)](*args, **constants)
     elif not is_fake(args[0]):
         kernel[(programs,)](*args, **constants)
+
+
+def analyze_once(analyze: Any, kernel: Any, kwargs: dict[str, Any], *rest: Any) -> Any:
+    """To learn what a kernel writes, torch builds it four times for each site, however alike the sites are."""
+    function = getattr(kernel, "base_fn", None) or getattr(kernel, "fn", None)  # autotuners have the first
+    if (known := _analyses.get(function)) is None:
+        return analyze(kernel, kwargs, *rest)
+    key = frozenset((name, str(getattr(value, "dtype", value))) for name, value in kwargs.items())
+    if key not in known:
+        known[key] = analyze(kernel, kwargs, *rest)
+    return copy.deepcopy(known[key])
 
 
 def block_for(size: Any, most: int) -> int:
