@@ -41,6 +41,28 @@ def check_short_depthwise():
         assert_rewritten("shifts", function, make(2, 19, 6), make(6, 1, choose.randint(2, 5)), make(6))
 
 
+def check_long_filters():
+    choose = random.Random(2)
+    for inputs, outputs, padding in (48, 48, 20), (64, 16, "same"), (40, 8, 0), (24, 24, 70):
+        taps = choose.randint(33, 70)
+        signal, weight = floats(2, choose.randint(70, 90), 2 * inputs), floats(2 * outputs, inputs, taps) / 32
+
+        def convolve(x, w, b, padding=padding):
+            return F.gelu(F.conv1d(x.mT, w, b, padding=padding, groups=2)[..., :-1]).mT
+
+        assert_rewritten("positions at a time", under_autocast(convolve), signal, weight, floats(2 * outputs))
+
+
+def check_long_filters_at_any_length():
+    def convolve(x, w):
+        torch._dynamo.mark_static(w)
+        return F.conv1d(x, w, padding=20, groups=2).view(len(x), -1)
+
+    weight = narrow(32, 48, 40) / 32
+    batches = [(narrow(batch, 96, length), weight) for batch, length in ((2, 21), (3, 23), (5, 24), (2, 50))]
+    cases.assert_one_graph("convolution", "positions at a time", convolve, batches, inductor=True)
+
+
 def check_channels_last():
     for function, image, weight in (
         (functools.partial(F.conv1d, stride=2, padding=1), (2, 16, 11), (16, 16, 3)),
@@ -155,6 +177,9 @@ def check_only_what_pays():
     assert count(F.conv2d, (64, 128, 56, 56), (256, 128, 2, 2), stride=2) == [0, 0]
     assert count(F.conv2d, (64, 128, 56, 56), (128, 4, 3, 3), groups=32) == [0, 0]
     assert count(F.conv1d, (64, 512, 1024), (512, 1, 31), groups=512) == [0, 0]
+    assert count(F.conv1d, (16, 768, 512), (768, 48, 128), groups=16) == [1, 0]
+    assert count(F.conv1d, (16, 768, 512), (768, 48, 128), groups=16, stride=2) == [0, 0]
+    assert count(F.conv1d, (16, 512, 512), (512, 32, 128), groups=16) == [0, 0]
     assert count(F.conv1d, (64, 512, 1024), (512, 512, 1)) == [0, 0]
     assert count(F.conv1d, (2, 64, 100), (64, 64, 3)) == [0, 0]
 

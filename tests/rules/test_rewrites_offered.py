@@ -42,6 +42,7 @@ from tests.support import analyzed, dump
         ("dequantized-weight", "kinds/int8_decode", "matmul"),
         ("short-convolution", "short_conv", "convolution"),
         ("patch-convolution", "later/beit_train", "convolution"),
+        ("long-convolution", "kinds/positional_conv", "convolution"),
         ("convolution-layout", "kinds/dynamic_conv", "convolution"),
         ("broadcast-recompute", "qwen2_prefill", "precompute"),
         ("fp32-attention", "kinds/fp32_flex", None),

@@ -135,7 +135,7 @@ def _convolution(
     if shape.groups == 1 or not _runs_apart(shape):
         return fixed, memory, sum(_implicit_matmul_us(shape, result, machine, c) for result in shape.results)
     fixed += count * shape.groups * c.group_us + c.slicing_passes * memory
-    if shape.taps > _MOST_TAPS:
+    if shape.taps > _MOST_TAPS and shape.inputs % _WIDE_GROUP:
         return fixed, memory, c.long_slowness * shape.operations / machine.matmul_peak("float32", False)
     alone = shape._replace(groups=1, operations=shape.operations // shape.groups)
     return fixed, memory, shape.groups * sum(_implicit_matmul_us(alone, r, machine, c) for r in shape.results)
@@ -144,8 +144,12 @@ def _convolution(
 def _runs_apart(shape: ConvolutionShape) -> bool:
     """cuDNN has grouped kernels for some widths. It copies the groups of any other out, one by one."""
     if shape.inputs % _WIDE_GROUP == 0:
-        return False
-    return shape.inputs not in _GROUP_WIDTHS or shape.pointwise or shape.groups * shape.inputs < 32
+        return shape.taps > _MOST_TAPS
+    return (
+        shape.inputs not in _GROUP_WIDTHS
+        or shape.pointwise
+        or shape.groups * shape.inputs < _GROUP_WIDTHS[-1]
+    )
 
 
 def _depthwise_us(shape: ConvolutionShape, machine: Machine, c: ConvolutionConstants) -> float:

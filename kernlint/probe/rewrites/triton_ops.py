@@ -36,7 +36,7 @@ def launch(kernel: Any, programs: Any, *args: Any, **constants: Any) -> None:
 
 
 def analyze_once(analyze: Any, kernel: Any, kwargs: dict[str, Any], *rest: Any) -> Any:
-    """To learn what a kernel writes, torch builds it four times for each site, however alike the sites are."""
+    """To learn what a kernel writes, torch builds it four times for each site, however alike they are."""
     function = getattr(kernel, "base_fn", None) or getattr(kernel, "fn", None)  # autotuners have the first
     if (known := _analyses.get(function)) is None:
         return analyze(kernel, kwargs, *rest)

@@ -1,0 +1,81 @@
+"""A grouped convolution has a filter too long for cuDNN's grouped kernels.
+
+## What it does
+
+It finds a half-precision 1-D convolution with over 32 taps, whose groups have 24 or more channels. The
+positional embedding of wav2vec 2.0, HuBERT and WavLM is one. The cost covers the forward and the backward
+pass.
+
+## Why it is bad
+
+cuDNN runs such groups one at a time, often without the tensor cores. Its choice of kernel is hard to
+foresee, so the cost is rough.
+
+## Example
+
+```python
+F.conv1d(x, w, padding=64, groups=16)  # w is 768 x 48 x 128
+```
+
+For 16 clips of ten seconds, this took two thirds of a two-layer model's step on an H100.
+
+## Remedies
+
+- `kernlint.apply(rewrite=["convolution"])`, which folds neighbouring positions into the channels.
+
+## Not reported
+
+Strided convolutions, float32, depthwise ones, and groups of 32 channels, for which cuDNN has a kernel.
+"""
+
+from collections.abc import Iterator
+
+from kernlint.analysis.patterns.convolutions import ConvolutionCall, convolution_calls
+from kernlint.analysis.patterns.flow import Flow
+from kernlint.analysis.patterns.regions import Region, in_both_passes, places
+from kernlint.model.dtypes import HALF_PRECISION
+from kernlint.remedy import knobs
+from kernlint.rule import Cost, Finding, GraphAnalysis, Options, Remedy, finding, rule
+from kernlint.text import format_shape, plural
+
+_MOST_TAPS, _NARROW_GROUP, _ALIGNED_CHANNELS = 32, 32, 8
+
+
+@rule("long-convolution", replaces="call")
+def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
+    first = next(filter(_is_long, convolution_calls(analysis.flow)), None)
+    if first and (regions := in_both_passes(analysis, _regions)):
+        taps, channels = first.shape.taps, first.shape.inputs
+        yield finding(
+            "warning",
+            "medium",
+            f"cuDNN runs a convolution of {taps} taps one group of {channels} channels at a time",
+            cause=f"{taps} taps",
+            at=places(regions),
+            cost=Cost(sum(region.saved_us for region in regions)),
+            details=[
+                f"{plural(len(regions), 'call')} on {format_shape(first.image.shape)}, gradients included"
+            ],
+            offers=(
+                knobs.rewrite("convolution", "run it on several positions at a time", analysis.graph),
+                Remedy("source", f"use groups of {_NARROW_GROUP} channels, if the model is yours to design"),
+            ),
+            data={"taps": taps, "channels": channels, "calls": len(regions)},
+        )
+
+
+def _is_long(call: ConvolutionCall) -> bool:
+    shape = call.shape
+    is_plain = call.stride == (1,) and not call.is_transposed and shape.dtype in HALF_PRECISION
+    is_wide = _NARROW_GROUP % shape.inputs != 0 and shape.inputs % _ALIGNED_CHANNELS == 0
+    return is_plain and is_wide and shape.groups > 1 and shape.taps > _MOST_TAPS
+
+
+def _regions(flow: Flow) -> Iterator[Region]:
+    for call in filter(_is_long, convolution_calls(flow)):
+        shape, inner = call.shape, call.shape.inputs * call.shape.taps
+        channels = shape.groups * shape.outputs
+        rows = shape.operations // (2 * inner * channels)  # of all its passes
+        copies = flow.cost.pass_over(4 * len(shape.results) * (call.image.bytes or 0))
+        after = flow.cost.matmul(rows, channels, inner, shape.dtype) + copies
+        yield Region([call.work], [], max(call.work.us - after, 0))
