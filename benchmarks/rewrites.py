@@ -30,6 +30,8 @@ CUT_DOWN = """llama_train neox_train olmo2_train qwen3_moe_train whisper_train q
 LARGE = ["llama_whole", "gpt2_whole", "llama_packed", "llama_repacked", "llama_padded"]
 OTHERS = """resnet_train efficientnet_serve bert_serve dit_train unet_train vae_serve fp8_train distill_train
     graph_attention_train style_serve llama_loss_only neox_loss_only""".split()
+FURTHER = """gpt_oss_train phi_train modernbert_train marian_train spectrogram_train dinov2_serve swinv2_train
+    t5_train falcon_train wav2vec2_serve""".split()
 REPORTS = sorted(path.stem for path in (PROGRAMS / "reports").glob("*.py"))
 WAYS = ("plain", "rewritten", "max-autotune", "liger", "flex", "cured")
 STEPS = 3
@@ -103,6 +105,7 @@ def builder(program, way):
 
 
 def measure(program, way, out, rounds):
+    started = time.monotonic()
     import torch
     from torch._inductor import compile_fx
 
@@ -122,6 +125,7 @@ def measure(program, way, out, rounds):
     with tracing():  # the profiler's first start is slow, so it happens outside the lock
         torch.manual_seed(0)
     step = builder(program, way)()
+    before_s = time.monotonic() - started - turns.waited
     began, turns.waited = time.monotonic(), 0.0
     step()
     step()
@@ -152,6 +156,7 @@ def measure(program, way, out, rounds):
         "step_ms": statistics.median(step_times),
         "peak_gib": torch.cuda.max_memory_allocated() / 2**30,
         "first_steps_s": first_steps_s,
+        "from_start_s": before_s + first_steps_s,  # as the fleet's recordings count it
         "graphs": torch._dynamo.utils.counters["stats"]["unique_graphs"],
         "sites": collections.Counter(
             f"{s['rewrite']}{'' if s['rewritten'] else ', not'}: {s['summary']}" for s in sites
@@ -205,8 +210,8 @@ def report(out):
 
     results = {job_of(path): json.loads(path.read_text()) for path in out.glob("*.json")}
     targets, ratios = recorded_gains(), {}
-    print("| Program | Way | GPU ms | Change | Target | Step ms | Peak GiB | First steps, s | Graphs |")
-    print("|---|---|" + "--:|" * 7)
+    figures = "GPU ms | Change | Target | Step ms | Peak GiB | First steps, s | From its start, s | Graphs"
+    print(f"| Program | Way | {figures} |\n|---|---|{'--:|' * 8}")
     for job in sorted(map(job_of, out.glob("*.log"))):
         if not (own := results.get(job)):
             print(f"| {' | '.join(job)} | failed, or out of time |")
@@ -219,7 +224,7 @@ def report(out):
             f"{ratios[job] - 1:+.1%}" if plain and own is not plain else "",
             f"{-targets.get(job[0], -MOST_SLOWER):+.1%}" if job[1] == "rewritten" else "",
             *(f"{own['step_ms']:.2f}", f"{own['peak_gib']:.2f}", f"{own['first_steps_s']:.1f}"),
-            str(own["graphs"]),
+            *(f"{own['from_start_s']:.1f}", str(own["graphs"])),
         ]
         print(f"| {' | '.join(cells)} |")
     if all(ten := [ratios.get((program, "rewritten")) for program in CUT_DOWN]):
@@ -229,7 +234,7 @@ def report(out):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("programs", nargs="*", default=[*LARGE, *CUT_DOWN, *OTHERS, *REPORTS])
+    parser.add_argument("programs", nargs="*", default=[*LARGE, *CUT_DOWN, *OTHERS, *FURTHER, *REPORTS])
     parser.add_argument("--ways", default="plain,rewritten", help=f"{', '.join(WAYS)}, or loss+scatter")
     parser.add_argument("--parallel", type=int, default=os.cpu_count())
     parser.add_argument("--rounds", type=int, default=1, help="more even out the card's power limit")

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from kernlint.analysis.fitting_configs import configs_to_compile
 from kernlint.analysis.graph import GraphAnalysis
-from kernlint.analysis.resources import config_resources, contenders, worth_compiling
+from kernlint.analysis.resources import config_resources, contenders, spilling, worth_compiling
+from kernlint.errors import KernlintError
 from kernlint.inductor.launch_configs import describe
 from kernlint.model.config import LaunchConfig, Resources
 from kernlint.model.device import Card
@@ -58,6 +59,26 @@ def compile_graphs(
             if not (jobs := _next_jobs(members, known, tried, everything)):
                 break
         done.assumptions += filter(None, (compiled.toolchain.mismatch(each.release) for each in members))
+    return done
+
+
+def compile_spilling(
+    graphs: Sequence[Graph], cards: Mapping[str, Card | None], python: str | None, use_cache: bool
+) -> Compilation:
+    """Only the configs that are estimated to spill, which can take many times their estimated time."""
+    done = Compilation()
+    jobs: dict[int, list[tuple[Kernel, LaunchConfig]]] = defaultdict(list)
+    for graph in graphs:
+        for kernel in graph.kernels:
+            if (card := cards[graph.id]) and (
+                found := spilling(config_resources(kernel, graph.release, card))
+            ):
+                jobs[card.cc].append((kernel, found.config))
+    for cc, own in jobs.items():
+        try:
+            done.resources[cc].update(compile_configs(own, cc, python=python, use_cache=use_cache).resources)
+        except KernlintError as error:
+            done.assumptions.append(f"kernels that spill may take far longer than is estimated, as {error}")
     return done
 
 

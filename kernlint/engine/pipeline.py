@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from kernlint.analysis.cards import card_for, find_card
 from kernlint.analysis.program import ProgramAnalysis
@@ -37,7 +38,7 @@ def analyze(
     ignore: Collection[str] = (),
     options: Mapping[str, Options] | None = None,
     profile: PathLike | None = None,
-    compile: bool = False,
+    compile: bool | Literal["spilling"] = False,
     compile_all: bool = False,
     python: PathLike | None = None,
     allow_empty: bool = False,
@@ -51,7 +52,8 @@ def analyze(
 
     `options` sets rules' options, as in `{"mix-order-overfusion": {"max-loads": 10}}`. `workers` is how many
     processes may parse a large input. Raises `KernlintError` for wrong arguments and unreadable input. What
-    was read only in part gives a report that is not `complete`.
+    was read only in part gives a report that is not `complete`. `compile="spilling"` compiles only the
+    kernels that are estimated to spill.
     """
     if not inputs and not allow_empty:
         raise KernlintError(f"no input was given. {HOW_TO_GET_A_DUMP}")
@@ -81,9 +83,13 @@ def analyze(
     cards = _cards(graphs, named_card, trace, described_cards)
     resources = None
     if compile or compile_all:
-        from kernlint.engine.compiling import compile_graphs
+        from kernlint.engine.compiling import compile_graphs, compile_spilling
 
-        compilation = compile_graphs(graphs, cards, compile_all, os.fspath(python) if python else None, cache)
+        python = os.fspath(python) if python else None
+        if compile == "spilling":
+            compilation = compile_spilling(graphs, cards, python, cache)
+        else:
+            compilation = compile_graphs(graphs, cards, compile_all, python, cache)
         resources = compilation.resources
         skipped += compilation.skipped
         notes += compilation.assumptions

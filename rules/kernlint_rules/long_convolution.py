@@ -2,9 +2,9 @@
 
 ## What it does
 
-It finds a half-precision 1-D convolution with over 32 taps, whose groups have 24 or more channels. The
-positional embedding of wav2vec 2.0, HuBERT and WavLM is one. The cost covers the forward and the backward
-pass.
+It finds a half-precision 1-D convolution with over 32 taps, whose groups have over 32 channels but no
+multiple of 64. The positional embedding of the base sizes of wav2vec 2.0, HuBERT and WavLM is one. The cost
+covers the forward and the backward pass.
 
 ## Why it is bad
 
@@ -17,15 +17,16 @@ foresee, so the cost is rough.
 F.conv1d(x, w, padding=64, groups=16)  # w is 768 x 48 x 128
 ```
 
-For 16 clips of ten seconds, this took two thirds of a two-layer model's step on an H100.
+For 16 clips of ten seconds it took 13.7 ms on an H100. With groups of 64 channels it took 0.75 ms.
 
 ## Remedies
 
 - `kernlint.apply(rewrite=["convolution"])`, which folds neighbouring positions into the channels.
+- Or give each group a multiple of 64 channels, if the model is yours to design.
 
 ## Not reported
 
-Strided convolutions, float32, depthwise ones, and groups of 32 channels, for which cuDNN has a kernel.
+Strided convolutions, float32, and other widths of a group, on which cuDNN uses the tensor cores.
 """
 
 from collections.abc import Iterator
@@ -38,7 +39,7 @@ from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Options, Remedy, finding, rule
 from kernlint.text import format_shape, plural
 
-_MOST_TAPS, _NARROW_GROUP, _ALIGNED_CHANNELS = 32, 32, 8
+_MOST_TAPS, _WIDE_GROUP, _ALIGNED_CHANNELS = 32, 64, 8
 
 
 @rule("long-convolution", replaces="call")
@@ -58,7 +59,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ],
             offers=(
                 knobs.rewrite("convolution", "run it on several positions at a time", analysis.graph),
-                Remedy("source", f"use groups of {_NARROW_GROUP} channels, if the model is yours to design"),
+                Remedy("source", f"give each group a multiple of {_WIDE_GROUP} channels"),
             ),
             data={"taps": taps, "channels": channels, "calls": len(regions)},
         )
@@ -67,8 +68,9 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
 def _is_long(call: ConvolutionCall) -> bool:
     shape = call.shape
     is_plain = call.stride == (1,) and not call.is_transposed and shape.dtype in HALF_PRECISION
-    is_wide = _NARROW_GROUP % shape.inputs != 0 and shape.inputs % _ALIGNED_CHANNELS == 0
-    return is_plain and is_wide and shape.groups > 1 and shape.taps > _MOST_TAPS
+    is_odd = 2 * shape.inputs > _WIDE_GROUP and shape.inputs % _WIDE_GROUP != 0
+    is_aligned = shape.inputs % _ALIGNED_CHANNELS == 0
+    return is_plain and is_odd and is_aligned and shape.groups > 1 and shape.taps > _MOST_TAPS
 
 
 def _regions(flow: Flow) -> Iterator[Region]:

@@ -43,7 +43,7 @@ def check_short_depthwise():
 
 def check_long_filters():
     choose = random.Random(2)
-    for inputs, outputs, padding in (48, 48, 20), (64, 16, "same"), (40, 8, 0), (24, 24, 70):
+    for inputs, outputs, padding in (48, 48, 20), (96, 16, "same"), (40, 8, 0), (80, 24, 70):
         taps = choose.randint(33, 70)
         signal, weight = floats(2, choose.randint(70, 90), 2 * inputs), floats(2 * outputs, inputs, taps) / 32
 
@@ -180,6 +180,8 @@ def check_only_what_pays():
     assert count(F.conv1d, (16, 768, 512), (768, 48, 128), groups=16) == [1, 0]
     assert count(F.conv1d, (16, 768, 512), (768, 48, 128), groups=16, stride=2) == [0, 0]
     assert count(F.conv1d, (16, 512, 512), (512, 32, 128), groups=16) == [0, 0]
+    assert count(F.conv1d, (16, 1024, 512), (1024, 64, 128), groups=16) == [0, 0]
+    assert count(F.conv1d, (2, 768, 200), (768, 48, 128), groups=16) == [0, 0]
     assert count(F.conv1d, (64, 512, 1024), (512, 512, 1)) == [0, 0]
     assert count(F.conv1d, (2, 64, 100), (64, 64, 3)) == [0, 0]
 

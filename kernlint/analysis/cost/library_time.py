@@ -26,6 +26,7 @@ _EMPTY_US = 2
 _OVERLAP = 3  # memory and arithmetic add up as a norm of this power
 _FP8_SHARE = 0.85  # of the rate of other types: its sums are carried in fp32 now and then
 _UNALIGNED = 1.4  # slower by this factor for each halving of the alignment
+_THROTTLED, _THROTTLING_US = 0.15, 3000  # the most time that the power limit adds, and where it adds half
 _L2_BYTES = 32  # that an SM gets from the L2 cache in a cycle
 _FUNCTION_CYCLES = 0.45  # for each score, of a function such as tanh
 _SPLIT_FROM = 2048  # the length of a sum
@@ -89,7 +90,10 @@ def _matmul(shape: MatmulShape, one_pass: float, tf32: bool, machine: Machine, c
     filled = min(short / _TILE, 1) * min(long / _TILE, 1)
     each = c.small_tile_cycles + filled * (c.plain_tile_cycles if is_plain else c.tile_cycles)
     fixed += c.split_us * (2 * tiles < machine.sms and shape.k >= _SPLIT_FROM)
-    return fixed, memory, padded / rate + tiles * each / machine.sms / machine.cycles
+    # A long one on the tensor cores reaches the card's power limit, which lowers the clock.
+    busy = shape.operations / machine.matmul_peak(shape.dtype, tf32) * (not is_plain)
+    throttled = _THROTTLED * busy * busy / (busy + _THROTTLING_US)
+    return fixed, memory, padded / rate + throttled + tiles * each / machine.sms / machine.cycles
 
 
 def attention_kind(shape: AttentionShape) -> str:

@@ -116,7 +116,13 @@ class _Session:
                 on_poll=self._heed,
             )
             with self._analyzing:
-                report = analyze(folder, gpu=series.card.name, described_cards=[series.card])
+                report = analyze(
+                    folder,
+                    gpu=series.card.name,
+                    described_cards=[series.card],
+                    compile="spilling",
+                    python=request.python,
+                )
                 series.points[value] = point_of(report, captured)
         except CaptureFailed as error:
             series.failures[value] = str(error)

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from .. import NAMESPACE
+from ..custom_ops import custom_op
 
 TILE = tl.constexpr(64)
 WIDEST_BLOCK = 128  # both lengths are padded to this, so that no load of bits needs a bound
@@ -29,7 +29,7 @@ def _outputs(mask: torch.Tensor, limits: torch.Tensor | None) -> tuple[torch.Ten
     )
 
 
-@torch.library.custom_op(f"{NAMESPACE}::block_mask", mutates_args=())
+@custom_op(_outputs)
 def block_mask(mask: torch.Tensor, limits: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor]:
     """The bits of a boolean mask, and a span for each row of tiles and then for each column of tiles.
 
@@ -53,9 +53,6 @@ def block_mask(mask: torch.Tensor, limits: torch.Tensor | None) -> tuple[torch.T
         )
         _find_spans[(batch * heads * (down + across),)](kinds, spans, down, across, enable_fp_fusion=True)
     return bits, spans
-
-
-block_mask.register_fake(_outputs)
 
 
 @triton.jit(do_not_specialize=["heads", "rows", "down", "across"])

@@ -10,7 +10,7 @@ import torch
 import triton
 from torch import Tensor
 
-from .. import NAMESPACE
+from ..custom_ops import custom_op
 from ..rates import allows_tf32
 from ..replacement import without_autocast
 from . import kernels
@@ -34,7 +34,7 @@ def _forward_outputs(q: Tensor, v: Tensor, splits: int) -> tuple[Tensor, Tensor]
     return _by_position(q, queries, v.shape[3], splits), statistics
 
 
-@torch.library.custom_op(f"{NAMESPACE}::attention", mutates_args=())
+@custom_op(lambda q, k, v, *rest: _forward_outputs(q, v, rest[-1]))
 def attention(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None, spans: Tensor | None,
     seed: Tensor | None, scale: float, fill: float | None, dropout: float, one_row: bool, cap: float | None,
@@ -54,15 +54,12 @@ def attention(
     return out, statistics
 
 
-attention.register_fake(lambda q, k, v, *rest: _forward_outputs(q, v, rest[-1]))
-
-
 def _gradients(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, of_bias: bool) -> list[Tensor]:
     found = [_by_position(q, *each.shape[2:]) for each in (q, k, v)]
     return [*found, bias.new_empty((*q.shape[:3], bias.shape[3]))] if bias is not None and of_bias else found
 
 
-@torch.library.custom_op(f"{NAMESPACE}::attention_backward", mutates_args=())
+@custom_op(lambda q, k, v, bias, *rest: _gradients(q, k, v, bias, rest[-1]))
 def attention_backward(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None, spans: Tensor | None,
     seed: Tensor | None, scale: float, fill: float | None, dropout: float, one_row: bool, cap: float | None,
@@ -83,9 +80,6 @@ def attention_backward(
             row_spans = padded(1 if one_row else q.shape[2]) // TILE.value
             launch(kernels.attention_backward_keys, *shared, *of_keys, row_spans)
     return [d_q, d_k, d_v, *d_bias]
-
-
-attention_backward.register_fake(lambda q, k, v, bias, *rest: _gradients(q, k, v, bias, rest[-1]))
 
 
 def _with_strides(*tensors: Tensor | None) -> list[Any]:

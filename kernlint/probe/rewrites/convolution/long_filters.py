@@ -1,4 +1,4 @@
-"""A grouped convolution with a long filter, which cuDNN runs one group at a time.
+"""A grouped convolution with a long filter, which cuDNN runs without the tensor cores.
 
 Folding neighbouring positions into the channels gives it few taps and wide groups, for which it has kernels.
 """
@@ -21,6 +21,7 @@ from .channels_last import channels_last_convolution
 _MOST_TAPS = 32
 _WIDE_GROUP = 64  # cuDNN's fast kernels take multiples of it, and narrow groups of up to half of it
 _MOST_FOLDED = 8
+_FILTER_PASSES = 10  # over the shifted filters, which a small batch does not repay
 _LEAST_SLOWNESS = 8  # of such a call against a matmul
 
 
@@ -30,16 +31,15 @@ def match(conv: Convolution) -> Replacement | None:
         return None
     inputs, outputs = (channels // conv.groups for channels in conv.channels)
     fold = _WIDE_GROUP // math.gcd(_WIDE_GROUP, inputs, outputs)
-    if fold > _MOST_FOLDED or _WIDE_GROUP // 2 % inputs == 0:
+    if fold > _MOST_FOLDED or inputs <= _WIDE_GROUP // 2 or inputs % _WIDE_GROUP == 0:
         return None
     while _folded_taps(taps, fold) > _MOST_TAPS and fold < _MOST_FOLDED:
         fold *= 2
     if _folded_taps(taps, fold) > _MOST_TAPS:
         return None
     ideal_us = rates.multiplying_us(2 * nodes.elements(example(conv.node)) * inputs * taps, conv.dtype)
-    copies_us = 2 * (
-        conv.moving_us(conv.input) + conv.moving_us(conv.node) + fold * conv.moving_us(conv.weight)
-    )
+    copies_us = 2 * (conv.moving_us(conv.input) + conv.moving_us(conv.node))
+    copies_us += _FILTER_PASSES * fold * conv.moving_us(conv.weight)
     gain_us = conv.passes * ((_LEAST_SLOWNESS - 2) * ideal_us - copies_us - 3 * rates.KERNEL_US)
     operands = conv.input, conv.weight, conv.bias, *conv.padding[0], conv.groups, fold, conv.dtype
     summary = f"a grouped convolution of {taps} taps runs on {fold} positions at a time"

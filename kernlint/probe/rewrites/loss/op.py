@@ -8,7 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from .. import NAMESPACE, rates
+from .. import rates
+from ..custom_ops import custom_op
 from . import exponentials, softmax
 from .chunk import RowChunk
 from .counted import CountedRows
@@ -18,7 +19,6 @@ CHUNK_LOGITS = 2**28
 CHUNK_ROWS = 4096  # with fewer, adding to the weight's gradient waits for memory
 ROW_MULTIPLE = 128  # cuBLAS picks a kernel anew for each size that it has not seen
 
-_library = torch.library.Library(NAMESPACE, "FRAGMENT")
 _OPERANDS = (
     "Tensor hidden, Tensor weight, Tensor? bias, Tensor targets, Tensor row_weights, SymInt classes,"
     " float scale, float cap, float smoothing, int? ignore_index"
@@ -167,15 +167,9 @@ def _add_rows(
 
 
 def _define(function: Any, fake: Any, more_operands: str, more_results: str) -> Any:
-    name, results = (
-        function.__name__.lstrip("_"),
-        f"Tensor places, Tensor losses, Tensor factors, {more_results}",
-    )
-    schema = f"{name}({_OPERANDS}{more_operands}) -> ({results})"
-    _library.define(schema, tags=[torch.Tag.needs_contiguous_strides])
-    _library.impl(name, function, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"{NAMESPACE}::{name}", fake, lib=_library)
-    return getattr(getattr(torch.ops, NAMESPACE), name).default
+    results = f"Tensor places, Tensor losses, Tensor factors, {more_results}"
+    schema = f"({_OPERANDS}{more_operands}) -> ({results})"
+    return custom_op(fake, schema, [torch.Tag.needs_contiguous_strides])(function)
 
 
 linear_loss = _define(
