@@ -139,6 +139,12 @@ def test_library_calls_are_priced_by_shape():
     )
 
 
+def test_a_long_matmul_runs_at_the_power_limit():
+    cost = analyzed("bert_serve").analyses[0].cost
+    short, long = (cost.matmul(rows, 8192, 8192, "bfloat16") / rows for rows in (4096, 1 << 18))
+    assert 1.05 < long / short < 1.15
+
+
 def test_groups_that_cudnn_runs_one_by_one_cost_more():
     """On an H100, groups of 48 channels reached 36 TFLOP/s, those of 32 three times that, and long ones 2."""
     machine = analyzed("bert_serve").analyses[0].cost.machine
