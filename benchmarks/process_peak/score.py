@@ -42,10 +42,11 @@ def is_close(name, truth, folder):
         print(f"{name:24} the capture holds no step")
         return False
     memory, measured = step.memory, truth["peak_bytes"]
-    error = memory.peak_bytes / measured - 1
+    peak = max(phase.peak_bytes or 0 for phase in step.phase_totals if phase.per_step)  # without the setup
+    error = peak / measured - 1
     bound = "" if memory.complete else ", a lower bound"
-    sizes = f"{memory.peak_bytes / 2**20:7.0f} MiB, measured {measured / 2**20:7.0f}"
-    print(f"{name:24} {sizes}  {error:+6.1%}  {memory.peak_in}{bound}", flush=True)
+    sizes = f"{peak / 2**20:7.0f} MiB, measured {measured / 2**20:7.0f}"
+    print(f"{name:24} {sizes}  {error:+6.1%}{bound}", flush=True)
     return abs(error) <= TOLERANCE
 
 
