@@ -12,7 +12,6 @@ from kernlint.analysis.program import ProgramAnalysis
 from kernlint.inductor import settings
 from kernlint.model.finding import Cost, Finding
 from kernlint.probe.changes.change import Change
-from kernlint.probe.changes.rewrite import Rewrite
 
 
 class LeastGain(NamedTuple):
@@ -60,8 +59,6 @@ def why_measure_first(
         return "also turns each matmul with one row or column into a reduction, untimed, so measure it first"
     if not has_good_record(change):
         return "has lost on other models or has no record, so measure it first"
-    if change.of(Rewrite) and program.step.host_us > program.step.gpu_us:
-        return "can add to the host's work, for which this step waits already, so measure it first"
     warns = cured[0].reaches("warning")
     if gain.time_us is None and gain.memory_bytes is None and warns:
         return None  # with an unknown card there are no times, and the warning alone says that it matters

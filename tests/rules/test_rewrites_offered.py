@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import kernlint
 from kernlint.cli import main
+from kernlint.probe.changes.rewrite import Rewrite
 from kernlint.report.json_report import render_json
 from kernlint.report.terminal import render_text
 from tests.rules.support import LEFT_BY_A_CURE, findings, only, warned_rules
@@ -91,13 +92,10 @@ def test_a_release_that_cannot_take_it_is_not_offered_it():
     assert [remedy.kind for remedy in remedies] == ["source"]
 
 
-@pytest.mark.parametrize("waits_for_its_host", [False, True])
-def test_fix_writes_them_unmeasured_unless_the_step_waits_for_its_host(
-    tmp_path, monkeypatch, waits_for_its_host
-):
-    if waits_for_its_host:
-        monkeypatch.setattr(type(analyzed("llama_train").program.step), "host_us", 1e6)
+@pytest.mark.parametrize("has_good_record", [False, True])
+def test_fix_writes_them_unmeasured_only_with_a_good_record(tmp_path, monkeypatch, has_good_record):
+    monkeypatch.setattr(Rewrite, "has_good_record", has_good_record)
     (script := tmp_path / "train.py").write_text("import torch\nmodel = torch.compile(model)\n")
     done = CliRunner().invoke(main, ["fix", str(dump("llama_train")), "--write", str(script)])
     assert done.exit_code == 0, done.output
-    assert ('kernlint.apply(rewrite=["attention", "loss"])' in script.read_text()) != waits_for_its_host
+    assert ('kernlint.apply(rewrite=["attention", "loss"])' in script.read_text()) == has_good_record

@@ -18,6 +18,7 @@ SITES = "kernlint_sites"  # in a graph's `meta`, where a capture finds what was 
 
 class Rewrite(ScopedEdit):
     keyword = "rewrite"
+    has_good_record = False  # until no program of the fleet takes over a quarter longer to compile
     counts_on_a_cache_hit = True  # it runs before torch looks in its caches
     unmatched_advice = "`kernlint analyze` on a capture says why a site was left alone"
 
