@@ -31,6 +31,7 @@ Strided convolutions, float32, and other widths of a group, on which cuDNN uses 
 
 from collections.abc import Iterator
 
+from kernlint.analysis.cost.library_time import MOST_TAPS, WIDE_GROUP
 from kernlint.analysis.patterns.convolutions import ConvolutionCall, convolution_calls
 from kernlint.analysis.patterns.flow import Flow
 from kernlint.analysis.patterns.regions import Region, in_both_passes, places
@@ -39,7 +40,7 @@ from kernlint.remedy import knobs
 from kernlint.rule import Cost, Finding, GraphAnalysis, Options, Remedy, finding, rule
 from kernlint.text import format_shape, plural
 
-_MOST_TAPS, _WIDE_GROUP, _ALIGNED_CHANNELS = 32, 64, 8
+_ALIGNED_CHANNELS = 8
 
 
 @rule("long-convolution", replaces="call")
@@ -59,7 +60,7 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
             ],
             offers=(
                 knobs.rewrite("convolution", "run it on several positions at a time", analysis.graph),
-                Remedy("source", f"give each group a multiple of {_WIDE_GROUP} channels"),
+                Remedy("source", f"give each group a multiple of {WIDE_GROUP} channels"),
             ),
             data={"taps": taps, "channels": channels, "calls": len(regions)},
         )
@@ -68,16 +69,11 @@ def check(analysis: GraphAnalysis, options: Options) -> Iterator[Finding]:
 def _is_long(call: ConvolutionCall) -> bool:
     shape = call.shape
     is_plain = call.stride == (1,) and not call.is_transposed and shape.dtype in HALF_PRECISION
-    is_odd = 2 * shape.inputs > _WIDE_GROUP and shape.inputs % _WIDE_GROUP != 0
+    is_odd = 2 * shape.inputs > WIDE_GROUP and shape.inputs % WIDE_GROUP != 0
     is_aligned = shape.inputs % _ALIGNED_CHANNELS == 0
-    return is_plain and is_odd and is_aligned and shape.groups > 1 and shape.taps > _MOST_TAPS
+    return is_plain and is_odd and is_aligned and shape.groups > 1 and shape.taps > MOST_TAPS
 
 
 def _regions(flow: Flow) -> Iterator[Region]:
     for call in filter(_is_long, convolution_calls(flow)):
-        shape, inner = call.shape, call.shape.inputs * call.shape.taps
-        channels = shape.groups * shape.outputs
-        rows = shape.operations // (2 * inner * channels)  # of all its passes
-        copies = flow.cost.pass_over(4 * len(shape.results) * (call.image.bytes or 0))
-        after = flow.cost.matmul(rows, channels, inner, shape.dtype) + copies
-        yield Region([call.work], [], max(call.work.us - after, 0))
+        yield call.as_matmul(flow.cost.pass_over(4 * len(call.shape.results) * (call.image.bytes or 0)))

@@ -73,9 +73,5 @@ def _takes_patches(call: ConvolutionCall) -> bool:
 
 def _regions(flow: Flow) -> Iterator[Region]:
     for call in filter(_takes_patches, convolution_calls(flow)):
-        shape, inner = call.shape, call.shape.inputs * math.prod(call.window)
-        rows = shape.operations // (2 * inner * shape.outputs)  # of all its passes
         # The forward pass copies the patches into rows, and the backward pass has them already.
-        copy = 0 if shape.backward else flow.cost.pass_over(2 * (call.image.bytes or 0))
-        after = flow.cost.matmul(rows, shape.outputs, inner, shape.dtype) + copy
-        yield Region([call.work], [], max(call.work.us - after, 0))
+        yield call.as_matmul(0 if call.shape.backward else flow.cost.pass_over(2 * (call.image.bytes or 0)))

@@ -31,8 +31,8 @@ _L2_BYTES = 32  # that an SM gets from the L2 cache in a cycle
 _FUNCTION_CYCLES = 0.45  # for each score, of a function such as tanh
 _SPLIT_FROM = 2048  # the length of a sum
 _IMAGE_CHANNELS = 8
-_GROUP_WIDTHS, _WIDE_GROUP = (4, 8, 16, 32), 64
-_MOST_TAPS = 32  # beyond these, a group on its own often runs without the tensor cores
+_GROUP_WIDTHS, WIDE_GROUP = (4, 8, 16, 32), 64
+MOST_TAPS = 32  # beyond these, a group on its own often runs without the tensor cores
 
 
 def shaped_us(
@@ -139,7 +139,7 @@ def _convolution(
     if shape.groups == 1 or not _runs_apart(shape):
         return fixed, memory, sum(_implicit_matmul_us(shape, result, machine, c) for result in shape.results)
     fixed += count * shape.groups * c.group_us + c.slicing_passes * memory
-    if shape.taps > _MOST_TAPS and shape.inputs % _WIDE_GROUP:
+    if shape.taps > MOST_TAPS and shape.inputs % WIDE_GROUP:
         return fixed, memory, c.long_slowness * shape.operations / machine.matmul_peak("float32", False)
     alone = shape._replace(groups=1, operations=shape.operations // shape.groups)
     return fixed, memory, shape.groups * sum(_implicit_matmul_us(alone, r, machine, c) for r in shape.results)
@@ -147,8 +147,8 @@ def _convolution(
 
 def _runs_apart(shape: ConvolutionShape) -> bool:
     """cuDNN has grouped kernels for some widths. It copies the groups of any other out, one by one."""
-    if shape.inputs % _WIDE_GROUP == 0:
-        return shape.taps > _MOST_TAPS
+    if shape.inputs % WIDE_GROUP == 0:
+        return shape.taps > MOST_TAPS
     return (
         shape.inputs not in _GROUP_WIDTHS
         or shape.pointwise
@@ -178,7 +178,7 @@ def _implicit_matmul_us(
     ideal = shape.operations / len(shape.results) / machine.matmul_peak(shape.dtype, True)
     if result == "input":
         read, made, rows = made, read, sources
-    if shape.groups > 1 and shape.inputs < _WIDE_GROUP:
+    if shape.groups > 1 and shape.inputs < WIDE_GROUP:
         slowness = c.grouped_weight_slowness if result == "weight" else c.grouped_slowness
         return ideal * slowness * max(c.merged_channels / made, 1) * rows / shape.points
     if read < _IMAGE_CHANNELS and result == "weight":

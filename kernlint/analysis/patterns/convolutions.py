@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kernlint.analysis.arithmetic import ConvolutionShape, call_shape
 from kernlint.analysis.patterns.flow import Flow, Work
+from kernlint.analysis.patterns.regions import Region
 from kernlint.model.graph import Tensor
 
 
@@ -24,6 +25,14 @@ class ConvolutionCall(NamedTuple):
     def groups(self) -> int:
         channels = (self.image.shape or (0, 0))[1] or 0
         return max(channels // max(self.shape.inputs, 1), 1)
+
+    def as_matmul(self, copies_us: float) -> Region:
+        """What it would save at the speed of a matmul, for whose operands these copies are made."""
+        shape = self.shape
+        inner, channels = shape.inputs * shape.taps, shape.groups * shape.outputs
+        rows = shape.operations // (2 * inner * channels)  # of all its passes
+        after = self.work.flow.cost.matmul(rows, channels, inner, shape.dtype) + copies_us
+        return Region([self.work], [], max(self.work.us - after, 0))
 
 
 def convolution_calls(flow: Flow) -> Iterator[ConvolutionCall]:
